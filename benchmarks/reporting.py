@@ -1,0 +1,47 @@
+"""Where benchmarks leave their figures: a JSON file that names the hardware, and tables in the docs made from it."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from kcnn.files import atomic
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
+
+
+def provenance() -> dict[str, Any]:
+    """The processor, its cores, and the commit that is checked out."""
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    model = re.search(r"model name\s*: (.*)", text)
+    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True)
+    return {
+        "cpu": (model[1] if model else platform.processor()) + (" (AVX-512)" if "avx512f" in text else ""),
+        "cores": os.cpu_count(),
+        "commit": commit.stdout.strip(),
+    }
+
+
+def write_json(path: Path, result: dict[str, Any]) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(result, indent=1) + "\n")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def update_page(page: str, name: str, markdown: str) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- /name -->` in `page`, a path from the project's root."""
+    path = ROOT / page
+    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+    text = path.read_text(encoding="utf-8")
+    start, end = text.index(opening) + len(opening), text.index(closing)
+    path.write_text(f"{text[:start]}\n{markdown}\n{text[end:]}", encoding="utf-8")
