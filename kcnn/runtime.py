@@ -1,0 +1,127 @@
+"""An exported model, loaded into ONNX Runtime on the CPU or a GPU."""
+
+import hashlib
+import logging
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from kcnn import cuda
+from kcnn.errors import KcnnError
+from kcnn.hardware import gpu_count, usable_cores
+from kcnn.metadata import INPUT_NAME, OUTPUT_NAME, Metadata
+
+__all__ = ["Session"]
+
+CPU_PROVIDER = "CPUExecutionProvider"
+MAX_DEFAULT_THREADS = 8
+"""These networks' layers are too small to share among more."""
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    """A checked and warmed-up model. It may be run from several threads at once.
+
+    Args:
+        model: The path of a file from `kcnn export`, or its bytes.
+        device: `cpu`; `cuda` or `cuda:N`, which fail unless every node runs on that GPU; or `auto`, which takes the
+            first GPU where that works, and else the CPU.
+        threads: CPU threads for one run. By default the cores that this process may use, up to 8.
+        tf32: Let a GPU round the inputs of fp32 products to 10 bits. Turn it off for parity checks.
+        spin: Let CPU threads spin between the layers of a run. Turn it off where other work wants the cores.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        device: str = "auto",
+        threads: int | None = None,
+        *,
+        tf32: bool = True,
+        spin: bool = True,
+    ) -> None:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+            raise KcnnError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
+        if threads is not None and threads < 1:
+            raise KcnnError(f"threads must be at least 1, not {threads}.")
+        name, content = ("The model", model) if isinstance(model, bytes) else (os.fspath(model), _read(Path(model)))
+        self.sha256 = hashlib.sha256(content).hexdigest()
+        self._cpu = _cpu_session(content, name, threads or min(usable_cores(), MAX_DEFAULT_THREADS), spin)
+        self.metadata = Metadata.from_props(self._cpu.get_modelmeta().custom_metadata_map, name)
+        recipe = self.metadata.recipe
+        self.image_shape = (recipe.height, recipe.width, recipe.channels)
+        batch_axis = self._check_signature(name)
+
+        self._gpu: cuda.CudaRunner | None = None
+        if device.startswith("cuda") or (device == "auto" and gpu_count()):
+            gpu = int(device.partition(":")[2] or 0)
+            try:
+                self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, len(self.metadata.labels), gpu, tf32)
+            except KcnnError as error:
+                if device != "auto":
+                    raise KcnnError(f"{name} cannot run on {device}: {error}. Or use --device cpu.") from error
+                log.warning("%s runs on the CPU: %s.", name, error)
+        self.provider = cuda.PROVIDER if self._gpu else CPU_PROVIDER
+        self._warm_up(name)
+
+    def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """Class probabilities [batch, classes] of uint8 `images` [batch, H, W, C]."""
+        if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
+            raise KcnnError(
+                f"The model takes uint8 {['batch', *self.image_shape]}, not {images.dtype} {list(images.shape)}."
+            )
+        if not len(images):
+            return np.empty((0, len(self.metadata.labels)), np.float32)
+        if self._gpu:
+            return self._gpu.run(images)
+        scores: NDArray[np.float32] = self._cpu.run([OUTPUT_NAME], {INPUT_NAME: images})[0]
+        return scores
+
+    def _check_signature(self, name: str) -> str:
+        """Check that the graph is the one that the metadata describes, and return the name of its batch axis."""
+        inputs = self._cpu.get_inputs()
+        found = [(node.name, node.type, node.shape[1:]) for node in inputs]
+        if found != [(INPUT_NAME, "tensor(uint8)", list(self.image_shape))] or not isinstance(inputs[0].shape[0], str):
+            raise KcnnError(f"{name} does not take the batch of images that its metadata describes. Export it again.")
+        return inputs[0].shape[0]
+
+    def _warm_up(self, name: str) -> None:
+        try:
+            scores = self.run(np.full((1, *self.image_shape), 128, np.uint8))
+        except Exception as error:
+            raise KcnnError(f"{name} fails on a test image ({_cause(error)}). Export it again.") from error
+        if scores.shape != (1, len(self.metadata.labels)) or not np.isfinite(scores).all():
+            raise KcnnError(f"{name} is damaged: it does not give a finite score for each label. Export it again.")
+
+
+def _read(path: Path) -> bytes:
+    if path.is_dir():
+        raise KcnnError(f"{path} is a folder, not a model. If it is a run, make a model of it with `kcnn export`.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise KcnnError(f"Cannot read the model {path}: {error.strerror}.") from error
+
+
+def _cpu_session(content: bytes, name: str, threads: int, spin: bool) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # Each error also arrives as an exception.
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs, decoding needs the cores.
+    try:
+        return ort.InferenceSession(content, options, [CPU_PROVIDER], enable_fallback=False)
+    except Exception as error:  # ONNX Runtime's errors share no other base class.
+        raise KcnnError(
+            f"{name} is damaged, or is not an ONNX model ({_cause(error)}). Make one with `kcnn export`."
+        ) from error
+
+
+def _cause(error: Exception) -> str:
+    """ONNX Runtime's message on one line, without its leading codes."""
+    return " ".join(str(error).split(" : ", 3)[-1].split()).rstrip(".")

@@ -1,0 +1,67 @@
+"""Small kcnn models built without torch, whose right answers are plain to see."""
+
+import io
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+
+from kcnn.metadata import INPUT_NAME, OUTPUT_NAME, Metadata
+from kcnn.recipe import Recipe
+
+COLOURS = ("red", "green", "blue")
+GAIN = 8 / 255
+
+
+def colour_model(labels=COLOURS, *, side=8, threshold=None, gain=GAIN, work=0, batch="batch", props=None):
+    """The bytes of a model that scores an image with the softmax of `gain` times its mean red, green and blue.
+
+    `work` adds that many large matrix products for each image, which slow the model and leave its answers alone.
+    `props` stands in place of the metadata.
+    """
+    constants = {"gain": np.float32(gain), "plane": np.array([1, 2])}
+    nodes = [
+        helper.make_node("Cast", [INPUT_NAME], ["pixels"], to=TensorProto.FLOAT),
+        helper.make_node("ReduceMean", ["pixels", "plane"], ["mean"], keepdims=0),
+    ]
+    if work:
+        constants |= {"rows": np.array([512, 1, 1]), "first": np.array([0])}
+        constants |= {"widen": np.eye(3, 256, dtype=np.float32), "narrow": np.eye(256, 3, dtype=np.float32)}
+        constants |= {"same": np.eye(256, dtype=np.float32)}
+        factors = ["widen", *["same"] * work, "narrow"]
+        nodes.append(helper.make_node("Expand", ["mean", "rows"], ["step0"]))
+        nodes += [helper.make_node("MatMul", [f"step{i}", by], [f"step{i + 1}"]) for i, by in enumerate(factors)]
+        nodes.append(helper.make_node("ReduceMax", [f"step{len(factors)}", "first"], ["late"], keepdims=0))
+    nodes += [
+        helper.make_node("Mul", [nodes[-1].output[0], "gain"], ["margins"]),
+        helper.make_node("Softmax", ["margins"], [OUTPUT_NAME]),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "colours",
+        [helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, [batch, side, side, 3])],
+        [helper.make_tensor_value_info(OUTPUT_NAME, TensorProto.FLOAT, [batch, 3])],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+    metadata = Metadata(tuple(labels), Recipe(side, side, 3), threshold)
+    helper.set_model_props(model, metadata.to_props() if props is None else props)
+    return model.SerializeToString()
+
+
+def write_model(path, *args, **kwargs):
+    path.write_bytes(colour_model(*args, **kwargs))
+    return path
+
+
+def colour_scores(colour):
+    """What `colour_model` gives for an image of one colour, or for an array [..., 3] of such colours."""
+    odds = np.exp(GAIN * np.asarray(colour, np.float64))
+    return odds / odds.sum(-1, keepdims=True)
+
+
+def picture(colour, size=(20, 12), format="PNG"):
+    """The bytes of an image file of one colour."""
+    file = io.BytesIO()
+    Image.new("RGB", size, colour).save(file, format)
+    return file.getvalue()
