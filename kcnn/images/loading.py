@@ -48,3 +48,13 @@ def load_image(source: ImageSource, recipe: Recipe) -> NDArray[np.uint8]:
         raise ImageError(str(error)) from error
     image = image.resize((recipe.width, recipe.height), Image.Resampling.BILINEAR)
     return np.array(image).reshape(recipe.height, recipe.width, recipe.channels)
+
+
+def describe(source: Any) -> tuple[int, int, bool, float, float, bool]:
+    if isinstance(source, np.ndarray):
+        return source.shape[0], source.shape[1], source.ndim == 2 or source.shape[2] == 1, np.nan, np.nan, True
+    try:
+        image = _open(source.read_bytes())
+    except OSError as error:
+        raise ImageError(str(error)) from error
+    return image.height, image.width, image.mode == "L", np.nan, np.nan, True

@@ -1,0 +1,50 @@
+"""One entry of a data set, and the words that every kind of data set shares."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Split = Literal["train", "val", "test"]
+
+SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str
+    """The path as it is shown to the user."""
+    source: Path | NDArray[np.uint8] = field(compare=False)
+    label: str | None = None
+    """None for an unlabelled image."""
+    group: str | None = None
+    """A camera, lot or person, whose images stay on one side of a split."""
+    split: Split = "train"
+
+
+def tidy(text: str) -> str | None:
+    """A label or group in the form in which it is compared. macOS writes the accents of names decomposed."""
+    return unicodedata.normalize("NFC", text).strip() or None
+
+
+def in_order(labels: Iterable[str]) -> tuple[str, ...]:
+    """The distinct labels as people sort them: 2 before 10."""
+    return tuple(sorted(set(labels), key=lambda text: (re.sub(r"\d+", lambda run: run[0].zfill(20), text), text)))
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def counted(count: int, noun: str = "image") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,85 @@
+"""The user's choices about a data set. The command line's flags and their help come from these classes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kcnn.errors import KcnnError
+from kcnn.recipe import MAX_SIDE, Fit, Region
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Where a data set keeps its paths, labels and groups."""
+
+    path_column: str | None = None
+    """The CSV column of image paths. By default one named path, file, filename, image or the like."""
+    label_column: str | None = None
+    """The CSV column of labels. By default one named label, class or category."""
+    group_column: str | None = None
+    """The CSV column that names each image's camera, lot or person. By default one named group."""
+    group_by_subfolder: bool = False
+    """Take each image's group from its subfolder, as in CLASS/GROUP/image.jpg."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(Layout):
+    """Which images training uses, and how they become the model's input."""
+
+    unlabeled: tuple[Path, ...] = ()
+    """More images, whose labels are ignored: a folder, a CSV or IDX files. May be repeated."""
+    more_labels: tuple[Path, ...] = ()
+    """Another CSV or folder of labelled images, whose labels win over earlier ones. May be repeated."""
+    size: str | None = None
+    """The input's size in pixels: 64, or WIDTHxHEIGHT. By default the network chooses."""
+    channels: int | None = None
+    """1 for grey or 3 for colour. By default 1 if every image is grey."""
+    fit: Fit = "stretch"
+    """For an image of another shape than the input: stretch it, crop its middle, or pad it with white."""
+    region: str | None = None
+    """Use only this part of each image: LEFT,TOP,RIGHT,BOTTOM in pixels, or in per cent as in 25%,0%,75%,50%."""
+    skip_unreadable: bool = False
+    """Train without the files that cannot be read, rather than stop."""
+    labels_per_class: int | None = None
+    """Keep this many labels a class, chosen by the seed, and use the other images unlabelled."""
+    validation: float | None = None
+    """The share of labelled images to hold out; 0 for none. By default the val split, else 10% (30 to 2,000 images) if
+    there are 150 labels or more."""
+
+    def __post_init__(self) -> None:
+        for name in ("unlabeled", "more_labels"):  # JSON gives lists of text.
+            paths = getattr(self, name)
+            object.__setattr__(self, name, tuple(map(Path, [paths] if isinstance(paths, str | Path) else paths)))
+        if self.channels not in (None, 1, 3):
+            raise KcnnError(f"--channels is {self.channels}. Give 1 for grey or 3 for colour.")
+        if self.labels_per_class is not None and self.labels_per_class < 1:
+            raise KcnnError(f"--labels-per-class is {self.labels_per_class}. Give 1 or more.")
+        if self.validation is not None and not 0 <= self.validation < 1:
+            raise KcnnError(f"--validation is {self.validation}. Give a share from 0 to under 1, such as 0.2.")
+        if self.size is not None:
+            parse_size(self.size)
+        if self.region is not None:
+            parse_region(self.region)
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """(height, width) from "64" or "WIDTHxHEIGHT"."""
+    if match := re.fullmatch(r"(\d{1,9})(?:\s*[x×]\s*(\d{1,9}))?", str(text).strip().lower()):
+        size = int(match[2] or match[1]), int(match[1])
+        if all(1 <= side <= MAX_SIDE for side in size):
+            return size
+    raise KcnnError(f"--size is {text!r}. Give one side, as in 64, or WIDTHxHEIGHT, as in 96x64; 1 to {MAX_SIDE} each.")
+
+
+def parse_region(text: str) -> tuple[Region, bool]:
+    """The region's edges, and whether they are pixels. If not, they are shares of the width and height."""
+    edges = [edge.strip() for edge in text.split(",")]
+    in_pixels = "%" not in text
+    if len(edges) == 4 and all(re.fullmatch(r"\d+" if in_pixels else r"\d+(\.\d+)?%|0", edge) for edge in edges):
+        left, top, right, bottom = (float(edge.removesuffix("%")) / (1 if in_pixels else 100) for edge in edges)
+        if left < right and top < bottom and (in_pixels or max(right, bottom) <= 1):
+            return (left, top, right, bottom), in_pixels
+    raise KcnnError(
+        f"--region is {text!r}. Give its edges as LEFT,TOP,RIGHT,BOTTOM from the top left corner: "
+        "in pixels, as in 100,50,420,290, or in per cent, as in 25%,0%,75%,50%."
+    )

@@ -1,0 +1,57 @@
+"""Finding near copies: the same picture saved again, resized or brightened.
+
+A small distance is not enough, since all the 1s of MNIST are alike, and so is every image of a fixed camera.
+A copy is also far closer to its original than the other images round them are.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SIDE = 16
+_NEIGHBOURS = 12
+_MAX_DISTANCE = 0.15
+"""Between thumbnails of unit length: a correlation of about 0.99."""
+_MAX_RATIO = 0.2
+"""Of the distance to the furthest of the neighbours."""
+_EXACT_ROWS = 4096
+
+
+def near_copies(pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Pairs [count, 2] of rows of `pixels` [m, H, W, C] that are near copies."""
+    import faiss
+
+    points = _thumbnails(pixels)
+    count, dimensions = points.shape
+    index = faiss.index_factory(dimensions, "Flat" if count <= _EXACT_ROWS else f"IVF{math.isqrt(count) // 2},Flat")
+    index.train(points[:: max(1, count // (40 * math.isqrt(count)))])
+    index.add(points)
+    squares, neighbours = index.search(points, min(count, _NEIGHBOURS + 1))
+    found = neighbours >= 0
+    distances = np.sqrt(np.where(found, squares, 0).clip(0))
+    limits = np.minimum(_MAX_DISTANCE, _MAX_RATIO * distances.max(axis=1))
+    rows = np.arange(count)[:, None]
+    first, rank = np.nonzero(found & (rows < neighbours) & (distances < np.minimum(limits[rows], limits[neighbours])))
+    return np.stack([first, neighbours[first, rank]], axis=1)
+
+
+def _thumbnails(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """[m, features], each with zero mean and unit length."""
+    count, height, width, channels = pixels.shape
+    down, across = _averaging(height), np.kron(_averaging(width), np.eye(channels, dtype=np.float32))
+    points = np.empty((count, len(down) * len(across)), np.float32)
+    step = max(1, 2**22 // pixels[0].size)
+    for start in range(0, count, step):
+        block = pixels[start : start + step].reshape(-1, height, width * channels).astype(np.float32)
+        block = (down @ block @ across.T).reshape(len(block), -1)
+        block -= block.mean(axis=1, keepdims=True)
+        points[start : start + step] = block / np.linalg.norm(block, axis=1, keepdims=True).clip(1)
+    return points
+
+
+def _averaging(length: int) -> NDArray[np.float32]:
+    """The matrix that averages `length` values into at most _SIDE."""
+    cells = min(_SIDE, length)
+    member = np.arange(length) * cells // length == np.arange(cells)[:, None]
+    return np.asarray(member / member.sum(axis=1, keepdims=True), np.float32)

@@ -1,0 +1,60 @@
+"""The images of one side of a split, decoded."""
+
+import hashlib
+import tempfile
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kcnn.datasets import Example
+from kcnn.errors import KcnnError
+from kcnn.recipe import Recipe
+from kcnn.trainer.data.store import Decoded, Store, digest_of
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    examples: list[Example] = field(repr=False)
+    """In the order of their paths, whichever of them have labels."""
+    labels: tuple[str, ...]
+    targets: NDArray[np.int64] = field(repr=False)
+    """[m]: the index of each row's label, or -1."""
+    recipe: Recipe
+    native_size: tuple[int, int]
+    """The median height and width of the images (of their region, where there is one) before resizing."""
+    _store: Store = field(repr=False)
+    _decoded: Decoded = field(repr=False)
+    _rows: NDArray[np.int64] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    @cached_property
+    def pixels(self) -> NDArray[np.uint8]:
+        """[m, H, W, C], a read-only memory map."""
+        return self._select(self._decoded)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the images' content and order, and of the recipe. Labels and paths have no part in it."""
+        content = hashlib.sha256(self._decoded.hashes[self._rows].tobytes()).hexdigest()
+        return digest_of(content, self.recipe.to_dict())
+
+    def resized(self, height: int, width: int, channels: int) -> NDArray[np.uint8]:
+        """The same rows at another size, decoded from their sources with the same fit, region and levels."""
+        recipe = replace(self.recipe, height=height, width=width, channels=channels)
+        return self.pixels if recipe == self.recipe else self._select(self._store.decode(recipe))
+
+    def _select(self, decoded: Decoded) -> NDArray[np.uint8]:
+        for row in sorted(decoded.failures.keys() & set(self._rows.tolist())):
+            raise KcnnError(f"{self._store.examples[row].name} can no longer be read: {decoded.failures[row]}")
+        if len(self) in (0, len(decoded.pixels)):
+            return decoded.pixels[: len(self)]
+        # A file without a name goes with its last reader, so that the cache does not grow with each new split.
+        with tempfile.TemporaryFile(dir=self._store.folder) as file:
+            for row in self._rows:
+                file.write(np.asarray(decoded.pixels)[row].data)
+            file.flush()
+            return np.memmap(file, np.uint8, "r", shape=(len(self), *decoded.pixels.shape[1:]))

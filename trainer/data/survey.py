@@ -1,0 +1,90 @@
+"""The recipe that suits a list of images."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kcnn.datasets import DataSettings
+from kcnn.datasets.settings import parse_region, parse_size
+from kcnn.errors import ImageError, KcnnError
+from kcnn.images import load_image
+from kcnn.images.depth import choose_levels
+from kcnn.images.loading import describe
+from kcnn.recipe import Recipe, Region
+from kcnn.trainer.data.store import Store
+
+log = logging.getLogger(__name__)
+
+# Of kcnn.images.loading.Description. An unreadable image has a height of 0.
+_FIELDS = np.dtype([("height", "i8"), ("width", "i8"), ("grey", "?"), ("low", "f8"), ("high", "f8"), ("whole", "?")])
+_GREY_TOLERANCE = 3
+
+
+class Survey:
+    """What the images' headers say, and the range of the values of those with more than 8 bits."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.table = store.remember("survey", self._describe)
+        self.readable = self.table[self.table["height"] > 0]
+
+    def _describe(self) -> NDArray[Any]:
+        results = self.store.each(describe, "Reading headers")
+        return np.array(
+            [(0,) * len(_FIELDS) if isinstance(row, ImageError) else tuple(row) for row in results], _FIELDS
+        )
+
+    def native_size(self, region: Region | None) -> tuple[int, int]:
+        left, top, right, bottom = region or (0, 0, 1, 1)
+        height, width = (np.median(self.readable[side]) if len(self.readable) else 1 for side in ("height", "width"))
+        return max(1, round(height * (bottom - top))), max(1, round(width * (right - left)))
+
+    def recipe(
+        self, settings: DataSettings, default_size: Callable[[int, int], tuple[int, int]], default_channels: int | None
+    ) -> Recipe:
+        region = self._region(settings.region) if settings.region and len(self.readable) else None
+        height, width = parse_size(settings.size) if settings.size else default_size(*self.native_size(region))
+        recipe = Recipe(int(height), int(width), 3, settings.fit, region, self._levels())
+        channels = settings.channels or default_channels
+        if channels is None:
+            channels = 1 if self.store.remember("grey", lambda: np.array(self._all_grey(recipe.levels))) else 3
+        return replace(recipe, channels=channels)
+
+    def _region(self, text: str) -> Region:
+        """The region as shares of the sides, so that it is the same part of a scaled copy."""
+        (left, top, right, bottom), in_pixels = parse_region(text)
+        if not in_pixels:
+            return left, top, right, bottom
+        sizes = np.unique(self.readable[["width", "height"]]).tolist()
+        if len(sizes) > 1:
+            raise KcnnError(
+                f"--region is in pixels, but the images have {len(sizes):,} sizes, such as {sizes[0][0]}x{sizes[0][1]} "
+                f"and {sizes[-1][0]}x{sizes[-1][1]}. Give it in per cent, as in 25%,0%,75%,50%."
+            )
+        width, height = sizes[0]
+        if right > width or bottom > height:
+            raise KcnnError(f"--region {text} reaches outside the images, which are {width}x{height}.")
+        return left / width, top / height, right / width, bottom / height
+
+    def _levels(self) -> tuple[float, float] | None:
+        deep = self.readable[~np.isnan(self.readable["low"])]
+        if not len(deep):
+            return None
+        low, high = float(deep["low"].min()), float(deep["high"].max())
+        black, white = choose_levels(low, high, bool(deep["whole"].all()))
+        log.info("Images of over 8 bits hold %g to %g: %g will be black and %g white.", low, high, black, white)
+        return black, white
+
+    def _all_grey(self, levels: tuple[float, float] | None) -> bool:
+        """Grey pictures are often saved as RGB, so look at the pixels. A colour set ends this at its first image."""
+        for row in np.flatnonzero(~self.table["grey"]):
+            with suppress(ImageError):
+                pixels = load_image(self.store.examples[row].source, Recipe(128, 128, levels=levels))
+                if np.ptp(pixels.transpose(2, 0, 1).copy(), axis=0).max() > _GREY_TOLERANCE:
+                    return False
+        return True
