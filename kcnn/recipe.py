@@ -1,25 +1,64 @@
 """How a file becomes a model's input. It travels with the run folder and the exported model."""
 
+import math
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 Fit = Literal["stretch", "crop", "pad"]
 Region = tuple[float, float, float, float]
+Levels = tuple[float, float]
 MAX_SIDE = 4096
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """docs/inputs.md gives the steps in full. A field with one possible value is a record for other runtimes."""
+
     height: int
     width: int
     channels: int = 3
+    """3 for RGB, or 1 for grey: 0.299 R + 0.587 G + 0.114 B."""
     fit: Fit = "stretch"
     region: Region | None = None
-    levels: tuple[float, float] | None = None
+    """The left, top, right and bottom of the part that is used, as shares of the upright image's sides."""
+    levels: Levels | None = None
+    """The values that become 0 and 255 in an image of over 8 bits. None for the whole range of its type."""
+    background: tuple[int, int, int] = (255, 255, 255)
+    """The colour under transparency, and of padding."""
+    jpeg_reduction: int = 8
+    """A JPEG is decoded at 1/2, 1/4 or 1/8 of its size, down to 1 / this, while no side needs enlarging after it."""
+    orientation: Literal["exif"] = "exif"
+    colour_space: Literal["srgb"] = "srgb"
+    resample: Literal["bilinear-antialias"] = "bilinear-antialias"
+
+    def __post_init__(self) -> None:
+        left, top, right, bottom = self.region or (0, 0, 1, 1)
+        black, white = self.levels or (0, 1)
+        valid = {
+            "height": _whole(self.height, 1, MAX_SIDE),
+            "width": _whole(self.width, 1, MAX_SIDE),
+            "channels": _whole(self.channels, 1, 3) and self.channels != 2,
+            "fit": self.fit in get_args(Fit),
+            "region": 0 <= left < right <= 1 and 0 <= top < bottom <= 1,
+            "levels": -math.inf < black < white < math.inf,
+            "background": len(self.background) == 3 and all(_whole(value, 0, 255) for value in self.background),
+            "jpeg_reduction": self.jpeg_reduction in (1, 2, 4, 8),
+            "orientation": self.orientation == "exif",
+            "colour_space": self.colour_space == "srgb",
+            "resample": self.resample == "bilinear-antialias",
+        }
+        for name, is_valid in valid.items():
+            if not is_valid:
+                raise ValueError(f"a recipe's {name} cannot be {getattr(self, name)!r}")
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return cls(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
+        """Raises TypeError or ValueError for fields that are no recipe's."""
+        return cls(**{key: tuple(value) if isinstance(value, list) else value for key, value in dict(fields).items()})
+
+
+def _whole(value: object, least: int, most: int) -> bool:
+    return isinstance(value, int) and least <= value <= most

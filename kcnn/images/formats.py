@@ -1,25 +1,57 @@
-"""The formats that are opened, known by their first bytes."""
+"""The formats that are opened, known by their first bytes, and the limits on a file."""
 
+import importlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
-# Pillow's name for each. Nothing else reaches Pillow, whose EPS reader, for one, would start Ghostscript.
-_SIGNATURES = re.compile(
-    rb"(?P<JPEG>\xff\xd8\xff)"
-    rb"|(?P<PNG>\x89PNG)"
-    rb"|(?P<WEBP>RIFF....WEBP)"
-    rb"|(?P<GIF>GIF8[79]a)"
-    rb"|(?P<BMP>BM.{12}[\x0c-\x7c]\0\0\0)"
-    rb"|(?P<TIFF>II[*+]\0|MM\0[*+])"
-    rb"|(?P<PPM>P[1-6f]\s)"
-    rb"|(?P<AVIF>....ftyp(?:avi[fs]|m[is]f1(?:....){1,6}?avi[fs]))"
-    rb"|(?P<HEIF>....ftyp(?:he[iv][cxms]|m[is]f1))",
-    re.DOTALL,
-)
+from PIL import ExifTags, Image, ImageFile
+
+from kcnn.errors import ImageError, TooLargeError
+
+MAX_BYTES = 256 * 2**20
+MAX_PIXELS = 250_000_000
+MAX_LENGTH = 1_000_000
+"""Of a side. Decoders need memory for each row and column, however thin the image."""
+
+# Pillow's own limit is one setting for the process, and by default it is under a 200-megapixel phone's.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+# A file goes to one of these readers and to no other: Pillow's EPS reader, for one, starts Ghostscript.
+_READERS = {
+    "JPEG": (rb"\xff\xd8\xff", "PIL.JpegImagePlugin.JpegImageFile"),
+    "PNG": (rb"\x89PNG", "PIL.PngImagePlugin.PngImageFile"),
+    "WebP": (rb"RIFF....WEBP", "PIL.WebPImagePlugin.WebPImageFile"),
+    "GIF": (rb"GIF8[79]a", "PIL.GifImagePlugin.GifImageFile"),
+    "BMP": (rb"BM.{12}[\x0c-\x7c]\0\0\0", "PIL.BmpImagePlugin.BmpImageFile"),
+    "TIFF": (rb"II[*+]\0|MM\0[*+]", "PIL.TiffImagePlugin.TiffImageFile"),
+    "PNM": (rb"P[1-6f]\s+[#\d]", "PIL.PpmImagePlugin.PpmImageFile"),
+    "AVIF": (rb"....ftyp(avi[fs]|m[is]f1(....){1,6}?avi[fs])", "PIL.AvifImagePlugin.AvifImageFile"),
+    "HEIC": (rb"....ftyp(he[iv][cxms]|m[is]f1)", "pillow_heif.HeifImageFile"),
+}
+_SIGNATURES = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), _READERS[name][0]) for name in _READERS), re.DOTALL)
+_START = 64
 SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .gif .bmp .tif .tiff .pbm .pgm .ppm .pnm .pfm "
-    ".avif .avifs .heic .heif .hif".split()
+    f".{suffix}"
+    for suffixes in (
+        "jpg jpeg jpe jfif mpo png apng webp gif bmp tif tiff",
+        "pbm pgm ppm pnm pfm avif avifs heic heif hif",
+    )
+    for suffix in suffixes.split()
 )
+# What people often have under an image's name.
+_OTHERS = {
+    rb"%PDF": "a PDF",
+    rb"%!PS": "PostScript",
+    rb"PK\x03\x04": "a ZIP archive",
+    rb"(?i)\s*<(!doctype html|html)": "a web page",
+    rb"\s*<(\?xml|svg)": "SVG or XML",
+    rb"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
+    rb"data:image/|/9j/|iVBORw0": "base64 text (decode it first)",
+}
 
 
 def format_of(start: bytes) -> str | None:
@@ -31,5 +63,78 @@ def is_image(path: Path) -> bool:
     """Whether the file begins as an image of a known format does."""
     if not path.is_file():
         return False
-    with path.open("rb") as file:
-        return format_of(file.read(64)) is not None
+    with suppress(OSError), path.open("rb") as file:
+        return format_of(file.read(_START)) is not None
+    return False
+
+
+def check_bytes(count: int) -> None:
+    if count > MAX_BYTES:
+        raise TooLargeError(
+            f"the file has {count:,} bytes, past the limit of {MAX_BYTES // 2**20} MiB. Make it smaller."
+        )
+
+
+def check_pixels(width: int, height: int) -> None:
+    if width < 1 or height < 1:
+        raise ImageError(f"the image is empty: it has {width} x {height} pixels.")
+    if width * height > MAX_PIXELS or max(width, height) > MAX_LENGTH:
+        raise _too_many_pixels(f"{width:,} x {height:,}")
+
+
+def _too_many_pixels(count: str) -> TooLargeError:
+    return TooLargeError(
+        f"the image has {count} pixels, past the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_LENGTH:,} a side. "
+        "Make it smaller."
+    )
+
+
+def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Read a header, and refuse an image that is past the limit. No pixels are decoded yet."""
+    start = file.read(_START)
+    name = format_of(start)
+    if not start:
+        raise ImageError("the file is empty.")
+    if name is None:
+        what = next((f"{kind}, " for pattern, kind in _OTHERS.items() if re.match(pattern, start)), "")
+        what = what or ("cut off, or " if len(start) < 20 else "")
+        raise ImageError(f"the file is {what}not an image in one of these formats: {', '.join(_READERS)}.")
+    module, _, reader = _READERS[name][1].rpartition(".")
+    file.seek(0)
+    with decoding(name):
+        image: ImageFile.ImageFile = getattr(importlib.import_module(module), reader)(file)
+    check_pixels(*image.size)
+    return image
+
+
+@contextmanager
+def decoding(name: str | None) -> Iterator[None]:
+    """Turn a decoder's failure into an ImageError. On a damaged file they raise nearly every kind of exception."""
+    try:
+        yield
+    except (ImageError, ImportError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_many_pixels("too many") from error
+    except MemoryError as error:
+        raise TooLargeError("there is not enough memory to decode the image. Make it smaller.") from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[:120] or type(error).__name__
+        subject = f"the {name} file" if name else "the image"
+        if re.search("unknown pixel mode|cannot handle|[Uu]nsupported", cause):
+            raise ImageError(
+                f"{subject} is of a kind that cannot be read, or damaged ({cause}). Save it as PNG."
+            ) from error
+        raise ImageError(f"{subject} is cut off (truncated) or damaged: {cause.rstrip('.')}.") from error
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8, that is still to be applied. Like a viewer, take a damaged one for 1."""
+    if getattr(image, "tile", None) and image.format == "TIFF":  # Its reader turns the image as it loads.
+        return 1
+    with suppress(Exception):
+        # The base class's method, since PNG's would decode the image in search of a late EXIF chunk.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        if orientation in range(1, 9):
+            return int(orientation)
+    return 1

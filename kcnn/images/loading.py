@@ -1,60 +1,135 @@
 """From a file, its bytes, a PIL image or an array to a model's input."""
 
 import io
+import math
 import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
-from kcnn.errors import ImageError, TooLargeError
+from kcnn.errors import ImageError
+from kcnn.images.colour import is_grey
+from kcnn.images.formats import check_bytes, check_pixels, decoding, format_of, open_image, orientation_of
+from kcnn.images.geometry import STRIP_PIXELS, Pixels, plan, render
+from kcnn.images.jpeg import jpeg_size, load_jpeg, reduction
+from kcnn.images.rasters import array_reader, checked, deep_array, deep_image, deep_reader, image_reader, is_deep
 from kcnn.recipe import Recipe
 
-MAX_BYTES = 256 * 2**20
-MAX_PIXELS = 250_000_000
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
+
+_LARGE_FILE = 2**23
+# Peak bytes a pixel, of the decoder's own buffers and Pillow's image together. Other formats need only the image.
+_BYTES_A_PIXEL = {"WebP": 17, "AVIF": 20, "HEIC": 18, "TIFF": 12, "GIF": 6, "BMP": 6}
 
 
-def _open(data: bytes) -> Image.Image:
+def load_image(source: ImageSource, recipe: Recipe) -> Pixels:
+    """The image as a viewer shows it, in the form of the model's input: uint8 [H, W, C]. Thread-safe.
+
+    Raises ImageError, whose message begins with the path if the source is one, or its subclass TooLargeError.
+    """
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return _load_bytes(bytes(source), recipe)
+    if isinstance(source, np.ndarray):
+        array = checked(source)
+        read = array_reader(array, None, recipe) if array.itemsize == 1 else deep_reader(deep_array(array), {}, recipe)
+        return render(read, plan(array.shape[1], array.shape[0], 1, recipe), recipe)
+    if isinstance(source, Image.Image):
+        check_pixels(*source.size)
+        with decoding(source.format):
+            return _load_pil(source, None, recipe)
+    if isinstance(source, (str, os.PathLike)):
+        with _opened(Path(source)) as (file, size):
+            if size > _LARGE_FILE:  # Let the header refuse it before it is in memory.
+                open_image(file)
+                file.seek(0)
+            return _load_bytes(file.read(), recipe)
+    raise ImageError(f"a {type(source).__name__} is not an image. Give a path, bytes, a PIL image or a NumPy array.")
+
+
+def _load_bytes(data: bytes, recipe: Recipe) -> Pixels:
+    check_bytes(len(data))
+    name = format_of(data)
+    if name == "JPEG":
+        return load_jpeg(data, recipe)
+    image = open_image(io.BytesIO(data))
+    with decoding(name):
+        return _load_pil(image, data, recipe)
+
+
+def _load_pil(image: Image.Image, data: bytes | None, recipe: Recipe) -> Pixels:
+    deep = deep_image(image, data)
+    read = deep_reader(deep, image.info, recipe) if deep else image_reader(image, recipe)
+    return render(read, plan(*image.size, orientation_of(image), recipe), recipe)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[IO[bytes], int]]:
+    """The file and its size. An ImageError inside the block gets the file's name."""
     try:
-        image = Image.open(io.BytesIO(data))
-    except Image.DecompressionBombError as error:
-        raise TooLargeError(str(error)) from error
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ImageError("this is a folder or a device, not an image file.")
+        check_bytes(status.st_size)
+        with path.open("rb") as file:
+            yield file, status.st_size
+    except ImageError as error:
+        raise type(error)(f"{path}: {error}") from error
+    except FileNotFoundError as error:
+        cause = "the link leads to no file" if path.is_symlink() else "the file does not exist"
+        raise ImageError(f"{path}: {cause}.") from error
     except OSError as error:
-        raise ImageError("the file is not an image") from error
-    return image
+        raise ImageError(f"{str(path)[:500]}: the file cannot be opened ({error.strerror}).") from error
 
 
 def decode_cost(data: bytes, recipe: Recipe) -> int:
-    """The peak bytes that `load_image` will need for this file, from its header."""
-    width, height = _open(data).size
-    return 8 * width * height
+    """A bound on the bytes that `load_image` will need beside `data`, from the header. Refuses as `load_image` does."""
+    check_bytes(len(data))
+    name = format_of(data)
+    if name == "JPEG":
+        width, height, whole = jpeg_size(data)
+        # The orientation is not read here, so allow for either.
+        factor = min(reduction(plan(width, height, turn, recipe), recipe) for turn in (1, 6))
+        decoder = whole + 4 * (width // factor + 1) * (height // factor + 1) + 64 * width
+    else:
+        image = open_image(io.BytesIO(data))
+        (width, height), factor = image.size, 1
+        decoder = len(data) + _BYTES_A_PIXEL.get(name or "", 4) * (1 + is_deep(image)) * width * height + 8 * height
+    working = (
+        100 * min(width * height // factor**2, STRIP_PIXELS)
+        if name != "JPEG"
+        else 32 * min(width * height // factor**2, STRIP_PIXELS)
+    )
+    narrowed = 12 * min(width, max(recipe.width, recipe.height)) * height // factor
+    return decoder + working + narrowed + 16 * recipe.width * recipe.height + 2**16
 
 
-def load_image(source: ImageSource, recipe: Recipe) -> NDArray[np.uint8]:
-    """The model's input, uint8 [H, W, C]."""
-    try:
-        if isinstance(source, np.ndarray):
-            image = Image.fromarray(source[..., 0] if source.ndim == 3 and source.shape[2] == 1 else source)
-        elif isinstance(source, Image.Image):
-            image = source
-        else:
-            image = _open(source if isinstance(source, bytes) else Path(source).read_bytes())
-            image.draft(None, (recipe.width, recipe.height))
-        image = ImageOps.exif_transpose(image).convert("L" if recipe.channels == 1 else "RGB")
-    except (OSError, TypeError) as error:
-        raise ImageError(str(error)) from error
-    image = image.resize((recipe.width, recipe.height), Image.Resampling.BILINEAR)
-    return np.array(image).reshape(recipe.height, recipe.width, recipe.channels)
+class Description(NamedTuple):
+    """What training asks of each image in order to choose a recipe."""
+
+    height: int
+    """Upright."""
+    width: int
+    grey: bool
+    low: float
+    """The least value of an image of over 8 bits. NaN for any other."""
+    high: float
 
 
-def describe(source: Any) -> tuple[int, int, bool, float, float, bool]:
+def describe(source: Path | NDArray[Any]) -> Description:
+    """Decodes only an image of over 8 bits. Of any other, the header is enough."""
     if isinstance(source, np.ndarray):
-        return source.shape[0], source.shape[1], source.ndim == 2 or source.shape[2] == 1, np.nan, np.nan, True
-    try:
-        image = _open(source.read_bytes())
-    except OSError as error:
-        raise ImageError(str(error)) from error
-    return image.height, image.width, image.mode == "L", np.nan, np.nan, True
+        array = checked(source)
+        extremes = deep_array(array).extremes() if array.itemsize > 1 else (math.nan, math.nan)
+        return Description(array.shape[0], array.shape[1], array.shape[2] == 1, *extremes)
+    with _opened(source) as (file, _):
+        image = open_image(file)
+        with decoding(image.format):
+            width, height = image.size[:: -1 if orientation_of(image) > 4 else 1]
+            deep = deep_image(image, source.read_bytes()) if is_deep(image) else None
+            return Description(height, width, is_grey(image), *(deep.extremes() if deep else (math.nan, math.nan)))

@@ -49,7 +49,7 @@ class Corpus:
 
     def _select(self, decoded: Decoded) -> NDArray[np.uint8]:
         for row in sorted(decoded.failures.keys() & set(self._rows.tolist())):
-            raise KcnnError(f"{self._store.examples[row].name} can no longer be read: {decoded.failures[row]}")
+            raise KcnnError(f"An image that was read before cannot be read now. {decoded.failures[row]}")
         if len(self) in (0, len(decoded.pixels)):
             return decoded.pixels[: len(self)]
         # A file without a name goes with its last reader, so that the cache does not grow with each new split.

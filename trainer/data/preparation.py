@@ -95,7 +95,7 @@ def _classes(examples: list[Example], title: str) -> tuple[str, ...]:
 
 def _readable(examples: list[Example], decoded: Decoded, skip: bool) -> Mask:
     if decoded.failures:
-        lines = "".join(f"\n  {examples[row].name}: {cause}" for row, cause in decoded.failures.items())
+        lines = "".join(f"\n  {cause}" for cause in decoded.failures.values())
         report = f"{len(decoded.failures):,} of {counted(len(examples), 'file')} cannot be read:{lines}"
         if not skip:
             raise KcnnError(f"{report}\nRepair or remove them, or train without them with --skip-unreadable.")

@@ -21,7 +21,7 @@ from kcnn.trainer.data.store import Store
 log = logging.getLogger(__name__)
 
 # Of kcnn.images.loading.Description. An unreadable image has a height of 0.
-_FIELDS = np.dtype([("height", "i8"), ("width", "i8"), ("grey", "?"), ("low", "f8"), ("high", "f8"), ("whole", "?")])
+_FIELDS = np.dtype([("height", "i8"), ("width", "i8"), ("grey", "?"), ("low", "f8"), ("high", "f8")])
 _GREY_TOLERANCE = 3
 
 
@@ -73,10 +73,10 @@ class Survey:
 
     def _levels(self) -> tuple[float, float] | None:
         deep = self.readable[~np.isnan(self.readable["low"])]
-        if not len(deep):
+        if 2 * len(deep) <= len(self.readable):  # Among ordinary images, a deep one is read as a viewer shows it.
             return None
         low, high = float(deep["low"].min()), float(deep["high"].max())
-        black, white = choose_levels(low, high, bool(deep["whole"].all()))
+        black, white = choose_levels(low, high)
         log.info("Images of over 8 bits hold %g to %g: %g will be black and %g white.", low, high, black, white)
         return black, white
 

@@ -1,0 +1,128 @@
+"""PIL images and arrays of every kind, behind one way to read a box of pixels."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile
+
+from kcnn.errors import ImageError
+from kcnn.images.colour import flatten
+from kcnn.images.depth import Deep
+from kcnn.images.formats import check_pixels, open_image
+from kcnn.images.geometry import Box, Pixels, Reader
+from kcnn.recipe import Recipe
+
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+
+
+def checked(array: NDArray[Any]) -> NDArray[Any]:
+    """The array as [H, W, C], or a refusal if its meaning would be a guess."""
+    problem = None
+    if array.dtype.kind != "u" or array.itemsize > 2:
+        problem = f"holds {array.dtype} values, whose range is not known"
+    elif array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
+        problem = f"has the shape {array.shape}, with its channels first"
+    elif not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
+        problem = f"has the shape {array.shape}"
+    if problem:
+        raise ImageError(
+            f"the array {problem}. Give uint8 from 0 to 255, or uint16, with channels last: [H, W] or [H, W, 1] for "
+            "grey, [H, W, 3] for RGB, [H, W, 4] for RGBA, or [N, H, W, C] for a batch."
+        )
+    check_pixels(array.shape[1], array.shape[0])
+    return array if array.ndim == 3 else array[..., None]
+
+
+def _cut(array: NDArray[Any], box: Box) -> NDArray[Any]:
+    return array[box[1] : box[3], box[0] : box[2]]
+
+
+def _as_image(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def array_reader(pixels: Pixels, profile: object, recipe: Recipe) -> Reader:
+    if pixels.shape[2] == recipe.channels and not profile:
+        return lambda box: _cut(pixels, box)
+    return lambda box: flatten(_as_image(_cut(pixels, box)), profile, recipe)
+
+
+def image_reader(image: Image.Image, recipe: Recipe) -> Reader:
+    key = image.info.get("transparency")
+    if image.mode == "L" and isinstance(key, int) and (factor := {"L;2": 85, "L;4": 17}.get(_raw_mode(image))):
+        # Pillow stretches these PNGs' values to 8 bits, and leaves their transparent value as it was.
+        image.load()
+        image = image.copy()
+        image.info["transparency"] = key * factor
+    image.load()
+    return lambda box: flatten(image.crop(box), image.info.get("icc_profile"), recipe)
+
+
+def deep_reader(deep: Deep, info: dict[Any, Any], recipe: Recipe) -> Reader:
+    levels, key = deep.levels(recipe.levels), info.get("transparency")
+
+    def read(box: Box) -> Pixels:
+        image = _as_image(deep.scaled(box, levels))
+        if key is not None:
+            image.putalpha(Image.fromarray((deep.read(box) != key).any(axis=2)).convert("L"))
+        return flatten(image, info.get("icc_profile"), recipe)
+
+    return read
+
+
+def deep_array(array: NDArray[Any], white: int = 65535) -> Deep:
+    return Deep(array.shape[1], array.shape[0], lambda box: _cut(array, box), white)
+
+
+def _raw_mode(image: Image.Image) -> str:
+    """How the file stores a pixel, in Pillow's terms. Known only until the image is loaded."""
+    arguments = tiles[0].args if (tiles := getattr(image, "tile", None)) else ""
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _pnm_white(image: Image.Image) -> int | None:
+    """The stated white of a binary PGM or PPM that Pillow would decode in Python, a sample at a time."""
+    tiles = getattr(image, "tile", None)
+    return int(tiles[0].args[1]) if tiles and tiles[0].codec_name == "ppm" else None
+
+
+def is_deep(image: Image.Image) -> bool:
+    colour = _raw_mode(image).startswith(("RGB;16", "RGBA;16", "RGBX;16")) and image.format in ("PNG", "TIFF")
+    return colour or image.mode[0] in "IF" or (_pnm_white(image) or 0) > 255
+
+
+def deep_image(image: Image.Image, data: bytes | None) -> Deep | None:
+    """The true values of an image that is not loaded yet, if it has more than 8 bits. `data` is its file."""
+    tags = getattr(image, "tag_v2", {})
+    bits = max(tags.get(ExifTags.Base.BitsPerSample, (0,)))
+    if bits > 8 and _raw_mode(image) in ("R", "C"):  # Pillow would read each sample as two.
+        raise ValueError("unsupported: uncompressed 16-bit colour planes")
+    if not is_deep(image):
+        return None
+    if data and (white := _pnm_white(image)) and isinstance(image, ImageFile.ImageFile):
+        shape = image.height, image.width, len(image.getbands())
+        return deep_array(np.frombuffer(data, ">u2", int(np.prod(shape)), image.tile[0].offset).reshape(shape), white)
+    if image.mode[0] in "IF":
+        white = (
+            2 ** (bits or 16) - 1
+            if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+            else None
+        )
+        inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        image.load()
+        return Deep(*image.size, lambda box: np.asarray(image.crop(box))[..., None], white, inverted)
+    if not data:
+        return None
+
+    # Of 16-bit colour Pillow keeps the high bytes. Told the other byte order, it keeps the low ones.
+    low = open_image(io.BytesIO(data))
+    mode = _raw_mode(low)
+    mode = mode[:-1] + _OTHER_BYTE[mode[-1]]
+    low.tile = [
+        tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode) for tile in low.tile
+    ]
+    image.load()
+    low.load()
+    return Deep(*image.size, lambda box: np.asarray(image.crop(box), np.uint16) << 8 | np.asarray(low.crop(box)), 65535)

@@ -1,0 +1,33 @@
+"""Antialiased bilinear resizing: a triangle filter that widens with the reduction, as Pillow's BILINEAR is."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+try:
+    import cykooz_resizer as simd
+except ImportError:  # It has no wheels for Linux on ARM. Pillow gives the same to within rounding, more slowly.
+    simd = None
+else:
+    _FILTER = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
+    _TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
+
+
+def resample(
+    pixels: NDArray[np.uint8], box: tuple[float, float, float, float], width: int, height: int
+) -> NDArray[np.uint8]:
+    """The `box` (left, top, right, bottom) of `pixels` [rows, columns, 1 or 3], as [height, width, 1 or 3]."""
+    rows, columns, channels = pixels.shape
+    if box == (0, 0, columns, rows) == (0, 0, width, height):
+        return pixels
+    if simd is None:
+        image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
+        data = image.resize((width, height), Image.Resampling.BILINEAR, box).tobytes()
+    else:
+        left, top, right, bottom = box
+        source = simd.ImageData(columns, rows, _TYPES[channels], pixels.tobytes())
+        result = simd.ImageData(width, height, _TYPES[channels])
+        options = simd.ResizeOptions(_FILTER, crop_box=simd.CropBox(left, top, right - left, bottom - top))
+        simd.Resizer().resize(source, result, options)  # A new one each time: threads that shared one would queue.
+        data = result.get_buffer()
+    return np.frombuffer(data, np.uint8).reshape(height, width, channels)
