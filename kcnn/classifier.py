@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from kcnn.errors import KcnnError
-from kcnn.images import load_image
+from kcnn.images import ImageSource, load_image
 from kcnn.metadata import Metadata
 from kcnn.runtime import Session
 
 __all__ = ["Classifier"]
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | Image | NDArray[Any]
 Prediction: TypeAlias = dict[str, Any]
 
 BATCH = 16
@@ -43,7 +42,7 @@ class Classifier:
     @overload
     def predict(self, image: NDArray[Any], top: int = 5) -> Any: ...
 
-    def predict(self, image: Source | list[Any] | tuple[Any, ...], top: int = 5) -> Prediction | list[Prediction]:
+    def predict(self, image: ImageSource | list[Any] | tuple[Any, ...], top: int = 5) -> Prediction | list[Prediction]:
         """Classify a path, the bytes of a file, a PIL image or an array.
 
         Returns `{"label": ..., "score": ..., "top": [{"label": ..., "score": ...}, ...]}` with the `top` best classes,
@@ -56,7 +55,7 @@ class Classifier:
         scores = self.session.run(load_image(image, self.recipe)[None])
         return prediction(scores[0], self.session.metadata, top)
 
-    def _predict_many(self, images: Sequence[Source] | NDArray[Any], top: int) -> list[Prediction]:
+    def _predict_many(self, images: Sequence[ImageSource] | NDArray[Any], top: int) -> list[Prediction]:
         results = []
         for start in range(0, len(images), BATCH):
             pixels = np.stack([load_image(image, self.recipe) for image in images[start : start + BATCH]])

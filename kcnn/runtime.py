@@ -15,7 +15,7 @@ from kcnn.errors import KcnnError
 from kcnn.hardware import gpu_count, usable_cores
 from kcnn.metadata import INPUT_NAME, OUTPUT_NAME, Metadata
 
-__all__ = ["Session"]
+__all__ = ["Session", "read_model"]
 
 CPU_PROVIDER = "CPUExecutionProvider"
 MAX_DEFAULT_THREADS = 8
@@ -29,11 +29,12 @@ class Session:
 
     Args:
         model: The path of a file from `kcnn export`, or its bytes.
-        device: `cpu`; `cuda` or `cuda:N`, which fail unless every node runs on that GPU; or `auto`, which takes the
-            first GPU where that works, and else the CPU.
+        device: `cpu`; `cuda`, which fails unless every node runs on the GPU; or `auto`, which takes the GPU where that
+            works, and else the CPU. `cuda:N` and `auto:N` choose among GPUs.
         threads: CPU threads for one run. By default the cores that this process may use, up to 8.
         tf32: Let a GPU round the inputs of fp32 products to 10 bits. Turn it off for parity checks.
         spin: Let CPU threads spin between the layers of a run. Turn it off where other work wants the cores.
+        name: What messages call the model. By default its path.
     """
 
     def __init__(
@@ -44,12 +45,14 @@ class Session:
         *,
         tf32: bool = True,
         spin: bool = True,
+        name: str | None = None,
     ) -> None:
-        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+        if not re.fullmatch(r"cpu|(auto|cuda)(:[0-9]+)?", device):
             raise KcnnError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
         if threads is not None and threads < 1:
             raise KcnnError(f"threads must be at least 1, not {threads}.")
-        name, content = ("The model", model) if isinstance(model, bytes) else (os.fspath(model), _read(Path(model)))
+        name = name or ("The model" if isinstance(model, bytes) else os.fspath(model))
+        content = model if isinstance(model, bytes) else read_model(Path(model))
         self.sha256 = hashlib.sha256(content).hexdigest()
         self._cpu = _cpu_session(content, name, threads or min(usable_cores(), MAX_DEFAULT_THREADS), spin)
         self.metadata = Metadata.from_props(self._cpu.get_modelmeta().custom_metadata_map, name)
@@ -58,12 +61,13 @@ class Session:
         batch_axis = self._check_signature(name)
 
         self._gpu: cuda.CudaRunner | None = None
-        if device.startswith("cuda") or (device == "auto" and gpu_count()):
-            gpu = int(device.partition(":")[2] or 0)
+        kind, _, index = device.partition(":")
+        if kind == "cuda" or (kind == "auto" and gpu_count()):
+            gpu = int(index or 0)
             try:
                 self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, len(self.metadata.labels), gpu, tf32)
             except KcnnError as error:
-                if device != "auto":
+                if kind == "cuda":
                     raise KcnnError(f"{name} cannot run on {device}: {error}. Or use --device cpu.") from error
                 log.warning("%s runs on the CPU: %s.", name, error)
         self.provider = cuda.PROVIDER if self._gpu else CPU_PROVIDER
@@ -99,7 +103,7 @@ class Session:
             raise KcnnError(f"{name} is damaged: it does not give a finite score for each label. Export it again.")
 
 
-def _read(path: Path) -> bytes:
+def read_model(path: Path) -> bytes:
     if path.is_dir():
         raise KcnnError(f"{path} is a folder, not a model. If it is a run, make a model of it with `kcnn export`.")
     try:

@@ -1,0 +1,44 @@
+"""`kcnn serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+from cyclopts.config import Env
+
+from kcnn.hardware import usable_cores
+from kcnn.serve.settings import Limits, Listening, Settings, named
+
+# Not plain KCNN_: Kubernetes sets KCNN_PORT to a URL in every pod beside a Service named kcnn.
+serve = App(name="serve", config=Env("KCNN_SERVE_", command=False))
+
+
+@serve.default
+def _serve(
+    models: list[Path],
+    *,
+    listening: Annotated[Listening | None, Parameter(name="*")] = None,
+    device: str = "auto",
+    workers: int | None = None,
+    threads: int | None = None,
+    model_threads: int = 1,
+    api_key: str | None = None,
+    limits: Annotated[Limits | None, Parameter(name="*", group="Limits, for each worker")] = None,
+) -> None:
+    """Serve models over HTTP.
+
+    Args:
+        models: Files from `kcnn export`, each served under its stem. The first is the default.
+        device: auto, cpu, cuda or cuda:N. With cuda, the server does not start unless the models run on a GPU.
+        workers: Processes. By default one for each usable core (up to 16), or two for each GPU.
+        threads: Batches that a worker decodes and runs at once. By default its share of the cores.
+        model_threads: CPU threads within one run of a model. More can lower a large model's latency.
+        api_key: Refuse requests that lack this key. Prefer the environment variable: others can read a command line.
+    """
+    from kcnn.serve.supervisor import Supervisor, plan_workers
+
+    devices = plan_workers(device, workers)
+    if threads is None:
+        threads = max(usable_cores() // (len(devices) * max(model_threads, 1)), 1)
+    settings = Settings(named(models), device, threads, model_threads, api_key, limits or Limits())
+    Supervisor(settings, listening or Listening(), devices).run()

@@ -1,0 +1,75 @@
+"""Putting the application together."""
+
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from kcnn import __version__
+from kcnn.serve import predict, protocol, status
+from kcnn.serve.gate import PUBLIC, Gate
+from kcnn.serve.metrics import Metrics
+from kcnn.serve.models import Models
+from kcnn.serve.replies import ERRORS, error_reply
+from kcnn.serve.service import Service
+from kcnn.serve.settings import Limits, Settings, named
+
+
+def create_app(
+    models: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    device: str = "auto",
+    threads: int = 1,
+    model_threads: int = 1,
+    api_key: str | None = None,
+    limits: Limits | None = None,
+) -> FastAPI:
+    """The application that one worker of `kcnn serve` runs. Raises KcnnError if a model cannot be loaded.
+
+    Args:
+        models: One or more files from `kcnn export`, each served under its stem. The first is the default.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU where one works.
+        threads: How many batches are decoded and run at once.
+        model_threads: CPU threads within one run of a model.
+        api_key: If given, requests must carry it, apart from health checks and the two web pages.
+        limits: Bounds on the queue, bodies, memory and time.
+    """
+    paths = named([models] if isinstance(models, (str, os.PathLike)) else models)
+    settings = Settings(paths, device, threads, model_threads, api_key, limits or Limits())
+    metrics = Metrics(paths)
+    return build_app(Service(settings, metrics, Models(settings, metrics)))
+
+
+def build_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service.start()
+        try:
+            yield
+        finally:
+            service.stop()
+
+    app = FastAPI(title="kcnn", version=__version__, lifespan=lifespan, redoc_url=None, responses=ERRORS)
+    for routes in (predict, status, protocol):
+        app.include_router(routes.router)
+    app.exception_handler(HTTPException)(_routing_error)
+    app.add_middleware(Gate, service=service)
+    if service.settings.api_key:
+        _describe_key(app)
+    return app
+
+
+async def _routing_error(request: Request, error: HTTPException) -> Response:
+    message = f"{error.detail}: {request.method} {request.scope['path']}. /docs lists the routes."
+    return error_reply(error.status_code, message, error.headers)
+
+
+def _describe_key(app: FastAPI) -> None:
+    """Declare the key in the OpenAPI document, which gives /docs its Authorize button."""
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [] if path in PUBLIC else [{"key": []}]

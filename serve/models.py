@@ -1,0 +1,102 @@
+"""The models being served, by name, and their replacement when a file changes."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kcnn.errors import KcnnError
+from kcnn.runtime import Session, read_model
+from kcnn.serve.errors import RequestError
+from kcnn.serve.metrics import Metrics
+from kcnn.serve.settings import Settings
+
+POLL_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One version of a model. A request keeps the one it began with, from its recipe to its labels."""
+
+    name: str
+    session: Session
+
+
+class Models:
+    """Loads every model, or raises KcnnError.
+
+    `on_load` hears the name and bytes of each good file. Given those as `last_good`, a new worker can start while a
+    bad replacement lies on the disk.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        metrics: Metrics,
+        last_good: Mapping[str, bytes] = {},
+        on_load: Callable[[str, bytes], None] = lambda name, content: None,
+    ) -> None:
+        self._settings, self._metrics, self._on_load = settings, metrics, on_load
+        self._seen: dict[str, object] = {}
+        self.current: dict[str, Model] = {}
+        for name, path in settings.paths.items():
+            if name in last_good:
+                self._load(name, last_good[name])
+            else:
+                self._seen[name] = _signature(path)
+                self._load(name, read_model(path))
+        self._default = next(iter(self.current))
+        self.refresh()
+
+    def get(self, name: str | None) -> Model:
+        """The model `name`, or the first one for None."""
+        try:
+            return self.current[self._default if name is None else name]
+        except KeyError:
+            raise RequestError(
+                404, f"There is no model {name!r}. This server has: {', '.join(self.current)}."
+            ) from None
+
+    def watch(self, stop: threading.Event) -> None:
+        # Polling also sees what file events miss: network mounts, and the links that Kubernetes swaps.
+        while not stop.wait(POLL_SECONDS):
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Swap in each file that has changed, if it loads and runs."""
+        for name, path in self._settings.paths.items():
+            signature = _signature(path)
+            if name in self._seen and signature == self._seen[name]:
+                continue
+            self._seen[name] = signature
+            old = self.current[name].session.sha256
+            try:
+                self._load(name, read_model(path))
+            except Exception as error:  # Whatever is wrong with the file, serving and watching go on.
+                log.error("Keeping the old %s (%.12s): %s", name, old, error)
+                self._metrics.reloads.add(name, "error")
+            if (new := self.current[name].session.sha256) != old:
+                log.info("Replaced %s (%.12s) with %.12s.", name, old, new)
+                self._metrics.reloads.add(name, "ok")
+
+    def _load(self, name: str, content: bytes) -> None:
+        settings = self._settings
+        path = str(settings.paths[name])
+        session = Session(content, settings.device, settings.model_threads, spin=False, name=path)
+        try:
+            "".join((name, *session.metadata.labels)).encode()
+        except UnicodeEncodeError:
+            raise KcnnError(f"The name or a label of {path!r} is not valid Unicode, so JSON cannot hold it.") from None
+        self.current[name] = Model(name, session)
+        self._on_load(name, content)
+
+
+def _signature(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,107 @@
+"""The routes of the Open Inference Protocol (KServe V2), which Triton's and KServe's clients speak."""
+
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from pydantic_core import to_json
+
+from kcnn import __version__
+from kcnn.errors import KcnnError
+from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
+from kcnn.serve import tensors
+from kcnn.serve.errors import RequestError, status_of
+from kcnn.serve.models import Model
+from kcnn.serve.replies import json_reply
+from kcnn.serve.service import Service
+from kcnn.serve.status import health
+from kcnn.serve.uploads import Upload
+
+JSON_LENGTH = "inference-header-content-length"
+MODEL = "/models/{name}"
+VERSION = MODEL + "/versions/{version}"
+
+router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+_TENSOR = {
+    "type": "object",
+    "required": ["name", "shape", "datatype"],
+    "properties": {
+        "name": {"const": INPUT_NAME},
+        "shape": {"type": "array", "items": {"type": "integer", "minimum": 1}},
+        "datatype": {"enum": ["UINT8", "BYTES"]},
+        "data": {"type": "array", "items": {}, "description": "Pixels, flat or nested, or image files in base64."},
+        "parameters": {"type": "object"},
+    },
+}
+_REQUEST = {
+    "type": "object",
+    "required": ["inputs"],
+    "properties": {
+        "inputs": {"type": "array", "items": _TENSOR, "minItems": 1, "maxItems": 1},
+        "outputs": {"type": "array", "items": {"type": "object"}, "maxItems": 1},
+        "id": {"type": "string"},
+        "parameters": {"type": "object"},
+    },
+}
+_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _REQUEST}}}}
+
+
+@router.get("")
+async def server_metadata() -> dict[str, Any]:
+    return {"name": "kcnn", "version": __version__, "extensions": ["binary_tensor_data", "classification"]}
+
+
+@router.get(MODEL)
+@router.get(VERSION, include_in_schema=False)
+async def model_metadata(request: Request, name: str) -> dict[str, Any]:
+    session = _model(request, name).session
+    return {
+        "name": name,
+        "versions": [session.sha256],
+        "platform": "onnx_onnxv1",
+        "inputs": [{"name": INPUT_NAME, "datatype": "UINT8", "shape": [-1, *session.image_shape]}],
+        "outputs": [{"name": OUTPUT_NAME, "datatype": "FP32", "shape": [-1, len(session.metadata.labels)]}],
+    }
+
+
+@router.get(MODEL + "/ready")
+@router.get(VERSION + "/ready", include_in_schema=False)
+async def model_ready(request: Request, name: str) -> dict[str, Any]:
+    _model(request, name)
+    await health(request)
+    return {"name": name, "ready": True}
+
+
+@router.post(MODEL + "/infer", openapi_extra=_BODY)
+@router.post(VERSION + "/infer", include_in_schema=False)
+async def infer(request: Request, name: str) -> Response:
+    """Class probabilities of UINT8 pixels or of BYTES image files, as JSON or as binary tensors."""
+    service: Service = request.scope["kcnn.service"]
+    model = _model(request, name)
+    with Upload(service, request) as upload:
+        asked, data = tensors.read_request(await upload.read(), upload.headers.get(JSON_LENGTH.encode()))
+        tensor = asked.inputs.pop()
+        service.engine.check_count(tensors.image_count(tensor, model.session.image_shape))
+        futures = service.engine.submit(model, tensors.read_images(tensor, data))
+        del tensor  # Numbers parsed from JSON take far more memory than the upload is charged for.
+        outcomes = [await future for future in futures]
+    for index, outcome in enumerate(outcomes):
+        if isinstance(outcome, KcnnError):  # A tensor has no place for one element's error.
+            raise RequestError(status_of(outcome), f"Image {index}: {outcome}")
+    output, binary = tensors.write_output(asked, np.array(outcomes), model.session.metadata.labels)
+    reply: dict[str, Any] = {"model_name": name, "model_version": model.session.sha256, "outputs": [output]}
+    if asked.id is not None:
+        reply["id"] = asked.id
+    if binary is None:
+        return json_reply(reply)
+    head = to_json(reply)
+    return Response(head + binary, headers={JSON_LENGTH: str(len(head))}, media_type="application/octet-stream")
+
+
+def _model(request: Request, name: str) -> Model:
+    """A model's version is its hash. `1`, which clients often send by habit, means the current one."""
+    model: Model = request.scope["kcnn.service"].models.get(name)
+    version = request.path_params.get("version", "1")
+    if version not in ("1", model.session.sha256):
+        raise RequestError(404, f"{name} has no version {version!r}. It is at {model.session.sha256}.")
+    return model

@@ -1,0 +1,74 @@
+"""JSON replies, and the description of them in the OpenAPI document."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Response
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+
+
+def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(content), status, headers, "application/json")
+
+
+def error_reply(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return json_reply({"error": message}, status, {**_ERROR_HEADERS.get(status, {}), **(headers or {})})
+
+
+_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
+
+
+class Error(BaseModel):
+    error: str = Field(description="What is wrong, and what to do.")
+
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "The request cannot be served as it is."},
+    "503": {"model": Error, "description": "The server is busy or stopping. Try again after `Retry-After` seconds."},
+}
+
+
+class Score(BaseModel):
+    label: str
+    score: float = Field(description="The probability of the label.")
+
+
+class Prediction(Score):
+    top: list[Score]
+    uncertain: bool = Field(False, description="The score is under the model's threshold. Absent if it has none.")
+
+
+class Provenance(BaseModel):
+    model: str
+    sha256: str = Field(description="The hash of the model file that answered.")
+
+
+class Predicted(Prediction, Provenance):
+    pass
+
+
+class FilePrediction(Prediction):
+    filename: str | None
+
+
+class FileError(Error):
+    filename: str | None
+    status: int = Field(description="The HTTP status that this file would have got alone.")
+
+
+class PredictedBatch(Provenance):
+    results: list[FilePrediction | FileError] = Field(description="One for each file, in order.")
+
+
+class ModelInfo(BaseModel):
+    name: str
+    sha256: str
+    provider: str = Field(description="The ONNX Runtime execution provider.")
+    labels: list[str]
+    recipe: dict[str, Any] = Field(description="How an image becomes the model's input.")
+    threshold: float | None
+
+
+class ModelList(BaseModel):
+    models: list[ModelInfo] = Field(description="The first is the default.")

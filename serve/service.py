@@ -1,0 +1,34 @@
+"""The state of one worker, which its routes share."""
+
+import threading
+
+from kcnn.serve.engine import Engine
+from kcnn.serve.metrics import Metrics
+from kcnn.serve.models import Models
+from kcnn.serve.settings import Settings
+
+
+class Service:
+    def __init__(self, settings: Settings, metrics: Metrics, models: Models) -> None:
+        self.settings, self.metrics, self.models = settings, metrics, models
+        self.engine = Engine(settings.limits, settings.threads, metrics)
+        self.upload_bytes = 0
+        self.ready = True
+        """False once the worker has been told to stop, though it still answers."""
+        self._watcher: threading.Thread | None = None
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        """Start the threads unless they run. Requests call this too, as a mounted app hears of no start-up."""
+        if self._watcher is None:
+            self._stopping.clear()
+            self._watcher = threading.Thread(target=self.models.watch, args=[self._stopping], daemon=True)
+            self._watcher.start()
+            self.engine.start()
+
+    def stop(self) -> None:
+        if self._watcher is not None:
+            self._stopping.set()
+            self.engine.stop()
+            self._watcher.join()
+            self._watcher = None

@@ -1,0 +1,95 @@
+"""What a server is told to do."""
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from kcnn.errors import KcnnError
+
+MB = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What one worker process takes on."""
+
+    max_queue: int = 128
+    """Images that a worker holds before it answers 503. Also the most images in one request."""
+    max_batch: int = 16
+    """The most images in one run of a model."""
+    batch_wait_ms: float = 0
+    """How long a batch waits for more images. With 0 it takes only what is queued."""
+    max_body_mb: float = 32
+    """A larger request body gets 413."""
+    upload_memory_mb: float = 128
+    """The request bodies that a worker holds at once. Past this it answers 503."""
+    decode_memory_mb: float = 512
+    """A worker's memory for decoding large images. They take turns, and one that needs more gets 413."""
+    timeout: float = 30
+    """Seconds that a body may take to arrive (then 408), and that an image may wait its turn (then 503)."""
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if not (0 < value < math.inf or value == setting.default):
+                raise KcnnError(f"--{setting.name.replace('_', '-')} must be a positive number, not {value}.")
+        if self.max_body_mb > self.upload_memory_mb:
+            raise KcnnError(
+                f"A body of {self.max_body_mb:g} MB (--max-body-mb) would never fit in {self.upload_memory_mb:g} MB. "
+                "Raise --upload-memory-mb too."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listening:
+    """How `kcnn serve` treats connections."""
+
+    host: str = "127.0.0.1"
+    """The address to listen on. 0.0.0.0 opens the server to the network."""
+    port: int = 8000
+    """The port. 0 takes a free one."""
+    idle_timeout: int = 75
+    """Seconds that a connection stays open with no request. Keep it above your load balancer's."""
+    drain: int = 0
+    """Seconds to keep serving after SIGTERM with /health at 503, so that a load balancer can move away."""
+    access_log: bool = False
+    """Log every request."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port < 2**16:
+            raise KcnnError(f"--port must be from 0 to 65535, not {self.port}.")
+        if self.idle_timeout < 1 or self.drain < 0:
+            raise KcnnError("--idle-timeout must be at least 1, and --drain at least 0.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One worker's application: the arguments of `create_app`, checked."""
+
+    paths: dict[str, Path]
+    device: str
+    threads: int
+    model_threads: int
+    api_key: str | None = field(repr=False)
+    limits: Limits
+
+    def __post_init__(self) -> None:
+        if min(self.threads, self.model_threads) < 1:
+            raise KcnnError("--threads and --model-threads must be at least 1.")
+        if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
+            raise KcnnError("The API key must be printable ASCII with no spaces, and not empty.")
+
+
+def named(models: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
+    """Model files by the names that requests use for them: their stems."""
+    paths: dict[str, Path] = {}
+    for path in map(Path, models):
+        if path.stem in paths:
+            raise KcnnError(f"{paths[path.stem]} and {path} would both be served as {path.stem!r}. Rename one.")
+        paths[path.stem] = path
+    if not paths:
+        raise KcnnError("Name at least one model to serve.")
+    return paths

@@ -1,0 +1,164 @@
+"""The parent process of `kcnn serve`: it owns the sockets, starts the workers and replaces any that die.
+
+uvicorn's own supervisor gives workers no identity. Here each has a GPU, a socket and a row of metrics to hand on.
+"""
+
+import logging
+import multiprocessing
+import signal
+import socket
+import sys
+from dataclasses import dataclass, replace
+from multiprocessing.connection import wait
+from typing import Any
+
+from kcnn.errors import KcnnError
+from kcnn.hardware import gpu_count, usable_cores
+from kcnn.serve.metrics import Metrics
+from kcnn.serve.settings import Listening, Settings
+
+MAX_DEFAULT_WORKERS = 16
+WORKERS_PER_GPU = 2
+"""Each has a CUDA context of its own, and they take turns on the device."""
+
+log = logging.getLogger(__name__)
+_spawn = multiprocessing.get_context("spawn")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker, and each replacement of it, starts from."""
+
+    index: int
+    settings: Settings
+    listening: Listening
+    socket: socket.socket
+    table: Any
+    last_good: dict[str, bytes]
+
+
+def plan_workers(device: str, workers: int | None) -> list[str]:
+    """Each worker's device. By default there is a worker for each core, or two for each GPU."""
+    gpus = 0 if device == "cpu" else gpu_count()
+    spread = gpus > 1 and device in ("auto", "cuda")
+    if workers is None:
+        workers = min(usable_cores(), WORKERS_PER_GPU * (gpus if spread else 1) if gpus else MAX_DEFAULT_WORKERS)
+    if workers < 1:
+        raise KcnnError(f"--workers must be at least 1, not {workers}.")
+    return [f"{device}:{index % gpus}" if spread else device for index in range(workers)]
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, listening: Listening, devices: list[str]) -> None:
+        self._sockets = _bind(listening.host, listening.port, len(devices))
+        self._last_good: dict[str, bytes] = {}
+        table = _spawn.RawArray("d", Metrics(settings.paths).row_size * len(devices))
+        self._assignments = [
+            Assignment(index, replace(settings, device=device), listening, self._sockets[index], table, self._last_good)
+            for index, device in enumerate(devices)
+        ]
+        self._workers: dict[Any, tuple[Assignment, Any]] = {}
+        """By the pipe from each."""
+        self._starting: set[int] = set()
+        self._serving = False
+        self._stopping = False
+
+    def run(self) -> None:
+        """Serve until SIGTERM or SIGINT, then let the workers finish. Raises KcnnError if one cannot start."""
+        previous = {number: signal.signal(number, self._stop) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            for assignment in self._assignments:
+                self._start(assignment)
+            while not self._stopping:
+                for pipe in wait(list(self._workers), timeout=0.1):
+                    self._hear(pipe)
+        finally:
+            self._stopping = True
+            for listener in self._sockets:
+                listener.close()
+            for _, process in self._workers.values():
+                process.terminate()
+            while self._workers:
+                for pipe in wait(list(self._workers)):
+                    self._hear(pipe)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _stop(self, number: int, frame: object) -> None:
+        self._stopping = True
+
+    def _start(self, assignment: Assignment) -> None:
+        ours, theirs = _spawn.Pipe(duplex=False)
+        process = _spawn.Process(target=_work, args=(assignment, theirs), name=f"kcnn-worker-{assignment.index}")
+        process.start()
+        theirs.close()
+        self._workers[ours] = assignment, process
+        self._starting.add(assignment.index)
+
+    def _hear(self, pipe: Any) -> None:
+        try:
+            kind, content = pipe.recv()
+        except (EOFError, OSError):
+            return self._bury(pipe)
+        if self._stopping:
+            return
+        if kind == "failed":
+            raise KcnnError(content)
+        if kind == "loaded":
+            self._last_good.update([content])
+            return
+        self._starting.remove(self._workers[pipe][0].index)
+        if not self._starting and not self._serving:
+            self._serving = True
+            self._announce(content)
+
+    def _bury(self, pipe: Any) -> None:
+        assignment, process = self._workers.pop(pipe)
+        pipe.close()
+        process.join()
+        if self._stopping:
+            return
+        if assignment.index in self._starting and (not self._serving or process.exitcode > 0):
+            raise KcnnError(f"Worker {assignment.index} ended while starting, with status {process.exitcode}.")
+        log.warning("Worker %d ended with status %d. Starting another.", assignment.index, process.exitcode)
+        self._start(assignment)
+
+    def _announce(self, providers: dict[str, str]) -> None:
+        host, port = self._sockets[0].getsockname()[:2]
+        models = ", ".join(f"{name} ({provider})" for name, provider in providers.items())
+        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        count = len(self._assignments)
+        log.info("Serving %s at %s with %d worker%s.", models, address, count, "s" * (count > 1))
+
+
+def _work(assignment: Assignment, pipe: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the supervisor too, which stops a starting worker.
+    from kcnn.serve.worker import work
+
+    work(assignment, pipe)
+
+
+def _bind(host: str, port: int, count: int) -> list[socket.socket]:
+    """A socket for each worker. Linux spreads connections over them; from a shared one, a worker can take them all."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        first = _socket(family, address)  # Not shared, so that this fails if another server has the port.
+        if sys.platform != "linux" or count == 1:
+            return [first] * count
+        with first:
+            address = first.getsockname()
+        return [_socket(family, address, shared=True) for _ in range(count)]
+    except OSError as error:
+        raise KcnnError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from error
+
+
+def _socket(family: int, address: Any, shared: bool = False) -> socket.socket:
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    if sys.platform != "win32":  # There it would mean taking a port that is in use.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if shared:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    listener.bind(address)
+    return listener

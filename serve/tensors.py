@@ -1,0 +1,161 @@
+"""The Open Inference Protocol's request and reply bodies, with its binary tensor and classification extensions."""
+
+import base64
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from kcnn.classifier import ranking
+from kcnn.errors import KcnnError, TooLargeError
+from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
+from kcnn.serve.settings import MB
+
+MAX_JSON_MB = 4
+"""Parsing holds the interpreter's lock, and needs many times the text's size in memory."""
+
+
+class InputParameters(BaseModel):
+    binary_data_size: NonNegativeInt | None = None
+
+
+class Input(BaseModel):
+    name: str
+    shape: list[NonNegativeInt]
+    datatype: str
+    data: list[Any] | None = None
+    parameters: InputParameters | None = None
+
+
+class OutputParameters(BaseModel):
+    binary_data: bool | None = None
+    classification: NonNegativeInt = 0
+
+
+class Output(BaseModel):
+    name: str
+    parameters: OutputParameters | None = None
+
+
+class RequestParameters(BaseModel):
+    binary_data_output: bool = False
+
+
+class InferenceRequest(BaseModel):
+    inputs: list[Input]
+    outputs: list[Output] | None = None
+    id: str | None = None
+    parameters: RequestParameters | None = None
+
+
+def read_request(body: bytes, json_length: bytes | None) -> tuple[InferenceRequest, memoryview]:
+    """A request that names our one input and output, and the binary data after its JSON."""
+    split = len(body)
+    if json_length is not None:
+        if not (json_length.isdigit() and len(json_length) < 16 and int(json_length) <= len(body)):
+            raise KcnnError(f"Inference-Header-Content-Length must be a number up to the body's {len(body)} bytes.")
+        split = int(json_length)
+    if split > MAX_JSON_MB * MB:
+        raise TooLargeError(f"The request's JSON is over {MAX_JSON_MB} MB. Send the tensor as binary data.")
+    try:
+        request = InferenceRequest.model_validate_json(body[:split])
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        raise KcnnError(
+            f"Bad inference request: {'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}."
+        ) from None
+    if [tensor.name for tensor in request.inputs] != [INPUT_NAME]:
+        raise KcnnError(f"The model has one input, {INPUT_NAME!r}.")
+    if request.outputs and [tensor.name for tensor in request.outputs] != [OUTPUT_NAME]:
+        raise KcnnError(f"The model has one output, {OUTPUT_NAME!r}.")
+    return request, memoryview(body)[split:]
+
+
+def image_count(tensor: Input, image_shape: Sequence[int]) -> int:
+    """How many images `tensor` holds, if it is of a type and shape that the model takes."""
+    shapes = {"UINT8": [list(image_shape)], "BYTES": [[], [1]]}
+    if not tensor.shape or not tensor.shape[0] or tensor.shape[1:] not in shapes.get(tensor.datatype, []):
+        raise KcnnError(
+            f"The input must be UINT8 {['n', *image_shape]} for pixels or BYTES ['n'] for image files, with n > 0, "
+            f"not {tensor.datatype[:20]} {tensor.shape[:8]}."
+        )
+    return tensor.shape[0]
+
+
+def read_images(tensor: Input, binary: memoryview) -> list[bytes] | list[NDArray[np.uint8]]:
+    """The files or pixels of a tensor that has passed `image_count`."""
+    announced = tensor.parameters.binary_data_size if tensor.parameters else None
+    if (announced is None) == (tensor.data is None):
+        raise KcnnError("The input needs either data or parameters.binary_data_size.")
+    if (announced or 0) != len(binary):
+        raise KcnnError(
+            f"The input announces {announced or 0} bytes of binary data, and {len(binary)} follow the JSON."
+        )
+    size = math.prod(tensor.shape)
+    if tensor.datatype == "BYTES":
+        return _split(binary, size) if tensor.data is None else _from_base64(tensor.data, size)
+    pixels = np.frombuffer(binary, np.uint8) if tensor.data is None else _from_numbers(tensor.data)
+    if pixels.size != size:
+        raise KcnnError(f"The shape {tensor.shape} takes {size} values, and the input has {pixels.size}.")
+    return list(pixels.reshape(tensor.shape))
+
+
+def _flat(data: list[Any]) -> list[Any]:
+    while data and all(type(item) is list for item in data):
+        data = [value for item in data for value in item]
+    return data
+
+
+def _from_numbers(data: list[Any]) -> NDArray[np.uint8]:
+    try:
+        return np.frombuffer(bytes(_flat(data)), np.uint8)
+    except (TypeError, ValueError):
+        raise KcnnError("UINT8 data must be whole numbers from 0 to 255, flat or evenly nested.") from None
+
+
+def _from_base64(data: list[Any], count: int) -> list[bytes]:
+    texts = _flat(data)
+    if len(texts) != count:
+        raise KcnnError(f"The shape announces {count} files, and the input has {len(texts)}.")
+    try:
+        return [base64.b64decode(text.replace("\n", ""), validate=True) for text in texts]
+    except (AttributeError, ValueError):
+        raise KcnnError("In JSON, each BYTES element must be an image file's content in base64.") from None
+
+
+def _split(binary: memoryview, count: int) -> list[bytes]:
+    """`count` elements, each a 4-byte little-endian length and then that many bytes."""
+    files, end = [], 0
+    for _ in range(count):
+        start = end + 4
+        end = start + int.from_bytes(binary[end:start], "little")
+        files.append(bytes(binary[start:end]))
+    if end != len(binary):
+        raise KcnnError(f"The binary data is not {count} BYTES elements, each a 4-byte length and then a file.")
+    return files
+
+
+def write_output(
+    request: InferenceRequest, scores: NDArray[np.float32], labels: Sequence[str]
+) -> tuple[dict[str, Any], bytes | None]:
+    """The output tensor in the form that `request` asks for, and its binary data if that is asked for."""
+    wanted = (request.outputs[0].parameters if request.outputs else None) or OutputParameters()
+    as_binary = wanted.binary_data
+    if as_binary is None:
+        as_binary = request.parameters is not None and request.parameters.binary_data_output
+    if top := min(wanted.classification, len(labels)):
+        texts = [f"{row[i]:.6f}:{i}:{labels[i]}" for row in scores for i in ranking(row, top)]
+        tensor: dict[str, Any] = {"name": OUTPUT_NAME, "datatype": "BYTES", "shape": [len(scores), top]}
+        if not as_binary:
+            return tensor | {"data": texts}, None
+        binary = b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, texts))
+    else:
+        tensor = {"name": OUTPUT_NAME, "datatype": "FP32", "shape": scores.shape}
+        if not as_binary:
+            return tensor | {"data": scores.ravel().tolist()}, None
+        binary = scores.astype("<f4").tobytes()
+    return tensor | {"parameters": {"binary_data_size": len(binary)}}, binary

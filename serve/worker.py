@@ -1,0 +1,81 @@
+"""One worker process: it loads the models and runs uvicorn on a socket that the supervisor owns."""
+
+import gc
+import logging
+import math
+import multiprocessing
+import socket
+import time
+from typing import Any
+
+import uvicorn
+
+from kcnn.errors import KcnnError
+from kcnn.serve.app import build_app
+from kcnn.serve.metrics import Metrics
+from kcnn.serve.models import Models
+from kcnn.serve.service import Service
+from kcnn.serve.supervisor import Assignment
+
+
+def work(assignment: Assignment, pipe: Any) -> None:
+    """Serve until SIGTERM. `pipe` tells the supervisor of each model loaded, and of readiness or failure."""
+    logging.basicConfig(format=f"%(asctime)s worker {assignment.index}: %(message)s")
+    logging.getLogger("kcnn").setLevel(logging.INFO)
+    settings, listening = assignment.settings, assignment.listening
+    metrics = Metrics(settings.paths)
+    metrics.attach(assignment.table, assignment.index)
+    try:
+        models = Models(settings, metrics, assignment.last_good, lambda *loaded: pipe.send(("loaded", loaded)))
+    except KcnnError as error:
+        pipe.send(("failed", str(error)))
+        return
+    assignment.last_good.clear()
+    service = Service(settings, metrics, models)
+    config = uvicorn.Config(
+        build_app(service),
+        http="httptools",
+        ws="none",
+        log_config=None,
+        access_log=listening.access_log,
+        proxy_headers=listening.access_log,  # Only the log reads a client's address.
+        server_header=False,
+        timeout_keep_alive=listening.idle_timeout,
+        timeout_lame_duck=listening.drain,
+        timeout_graceful_shutdown=math.ceil(2 * settings.limits.timeout),
+    )
+    logging.getLogger("uvicorn.access").setLevel(logging.INFO)
+    config.load()
+    assignment.socket.listen(config.backlog)
+    pipe.send(("ready", {name: model.session.provider for name, model in models.current.items()}))
+    gc.freeze()  # A full collection of all that has been imported would stall requests for tens of milliseconds.
+    _Server(config, service).run([assignment.socket])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+        self._waiting: dict[tuple[Any, Any], float] = {}
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:
+            self._close_stalled()
+        supervisor = multiprocessing.parent_process()
+        return await super().on_tick(counter) or (supervisor is not None and not supervisor.is_alive())
+
+    def _close_stalled(self) -> None:
+        """Drop clients that never finish their headers, or never read a reply. uvicorn would wait for ever."""
+        now, waiting = time.monotonic(), {}
+        connection: Any
+        for connection in list(self.server_state.connections):
+            cycle = connection.cycle
+            if cycle is None or cycle.response_complete or connection.flow.write_paused:
+                waiting[connection, cycle] = since = self._waiting.get((connection, cycle), now)
+                if now - since > self.config.timeout_keep_alive:
+                    connection.transport.abort()
+        self._waiting = waiting
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.ready = False
+        await super().shutdown(sockets)
