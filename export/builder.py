@@ -17,21 +17,28 @@ IR_VERSION = 10
 
 class Builder:
     def __init__(self) -> None:
+        self.scope = "input"
+        """The start of the names of the nodes to come, as a profiler or viewer shows them."""
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
 
     def op(self, kind: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
-        """Add a node and return its output's name. An input that is not a name becomes a float32 or int64 constant."""
-        name = f"{kind.lower()}_{len(self._nodes)}"
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        """Add a node and return its output's name. An input that is not a name becomes a constant."""
+        name = f"{self.scope}/{kind}_{len(self._nodes)}"
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return name
 
-    def _constant(self, value: ArrayLike) -> str:
+    def constant(self, value: ArrayLike) -> str:
+        """Add a float32 or int64 constant and return its name."""
         array = np.asarray(value)
-        name = f"constant_{len(self._constants)}"
+        name = f"{self.scope}/constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array.astype("f4" if array.dtype.kind == "f" else "i8"), name))
         return name
+
+    def reshape(self, x: str, *shape: int) -> str:
+        """To [-1, *shape]: the batch stays in the first axis, so the graph needs no arithmetic on shapes."""
+        return self.op("Reshape", x, [-1, *shape])
 
     def model(self, image: Sequence[int], classes: int) -> onnx.ModelProto:
         """The model from a batch of uint8 images of shape `image` to the output of the last node."""

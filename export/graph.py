@@ -1,26 +1,57 @@
-"""The ONNX graph of a network."""
+"""The equivalent ONNX graphs of a network."""
 
+from typing import Literal, get_args
+
+import numpy as np
 import onnx
-from onnx import TensorProto
 
+from kcnn.export import transforms
 from kcnn.export.builder import Builder
+from kcnn.export.chain import Chain, Convolution
 from kcnn.metadata import INPUT_NAME
-from kcnn.trainer.network import Network, gradient_filters
+from kcnn.trainer.network import Network
+
+Form = Literal["plain", "folded", "fourier", "winograd", "fourier-winograd"]
+FORMS: tuple[Form, ...] = get_args(Form)
+"""Simplest first. Every form after `folded` includes it."""
 
 
-def build(network: Network) -> onnx.ModelProto:
-    architecture, g = network.architecture, Builder()
-    x = g.op("Cast", INPUT_NAME, to=TensorProto.FLOAT)
-    x = g.op("Transpose", g.op("Div", g.op("Sub", x, network.pixel_mean), network.pixel_std), perm=[0, 3, 1, 2])
-    if architecture.gradients:
-        x = g.op("Concat", x, g.op("Conv", x, gradient_filters(architecture.channels), pads=[1] * 4), axis=1)
-    for block in network.blocks:
-        layer = block.layer
-        y = g.op("Conv", x, *block.folded(), strides=[layer.stride] * 2, pads=[layer.padding] * 4)
+def build(network: Network, form: Form) -> onnx.ModelProto:
+    """The graph in this form. A rewrite leaves alone the layers that it does not suit."""
+    architecture, chain, g = network.architecture, Chain.of(network), Builder()
+    if form != "plain":
+        chain = chain.with_input_folded().with_blocked_channels()
+
+    # The constants span a row: broadcasting over three channels at a time is 50 times slower.
+    x = g.op("Cast", INPUT_NAME, to=onnx.TensorProto.FLOAT)
+    x = g.op("Sub", x, np.tile(chain.mean, (architecture.width, 1)))
+    if chain.std is not None:
+        x = g.op("Div", x, np.tile(chain.std, (architecture.width, 1)))
+    x = g.op("Transpose", x, perm=[0, 3, 1, 2])
+    if chain.gradients is not None:
+        x = g.op("Concat", x, g.op("Conv", x, chain.gradients, pads=[1] * 4), axis=1)
+
+    for number, conv in enumerate(chain.layers, 1):
+        g.scope = f"layer{number}"
+        x = _layer(g, x, conv, form)
+
+    g.scope = "head"
+    classes = len(chain.head)
+    g.op("Softmax", g.op("Gemm", g.op("Flatten", x), chain.head.reshape(classes, -1), chain.head_bias, transB=1))
+    return g.model((architecture.height, architecture.width, architecture.channels), classes)
+
+
+def _layer(g: Builder, x: str, conv: Convolution, form: Form) -> str:
+    layer = conv.layer
+    transform = ("fourier" in form and transforms.fourier(conv)) or ("winograd" in form and transforms.winograd(conv))
+    if transform:
+        y = transforms.pooled_convolution(g, x, conv, transform)
+    else:
+        y = g.op("Conv", x, conv.weight, conv.bias, strides=[layer.stride] * 2, pads=[layer.padding] * 4)
         if layer.pool > 1:
-            y = g.op("MaxPool", y, kernel_shape=[layer.pool] * 2, strides=[layer.pool] * 2)
-        x = g.op(layer.activation.title(), g.op("Add", y, x) if layer.residual else y)
-    weight = network.beta.weight.detach() * network.feature_scale / network.temperature
-    bias = network.beta.bias.detach() / network.temperature
-    g.op("Softmax", g.op("Gemm", g.op("Flatten", x), weight, bias, transB=1), axis=1)
-    return g.model((architecture.height, architecture.width, architecture.channels), len(bias))
+            window = {"kernel_shape": [layer.pool] * 2, "strides": [layer.pool] * 2}
+            if form != "plain" and layer.activation == "relu" and not layer.residual:
+                # ReLU commutes with the pool, and straight after a convolution ONNX Runtime fuses it, in int8 too.
+                return g.op("MaxPool", g.op("Relu", y), **window)
+            y = g.op("MaxPool", y, **window)
+    return g.op(layer.activation.title(), g.op("Add", y, x) if layer.residual else y)

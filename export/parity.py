@@ -1,32 +1,102 @@
-"""The gate: no graph is written unless ONNX Runtime gives PyTorch's answers with it."""
+"""The gates: no graph is written unless ONNX Runtime gives PyTorch's answers with it.
+
+They compare log-probabilities, against how much those vary from image to image. A fixed tolerance on probabilities
+would pass a wrong graph where they are all but 0 and 1, or all but equal.
+"""
 
 import copy
+from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from numpy.typing import NDArray
 
 from kcnn.errors import KcnnError
+from kcnn.export.precision import Precision
+from kcnn.runtime import Session
 from kcnn.trainer.network import Network
+
+BATCHES = (1, 2, 5, 16)
+PARITY = 1e-4
+"""The largest error allowed in an fp32 log-probability, as a share of their spread between images."""
+ROUNDING = 1e-5
+"""And what float32 may add to it, as a share of the largest logit."""
+NOISE = {"fp16": 0.02, "int8": 0.2}
+"""The RMS error allowed in log-probabilities, as a share of their standard deviation between images."""
+ACCURACY_LOSS = {"fp16": 0.005, "int8": 0.02}
+"""The share of the sample images, net, that may turn from right to wrong. One image is always allowed."""
 
 
 class ParityError(KcnnError):
     """An exported graph that does not give the trained network's answers."""
 
 
-def check(model: onnx.ModelProto, network: Network, images: NDArray[np.uint8]) -> float:
-    images = np.concatenate([images[:22], 255 - images[:2]])
-    with torch.no_grad():
-        expected = (
-            (network.beta(network.features(torch.from_numpy(images))) / network.temperature).log_softmax(1).numpy()
+class Gate:
+    """Checks graphs against `network` on real, labelled `images`."""
+
+    def __init__(self, network: Network, images: NDArray[np.uint8], targets: NDArray[np.int64]) -> None:
+        self._network, self._images, self._targets = network, images, targets
+        # Negatives show a fault where every real image is black, as at the border of a digit.
+        self._probes = np.concatenate([255 - images[:2], images[: sum(BATCHES) - 2]])
+        self._probe_logits = self._logits(self._probes)
+        self._sample_logits: torch.Tensor | None = None
+
+    def check_exact(self, model: onnx.ModelProto, device: str) -> dict[str, Any]:
+        """Raise ParityError unless an fp32 graph matches within rounding. Returns what was measured."""
+        session = _with_log_output(model, device)
+        ends = np.cumsum(BATCHES)
+        batches = [np.arange(end - size, end) % len(self._probes) for size, end in zip(BATCHES, ends, strict=True)]
+        expected = self._probe_logits.log_softmax(1).numpy()
+        limit = PARITY * np.ptp(expected, axis=0).max() + ROUNDING * max(float(self._probe_logits.abs().max()), 0.1)
+        errors = [float(np.abs(session.run(self._probes[rows]) - expected[rows]).max()) for rows in batches]
+        for size, error in zip(BATCHES, errors, strict=True):
+            if not error <= limit:
+                raise ParityError(
+                    f"at batch size {size}, ONNX Runtime's log-probabilities differ from PyTorch's by {error:.2g}, "
+                    f"and {limit:.2g} is allowed"
+                )
+        return {"max_error": float(f"{max(errors):.2g}")}
+
+    def check_reduced(self, model: onnx.ModelProto, device: str, precision: Precision) -> dict[str, Any]:
+        """Raise ParityError unless an fp16 or int8 graph keeps the accuracy. Returns what was measured."""
+        if self._sample_logits is None:
+            self._sample_logits = self._logits(self._images)
+        session, count = _with_log_output(model, device), len(self._images)
+        parts = np.split(self._images, np.cumsum([*BATCHES, *[BATCHES[-1]] * (count // BATCHES[-1])]))
+        found, expected = (
+            np.concatenate([session.run(part) for part in parts]),
+            self._sample_logits.log_softmax(1).numpy(),
         )
+
+        right, right_before = (int((scores.argmax(1) == self._targets).sum()) for scores in (found, expected))
+        if right_before - right > max(1, ACCURACY_LOSS[precision] * count):
+            raise ParityError(
+                f"{precision} gets {right} of the run's {count} sample images right and fp32 {right_before}, "
+                f"which loses more than {ACCURACY_LOSS[precision]:.1%}"
+            )
+        noise = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(0).mean(), 1e-8)))
+        if not noise <= NOISE[precision]:
+            raise ParityError(
+                f"{precision} moves log-probabilities by {noise:.0%} of their variation between images, "
+                f"and {NOISE[precision]:.0%} is allowed"
+            )
+        return {"images": count, "right": right, "right_in_fp32": right_before, "noise": round(noise, 4)}
+
+    @torch.no_grad()
+    def _logits(self, images: NDArray[np.uint8]) -> torch.Tensor:
+        network = self._network
+        margins = torch.cat([network.beta(network.features(part)) for part in torch.from_numpy(images).split(16)])
+        if not margins.isfinite().all():
+            raise KcnnError("The run's network gives scores that are not finite. Train it again.")
+        return margins / network.temperature
+
+
+def _with_log_output(model: onnx.ModelProto, device: str) -> Session:
+    """The graph with LogSoftmax for its closing Softmax, whose output would underflow to 0."""
     probe = copy.deepcopy(model)
-    probe.graph.node[-1].op_type = "LogSoftmax"
-    session = onnxruntime.InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
-    found = np.concatenate([session.run(None, {"image": b})[0] for b in np.split(images, [1, 3]) if len(b)])
-    error = float(np.abs(found - expected).max())
-    if not error <= 1e-3 * np.ptp(expected, axis=0).max() + 1e-6 * np.abs(expected).max():
-        raise ParityError(f"ONNX Runtime's log-probabilities differ from PyTorch's by {error:.2g}.")
-    return error
+    (last,) = (node for node in probe.graph.node if probe.graph.output[0].name in node.output)
+    if last.op_type != "Softmax":
+        raise ParityError(f"the graph ends in {last.op_type}, not in Softmax")
+    last.op_type = "LogSoftmax"
+    return Session(probe.SerializeToString(), device, tf32=False)

@@ -1,40 +1,192 @@
-"""From a run folder to a checked file."""
+"""From a run folder to a file: build the equivalent graphs, check each, time them, and keep the fastest."""
 
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Literal, get_args
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 
+from kcnn import __version__
 from kcnn.errors import KcnnError
-from kcnn.export import parity
-from kcnn.export.graph import build
+from kcnn.export.graph import FORMS, Form, build
+from kcnn.export.parity import Gate, ParityError
+from kcnn.export.precision import Precision, to_fp16, to_int8
 from kcnn.export.traced import trace
 from kcnn.files import atomic
+from kcnn.hardware import gpu_count
 from kcnn.metadata import Metadata
+from kcnn.runtime import Session
+from kcnn.timing import interleave
+from kcnn.trainer.network import Network
 from kcnn.trainer.run import Run
+
+Target = Literal["cpu", "cuda"]
+
+TIMED_IMAGES = 30
+WORTHWHILE = 0.95
+"""A lower precision that takes more than this share of fp32's time is called no faster."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: onnx.ModelProto
+    check: dict[str, Any]
+    """What its gate measured."""
 
 
 def export(
-    run: Run | Path | str,
-    out: Path | str,
+    run: Run | str | os.PathLike[str],
+    out: str | os.PathLike[str],
     *,
-    precision: str = "fp32",
-    target: str | None = None,
-    form: str = "auto",
+    precision: Precision = "fp32",
+    target: Target | None = None,
+    form: Form | Literal["auto"] = "auto",
     overwrite: bool = False,
 ) -> Metadata:
-    """Write the run's network to `out`, and return the file's metadata."""
+    """Write a run's network to `out` as one ONNX file, and return its metadata, whose `export` says what was chosen.
+
+    Args:
+        run: A finished run, or its folder.
+        out: The file to write.
+        precision: `fp32`; `int8` for CPUs; `fp16` for CUDA.
+        target: The device to choose the form for. By default `cuda` where it works, else `cpu`.
+        form: `auto` times the forms and keeps the fastest. A named form gives the same file every time.
+        overwrite: Replace `out` if it exists.
+
+    Raises:
+        ParityError: The graph does not give the network's answers. No file is written.
+    """
     out = Path(out)
+    _check_settings(out, precision, target, form, overwrite)
+    run = run if isinstance(run, Run) else Run.open(Path(run))
+    network, (images, targets) = run.network(), run.samples()
+    metadata = Metadata(run.labels, run.recipe, run.threshold)
+    graphs = {name: _described(model, metadata) for name, model in _graphs(network, form).items()}
+    target, device = _devices(next(iter(graphs.values())), precision, target)
+    if device != target and form == "auto":
+        log.info("There is no GPU here to time the forms on, so this writes the plain convolutions.")
+        graphs = {"plain": graphs["plain"]}
+
+    gate = Gate(network, images, targets)
+    exact = _passing(graphs, lambda model: Candidate(model, gate.check_exact(model, device)))
+
+    def lowered(model: onnx.ModelProto) -> Candidate:
+        # Held-out images come first. Calibrating on the others leaves the gate some that neither step has seen.
+        traced, calibration = run.architecture.backbone is not None, images[len(images) // 2 :]
+        model = to_fp16(model) if precision == "fp16" else to_int8(model, calibration, traced=traced)
+        return Candidate(_described(model, metadata), gate.check_reduced(model, device, precision))
+
+    fields: dict[str, dict[Form, Candidate]] = {"fp32": exact}
+    if precision != "fp32":
+        fields[precision] = _passing({name: candidate.model for name, candidate in exact.items()}, lowered)
+    times = _time(fields, images, device) if device == target else {}
+    chosen = min(fields[precision], key=lambda name: times.get(precision, {}).get(name, 0))
+    if precision != "fp32" and times and times[precision][chosen] > WORTHWHILE * (best := min(times["fp32"].values())):
+        log.warning("%s is no faster here: %.2f ms against %.2f ms in fp32.", precision, times[precision][chosen], best)
+
+    candidate = fields[precision][chosen]
+    record = {"kcnn": __version__, "form": chosen, "precision": precision, "target": target, "check": candidate.check}
+    # Times differ from run to run, and a named form promises the same bytes.
+    metadata = replace(metadata, export=record | ({"median_ms": times} if form == "auto" and times else {}))
+    onnx.checker.check_model(_described(candidate.model, metadata), full_check=True)
+    with atomic(out) as path:
+        path.write_bytes(candidate.model.SerializeToString())
+        _refuse_to_replace(out, overwrite)  # Another program may have written it meanwhile.
+    return metadata
+
+
+def _check_settings(out: Path, precision: str, target: str | None, form: str, overwrite: bool) -> None:
+    for name, value, choices in (
+        ("precision", precision, get_args(Precision)),
+        ("target", target or "cpu", get_args(Target)),
+        ("form", form, ("auto", *FORMS)),
+    ):
+        if value not in choices:
+            raise KcnnError(f"There is no {name} {value!r}. Choose from {', '.join(choices)}.")
+    if (precision, target) == ("int8", "cuda"):
+        raise KcnnError(
+            "int8 is for CPUs: ONNX Runtime has no CUDA kernels for it. Use --precision fp16 or --target cpu."
+        )
+    if out.is_dir():
+        raise KcnnError(f"{out} is a folder. Give --out a file name, such as {out / 'model.onnx'}.")
+    _refuse_to_replace(out, overwrite)
+
+
+def _refuse_to_replace(out: Path, overwrite: bool) -> None:
     if out.exists() and not overwrite:
         raise KcnnError(f"{out} exists. Choose another --out, or pass --overwrite.")
-    if precision != "fp32":
-        raise KcnnError(f"There is no precision {precision!r}.")
-    run = run if isinstance(run, Run) else Run.open(run)
-    network = run.network()
-    model = build(network) if run.architecture.backbone is None else trace(network)
-    error = parity.check(model, network, run.samples()[0])
-    metadata = Metadata(run.labels, run.recipe, run.threshold, {"form": "plain", "precision": "fp32", "error": error})
+
+
+def _graphs(network: Network, form: Form | Literal["auto"]) -> dict[Form, onnx.ModelProto]:
+    """The graph of each form asked for, without those that come out the same as a simpler one."""
+    if network.architecture.backbone is not None:
+        if form not in ("auto", "plain"):
+            raise KcnnError(f"A pretrained backbone has only the plain form, not {form}. Leave out --form.")
+        return {"plain": trace(network)}
+    graphs: dict[Form, onnx.ModelProto] = {}
+    for name in FORMS if form == "auto" else (form,):
+        if (model := build(network, name)) not in graphs.values():
+            graphs[name] = model
+    return graphs
+
+
+def _described(model: onnx.ModelProto, metadata: Metadata) -> onnx.ModelProto:
+    model.producer_name, model.producer_version = "kcnn", __version__
     onnx.helper.set_model_props(model, metadata.to_props())
-    onnx.checker.check_model(model, full_check=True)
-    with atomic(out) as path:
-        path.write_bytes(model.SerializeToString())
-    return metadata
+    return model
+
+
+def _devices(model: onnx.ModelProto, precision: Precision, target: Target | None) -> tuple[Target, Target]:
+    """The target, and the device that checks and times graphs for it: the CPU, if there is no GPU that works."""
+    if target == "cpu" or precision == "int8":
+        return "cpu", "cpu"
+    if gpu_count() and Session(model.SerializeToString(), target or "auto").provider != "CPUExecutionProvider":
+        return "cuda", "cuda"
+    return "cuda" if target or precision == "fp16" else "cpu", "cpu"
+
+
+def _passing(
+    graphs: Mapping[Form, onnx.ModelProto], check: Callable[[onnx.ModelProto], Candidate]
+) -> dict[Form, Candidate]:
+    """The graphs that pass. A rewrite that fails is left out with a warning, unless nothing is left."""
+    passed, failures = {}, {}
+    for name, model in graphs.items():
+        try:
+            passed[name] = check(model)
+        except KcnnError as error:  # A gate's, or Session's when a node does not run on the GPU.
+            failures[name] = str(error).rstrip(".")
+    if not passed:
+        name, cause = next(iter(failures.items()))
+        raise ParityError(f"Nothing was written. The {name} form failed its check: {cause}.")
+    for name, cause in failures.items():
+        log.warning("Left out the %s form: %s.", name, cause)
+    return passed
+
+
+def _time(
+    fields: Mapping[str, Mapping[Form, Candidate]], images: NDArray[np.uint8], device: str
+) -> dict[str, dict[str, float]]:
+    """Median milliseconds for one image on one thread, by precision and form. Empty if there is only one graph."""
+    contenders = {
+        f"{precision} {name}": {"model": Session(candidate.model.SerializeToString(), device, threads=1).run}
+        for precision, candidates in fields.items()
+        for name, candidate in candidates.items()
+    }
+    if len(contenders) == 1:
+        return {}
+    # The thread's own clock leaves out other programs' turns on the core. On Windows it ticks too slowly.
+    clock = time.thread_time if device == "cpu" and sys.platform != "win32" else time.perf_counter
+    timings = interleave(contenders, [images[None, i % len(images)] for i in range(TIMED_IMAGES)], clock)
+    return {
+        precision: {name: timings[f"{precision} {name}"]["model"]["median_ms"] for name in candidates}
+        for precision, candidates in fields.items()
+    }

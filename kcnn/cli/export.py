@@ -1,14 +1,44 @@
 """`kcnn export`."""
 
 from pathlib import Path
+from typing import Literal
 
 from kcnn.errors import needs_extra
 
 
-def export(run: Path, /, *, out: Path, overwrite: bool = False) -> None:
-    """Write a run's network as one ONNX file, checked against PyTorch."""
+def export(
+    run: Path,
+    /,
+    *,
+    out: Path,
+    precision: Literal["fp32", "fp16", "int8"] = "fp32",
+    target: Literal["cpu", "cuda"] | None = None,
+    form: Literal["auto", "plain", "folded", "fourier", "winograd", "fourier-winograd"] = "auto",
+    overwrite: bool = False,
+) -> None:
+    """Write a run's network as one ONNX file, in its fastest form, checked against PyTorch.
+
+    Args:
+        run: A run folder from `kcnn train`.
+        out: The ONNX file to write.
+        precision: int8 is for CPUs and fp16 for CUDA. Each must keep the accuracy on the run's sample images.
+        target: The device to choose the form for. By default cuda where it works, else cpu. fp32 runs on either.
+        form: auto times the equivalent graphs and keeps the fastest. Name one to get the same file every time.
+        overwrite: Replace the file if it exists.
+    """
     with needs_extra("train"):
         from kcnn.export import export
 
-    export(run, out, overwrite=overwrite)
-    print(f"Wrote {out}.")
+    record = export(run, out, precision=precision, target=target, form=form, overwrite=overwrite).export
+    for kind, times in record.get("median_ms", {}).items():
+        for name, milliseconds in times.items():
+            kept = "  kept" if (kind, name) == (precision, record["form"]) else ""
+            print(f"{kind}  {name:<17}{milliseconds:8.3f} ms{kept}")
+    check = record["check"]
+    if precision == "fp32":
+        print(f"Log-probabilities are within {check['max_error']:.1g} of PyTorch's.")
+    else:
+        print(f"{check['right']} of {check['images']} sample images are right, and {check['right_in_fp32']} in fp32.")
+    print(
+        f"Wrote {out}: the {record['form']} form in {precision} for {record['target']}, {out.stat().st_size / 1e6:.2f} MB."
+    )

@@ -1,0 +1,93 @@
+"""A network as a chain of convolutions in NumPy, and the exact rewrites of its weights."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.signal import convolve
+
+from kcnn.trainer.architecture import Layer
+from kcnn.trainer.network import Network, gradient_filters
+
+Array = NDArray[np.float64]
+
+CHANNEL_BLOCK = 16
+"""ONNX Runtime's fastest CPU convolutions work on blocks of 16 channels (AVX-512) or 8 (AVX2)."""
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A layer with its batch norm folded in. The shape of `weight` overrides the layer's channels and kernel."""
+
+    layer: Layer
+    weight: Array
+    """[out, in, kh, kw]"""
+    bias: Array
+    size: tuple[int, int]
+    """The height and width of its input."""
+
+
+@dataclass(frozen=True)
+class Chain:
+    mean: Array
+    std: Array | None
+    """None once it is folded into the first layer."""
+    gradients: Array | None
+    """The filters [2, C, 3, 3] of the gradient planes, if there are any outside the first layer."""
+    layers: tuple[Convolution, ...]
+    head: Array
+    """[classes, channels, h * w]: β, with the features' scale and the temperature folded in."""
+    head_bias: Array
+
+    @classmethod
+    def of(cls, network: Network) -> Self:
+        def array(tensor: object) -> Array:
+            return np.asarray(tensor).astype(np.float64)
+
+        architecture, temperature = network.architecture, float(network.temperature)
+        shapes = architecture.shapes()
+        layers = tuple(
+            Convolution(block.layer, array(weight), array(bias), shape[1:])
+            for block, shape in zip(network.blocks, shapes, strict=False)
+            for weight, bias in [block.folded()]
+        )
+        head = array(network.beta.weight.detach()) * network.feature_scale / temperature
+        return cls(
+            array(network.pixel_mean),
+            array(network.pixel_std),
+            array(gradient_filters(architecture.channels)) if architecture.gradients else None,
+            layers,
+            head.reshape(len(head), shapes[-1][0], -1),
+            array(network.beta.bias.detach()) / temperature,
+        )
+
+    def with_input_folded(self) -> Self:
+        """Move the gradient planes and the pixels' scale into the first layer's filters.
+
+        A filter on a gradient plane is a filter, one pixel larger all round, on the colour planes. The mean stays
+        outside, because padding adds zeros to the centred image.
+        """
+        first, *rest = self.layers
+        # Past the border the gradient planes are padded with zeros, which a larger filter would not see.
+        if self.std is None or first.layer.residual or (self.gradients is not None and first.layer.padding):
+            return self
+        weight, layer = first.weight, first.layer
+        if self.gradients is not None:
+            colour, planes = np.split(weight, [len(self.mean)], axis=1)
+            weight = np.pad(colour, [(0, 0), (0, 0), (1, 1), (1, 1)])
+            for plane, filters in zip(planes.swapaxes(0, 1), self.gradients, strict=True):
+                weight += convolve(plane[:, None], filters[None])
+            layer = replace(layer, padding=1)
+        first = replace(first, layer=layer, weight=weight / self.std[:, None, None])
+        return replace(self, std=None, gradients=None, layers=(first, *rest))
+
+    def with_blocked_channels(self) -> Self:
+        """Add channels of zeros to make each layer's width a multiple of `CHANNEL_BLOCK`."""
+        layers, inputs = [], 0
+        for conv in self.layers:
+            outputs = inputs if conv.layer.residual else -len(conv.bias) % CHANNEL_BLOCK
+            weight = np.pad(conv.weight, [(0, outputs), (0, inputs), (0, 0), (0, 0)])
+            layers.append(replace(conv, weight=weight, bias=np.pad(conv.bias, (0, outputs))))
+            inputs = outputs
+        return replace(self, layers=tuple(layers), head=np.pad(self.head, [(0, 0), (0, inputs), (0, 0)]))

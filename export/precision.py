@@ -1,0 +1,64 @@
+"""Turning an fp32 graph into an int8 or fp16 one."""
+
+import copy
+import logging
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from kcnn.export import transforms
+from kcnn.metadata import INPUT_NAME
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class _Images(CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, images: NDArray[np.uint8]) -> None:
+        self._feeds = ({INPUT_NAME: images[start : start + 4]} for start in range(0, len(images), 4))
+
+    def get_next(self) -> dict[str, NDArray[np.uint8]] | None:
+        return next(self._feeds, None)
+
+
+def to_int8(model: onnx.ModelProto, images: NDArray[np.uint8], *, traced: bool) -> onnx.ModelProto:
+    """Static quantisation, by channel, with the ranges that `images` reach. Transformed layers stay in fp32."""
+    # A traced backbone's other operators (normalisation, attention, smooth activations) suffer more than they gain.
+    kinds = ["Conv", "Gemm", "MatMul"] + ([] if traced else ["Add", "Relu", "MaxPool", "Flatten"])
+    # The quantiser gives advice through the root logger, which would then print every later message twice.
+    silencer = logging.NullHandler()
+    logging.root.addHandler(silencer)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "int8.onnx"
+            quantize_static(
+                copy.deepcopy(model),
+                path,
+                _Images(images),
+                op_types_to_quantize=kinds,
+                nodes_to_exclude=[node.name for node in model.graph.node if f"/{transforms.SCOPE}/" in node.name],
+                per_channel=True,
+                activation_type=QuantType.QUInt8,
+                reduce_range=True,  # 7-bit weights: on x86 without VNNI, sums of full 8-bit products saturate.
+            )
+            quantised = onnx.load(path)
+    finally:
+        logging.root.removeHandler(silencer)
+    return quantised
+
+
+def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Half precision throughout, but for the softmax and the output."""
+    blocked = [*DEFAULT_OP_BLOCK_LIST, "Softmax"]
+    half = OnnxModel(convert_float_to_float16(copy.deepcopy(model), keep_io_types=True, op_block_list=blocked))
+    half.remove_cascaded_cast_nodes()
+    half.remove_useless_cast_nodes()
+    half.topological_sort(is_deterministic=True)
+    converted: onnx.ModelProto = half.model
+    return converted

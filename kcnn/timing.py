@@ -1,0 +1,94 @@
+"""Timing several ways of doing one job fairly: warm, taking turns, on the same inputs, stage by stage."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kcnn.classifier import prediction
+from kcnn.images import load_image
+from kcnn.runtime import Session
+
+__all__ = ["Stages", "Timing", "apply", "interleave", "peak_memory", "stages", "throughput"]
+
+Stages = Mapping[str, Callable[[Any], Any]]
+"""Named steps, each of which takes the result of the one before."""
+
+TURN = 10
+"""Inputs that one contender handles before the next has its turn. A drift in the machine's speed then hits all."""
+WARM_UP = 2
+"""Untimed runs at the start of each turn, to bring a contender's weights back into the cache."""
+
+
+class Timing(TypedDict):
+    median_ms: float
+    p99_ms: float
+
+
+def stages(session: Session) -> Stages:
+    """The steps of `Classifier.predict`, from a file's bytes to its label."""
+    metadata = session.metadata
+    return {
+        "decode": lambda data: load_image(data, metadata.recipe)[None],
+        "model": session.run,
+        "label": lambda scores: prediction(scores[0], metadata, 1)["label"],
+    }
+
+
+def apply(steps: Stages, value: Any) -> Any:
+    for step in steps.values():
+        value = step(value)
+    return value
+
+
+def interleave(
+    contenders: Mapping[str, Stages], inputs: Sequence[Any], clock: Callable[[], float] = time.perf_counter
+) -> dict[str, dict[str, Timing]]:
+    """Time each contender once on every input. Returns, for each, the timing of every stage and of their `total`."""
+    marks: dict[str, list[list[float]]] = {name: [] for name in contenders}
+    for start in range(0, len(inputs), TURN):
+        for name, steps in contenders.items():
+            for back in range(WARM_UP):  # On other inputs than those to be timed, which must not be in the cache.
+                apply(steps, inputs[(start - 1 - back) % len(inputs)])
+            for value in inputs[start : start + TURN]:
+                times = [clock()]
+                for step in steps.values():
+                    value = step(value)
+                    times.append(clock())
+                marks[name].append(times)
+
+    results = {}
+    for name, steps in contenders.items():
+        seconds = np.diff(marks[name])
+        columns = {**dict(zip(steps, seconds.T, strict=True)), "total": seconds.sum(1)}
+        results[name] = {stage: _summary(column) for stage, column in columns.items()}
+    return results
+
+
+def _summary(seconds: NDArray[np.float64]) -> Timing:
+    median, p99 = np.percentile(seconds * 1e3, [50, 99])
+    return Timing(median_ms=round(float(median), 4), p99_ms=round(float(p99), 4))
+
+
+def throughput(
+    run: Callable[[NDArray[np.uint8]], object], images: NDArray[np.uint8], batch: int, seconds: float
+) -> float:
+    """Images a second through `run`, from the median of as many warm batches as fit in `seconds`, and at least 3."""
+    pixels = images[np.arange(batch) % len(images)]
+    run(pixels)
+    marks = [time.perf_counter()]
+    while len(marks) < 4 or marks[-1] - marks[0] < seconds:
+        run(pixels)
+        marks.append(time.perf_counter())
+    return round(batch / float(np.median(np.diff(marks))), 1)
+
+
+def peak_memory() -> int | None:
+    """The most bytes that this process has had resident, on Linux. `getrusage` would count its parent's too."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return None
+    return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
