@@ -48,3 +48,9 @@ def some(names: Sequence[str], limit: int = 5) -> str:
 
 def counted(count: int, noun: str = "image") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def lines(items: Sequence[str], limit: int = 20) -> str:
+    """The first items, each on a new line, for a message."""
+    more = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
+    return "".join(f"\n  {item}" for item in [*items[:limit], *more])

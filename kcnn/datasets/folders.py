@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kcnn.datasets.example import SPLITS, Example, Split, counted, some, tidy
-from kcnn.datasets.settings import Layout
-from kcnn.errors import KcnnError
 from kcnn.images.formats import SUFFIXES, is_image
 
 log = logging.getLogger(__name__)
@@ -49,25 +47,19 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
             yield path
 
 
-def read_folder(root: Path, layout: Layout, labelled: bool) -> list[Example]:
+def read_folder(root: Path, grouped: bool, labelled: bool) -> list[Example]:
     depth = len(root.parts)
     files = [(path, path.parts[depth:-1]) for path in find_images(root)]
     splits = _splits(root, {folders[0] for _, folders in files if folders})
     examples = []
     for path, folders in files:
-        split: Split = "train"
-        label = None
-        if splits:  # What lies beside the splits has no class.
-            split = splits.get(folders[0], "train") if folders else "train"
-            has_class, folders = bool(folders) and folders[0] in splits, folders[1:]
-        else:
-            has_class = True
-        if labelled and has_class and folders:
+        split, label = splits.get(folders[0]) if folders else None, None
+        if splits:
+            folders = folders[1:]
+        if labelled and folders and (split or not splits):  # What lies beside the splits has no class.
             label, folders = None if folders[0].lower() in _UNLABELLED else tidy(folders[0]), folders[1:]
-        group = tidy(folders[0]) if layout.group_by_subfolder and folders else None
-        examples.append(Example(str(path), path, label, group, split))
-    if labelled and examples and layout.group_by_subfolder and not any(example.group for example in examples):
-        raise KcnnError(f"--group-by-subfolder needs CLASS/GROUP/image, and no class folder of {root} has subfolders.")
+        group = tidy(folders[0]) if grouped and folders else None
+        examples.append(Example(str(path), path, label, group, split or "train"))
     loose = [example.name for example in examples if example.label is None]
     if labelled and 0 < len(loose) < len(examples):
         log.warning("In no class folder, and so unlabelled: %s (%s)", counted(len(loose)), some(loose))

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path, PureWindowsPath
 
 from kcnn.datasets.example import SPLITS, Example, some, tidy
@@ -53,9 +53,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
             file.write(csv_line(relative(cell) if isinstance(cell, Path) else cell for cell in row))
 
 
-def read_csv(path: Path, layout: Layout, labelled: bool) -> list[Example]:
-    header, rows = _table(path, layout)
-    columns = _columns(path, header, layout, labelled)
+def read_csv(path: Path, layout: Layout, labelled: bool, strict: bool) -> list[Example]:
+    flags = {"path": layout.path_column, "label": layout.label_column, "group": layout.group_column, "split": None}
+    if not labelled:
+        del flags["label"]
+    header, rows = _table(path, flags["path"], strict)
+    columns = _columns(path, header, flags, strict)
     examples = []
     for line, row in rows:
         if row == header:  # Files were joined.
@@ -96,9 +99,9 @@ def _text(path: Path) -> str:
     return text
 
 
-def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, text: str, delimiter: str, exact: bool) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the number of its first line."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=exact)
     line = 1
     try:
         for row in reader:
@@ -109,42 +112,41 @@ def _rows(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[tuple
         raise KcnnError(f"{path}, line {line}: {error}. Look for a stray double quote.") from error
 
 
-def _table(path: Path, layout: Layout) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header and the rows under it. The header is the widest early row that names the path column."""
-    text = _text(path)
-    names = {_key(layout.path_column)} if layout.path_column else set(_NAMES["path"])
+def _names(kind: str, flag: str | None, strict: bool) -> tuple[str, ...]:
+    usual = () if flag and strict else _NAMES[kind]
+    return (_key(flag), *usual) if flag else usual
+
+
+def _table(path: Path, flag: str | None, strict: bool) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header and the rows under it. The header is the widest row above the data that names the path column."""
+    text, names = _text(path), set(_names("path", flag, strict))
     starts = {mark: [row for _, row in islice(_rows(path, text, mark, False), _TITLE_ROWS)] for mark in _DELIMITERS}
-    if not starts[","]:
+    if not all(starts.values()):
         raise KcnnError(f"{path} is empty.")
-    headers = []
-    for delimiter, rows in starts.items():
-        for index, row in enumerate(rows):
-            if any(map(_names_image, row)) and index > 0 and headers and headers[-1][2] == delimiter:
-                break  # The data has begun: a label such as `file` is no header.
-            if names & set(map(_key, row)) and not any(map(_names_image, row)):
-                headers.append((sum(bool(cell.strip()) for cell in row), index, delimiter))
+    headers = [
+        (index, mark)
+        for mark, rows in starts.items()
+        for index, row in enumerate(takewhile(lambda row: not any(map(_names_image, row)), rows))
+        if names & set(map(_key, row))
+    ]
     if headers:
-        _, index, delimiter = max(headers)
-        return starts[delimiter][index], islice(_rows(path, text, delimiter, True), index + 1, None)
-    delimiter = max(starts, key=lambda mark: max(map(len, starts[mark]), default=0))
-    first = starts[delimiter][0]
-    if len(first) <= 2 and _names_image(first[0]) and not layout.path_column:
-        return ["path", "label"][: len(first)], _rows(path, text, delimiter, True)
-    wanted = f"no column named {layout.path_column!r}" if layout.path_column else "no header with a column named path"
+        index, mark = max(headers, key=lambda at: sum(bool(cell.strip()) for cell in starts[at[1]][at[0]]))
+        return starts[mark][index], islice(_rows(path, text, mark, True), index + 1, None)
+    mark = max(starts, key=lambda mark: max(map(len, starts[mark])))
+    first = starts[mark][0]
+    if len(first) <= 2 and _names_image(first[0]) and "path" in names:
+        return ["path", "label"][: len(first)], _rows(path, text, mark, True)
     raise KcnnError(
-        f"{path} has {wanted}. It begins with: {_listed(max(starts[delimiter], key=len))}. "
-        "Name the column of image paths with --path-column."
+        f"{path} has no header with a column named {flag or 'path'!r}. Its columns begin with "
+        f"{_listed(max(starts[mark], key=len))}. Name the column of image paths with --path-column."
     )
 
 
-def _columns(path: Path, header: list[str], layout: Layout, labelled: bool) -> dict[str, int]:
+def _columns(path: Path, header: list[str], flags: dict[str, str | None], strict: bool) -> dict[str, int]:
     keys = [_key(cell) for cell in header]
-    flags = {"path": layout.path_column, "label": layout.label_column, "group": layout.group_column, "split": None}
-    if not labelled:
-        del flags["label"]
     columns: dict[str, int] = {}
     for kind, flag in flags.items():
-        names = (_key(flag),) if flag else _NAMES[kind]
+        names = _names(kind, flag, strict)
         found = [column for column, key in enumerate(keys) if key == names[0]]
         found = found or [column for column, key in enumerate(keys) if key in names]
         if len(found) > 1:
@@ -154,7 +156,7 @@ def _columns(path: Path, header: list[str], layout: Layout, labelled: bool) -> d
             )
         if found:
             columns[kind] = found[0]
-        elif labelled and (flag or kind == "label"):
+        elif kind == "label" or (flag and strict):
             raise KcnnError(
                 f"{path} has no column named {flag or kind!r}. Choose one of {_listed(header)} with --{kind}-column."
             )

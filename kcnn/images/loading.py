@@ -92,21 +92,18 @@ def decode_cost(data: bytes, recipe: Recipe) -> int:
     check_bytes(len(data))
     name = format_of(data)
     if name == "JPEG":
-        width, height, whole = jpeg_size(data)
+        width, height, decoder = jpeg_size(data)
         # The orientation is not read here, so allow for either.
         factor = min(reduction(plan(width, height, turn, recipe), recipe) for turn in (1, 6))
-        decoder = whole + 4 * (width // factor + 1) * (height // factor + 1) + 64 * width
+        width, height, deep = width // factor + 1, height // factor + 1, False
+        decoder += 64 * factor * width
     else:
         image = open_image(io.BytesIO(data))
-        (width, height), factor = image.size, 1
-        decoder = len(data) + _BYTES_A_PIXEL.get(name or "", 4) * (1 + is_deep(image)) * width * height + 8 * height
-    working = (
-        100 * min(width * height // factor**2, STRIP_PIXELS)
-        if name != "JPEG"
-        else 32 * min(width * height // factor**2, STRIP_PIXELS)
-    )
-    narrowed = 12 * min(width, max(recipe.width, recipe.height)) * height // factor
-    return decoder + working + narrowed + 16 * recipe.width * recipe.height + 2**16
+        (width, height), deep, decoder = image.size, is_deep(image), len(data)
+    decoded = _BYTES_A_PIXEL.get(name or "", 4) * (2 if deep else 1) * width * height + 8 * height
+    strip = (128 if deep else 32) * min(width * height, STRIP_PIXELS)
+    narrowed = 12 * min(width, max(recipe.width, recipe.height)) * height
+    return decoder + decoded + strip + narrowed + 16 * recipe.width * recipe.height + 2**16
 
 
 class Description(NamedTuple):

@@ -1,5 +1,7 @@
 """Antialiased bilinear resizing: a triangle filter that widens with the reduction, as Pillow's BILINEAR is."""
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -24,10 +26,14 @@ def resample(
         image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
         data = image.resize((width, height), Image.Resampling.BILINEAR, box).tobytes()
     else:
-        left, top, right, bottom = box
         source = simd.ImageData(columns, rows, _TYPES[channels], pixels.tobytes())
         result = simd.ImageData(width, height, _TYPES[channels])
-        options = simd.ResizeOptions(_FILTER, crop_box=simd.CropBox(left, top, right - left, bottom - top))
-        simd.Resizer().resize(source, result, options)  # A new one each time: threads that shared one would queue.
+        simd.Resizer().resize(source, result, _options(box))  # A new one: threads that shared one would queue.
         data = result.get_buffer()
     return np.frombuffer(data, np.uint8).reshape(height, width, channels)
+
+
+@functools.lru_cache(maxsize=1024)
+def _options(box: tuple[float, float, float, float]) -> "simd.ResizeOptions":
+    left, top, right, bottom = box
+    return simd.ResizeOptions(_FILTER, crop_box=simd.CropBox(left, top, right - left, bottom - top))

@@ -1,13 +1,16 @@
-"""Finding near copies: the same picture saved again, resized or brightened.
+"""Finding the images that belong on one side of a split: copies, near copies and groups.
 
-A small distance is not enough, since all the 1s of MNIST are alike, and so is every image of a fixed camera.
-A copy is also far closer to its original than the other images round them are.
+A near copy is the same picture saved again, resized or brightened. A small distance does not show one, since the 1s
+of MNIST are all alike, as are the images of a fixed camera: it must also be far smaller than those to the neighbours.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+
+Pairs = list[tuple[int, int]]
 
 _SIDE = 16
 _NEIGHBOURS = 12
@@ -16,6 +19,24 @@ _MAX_DISTANCE = 0.15
 _MAX_RATIO = 0.2
 """Of the distance to the furthest of the neighbours."""
 _EXACT_ROWS = 4096
+
+
+def equal_pairs(values: Iterable[object]) -> Pairs:
+    """Pairs (first row with a value, a later row with it). None equals nothing."""
+    firsts: dict[object, int] = {}
+    pairs = ((firsts.setdefault(value, row), row) for row, value in enumerate(values) if value is not None)
+    return [(first, row) for first, row in pairs if first != row]
+
+
+def units_of(count: int, pairs: Pairs) -> NDArray[np.int64]:
+    """[count]: a number for each row, which the rows that `pairs` connect have in common."""
+    if not pairs:
+        return np.arange(count)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1], np.int64)
 
 
 def near_copies(pixels: NDArray[np.uint8]) -> NDArray[np.int64]:

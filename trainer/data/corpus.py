@@ -48,13 +48,14 @@ class Corpus:
         return self.pixels if recipe == self.recipe else self._select(self._store.decode(recipe))
 
     def _select(self, decoded: Decoded) -> NDArray[np.uint8]:
-        for row in sorted(decoded.failures.keys() & set(self._rows.tolist())):
-            raise KcnnError(f"An image that was read before cannot be read now. {decoded.failures[row]}")
+        if lost := [cause for row, cause in decoded.failures.items() if row in self._rows]:
+            raise KcnnError(f"An image that was read before cannot be read now. {lost[0]}")
         if len(self) in (0, len(decoded.pixels)):
             return decoded.pixels[: len(self)]
         # A file without a name goes with its last reader, so that the cache does not grow with each new split.
         with tempfile.TemporaryFile(dir=self._store.folder) as file:
-            for row in self._rows:
-                file.write(np.asarray(decoded.pixels)[row].data)
+            step = max(1, 2**24 // decoded.pixels[0].size)
+            for start in range(0, len(self), step):
+                file.write(decoded.pixels[self._rows[start : start + step]].data)
             file.flush()
             return np.memmap(file, np.uint8, "r", shape=(len(self), *decoded.pixels.shape[1:]))

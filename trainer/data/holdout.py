@@ -1,9 +1,17 @@
 """Which labels are kept, and which images are held out for validation."""
 
-from collections.abc import Iterable, Sequence
+import logging
+import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kcnn.datasets import Example
+from kcnn.datasets.example import counted, lines, some
+from kcnn.trainer.data.copies import Pairs, equal_pairs, units_of
+
+log = logging.getLogger(__name__)
 
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -18,57 +26,81 @@ def keep_labels(targets: Rows, among: Mask, per_class: int, rng: np.random.Gener
     return kept
 
 
-def default_count(labelled: int) -> int:
-    """10% of the labels, from 30 to 2,000, or none where even 30 would be over a fifth of them."""
-    return min(2000, max(30, round(labelled / 10))) if labelled >= 150 else 0
+def divide(
+    examples: list[Example],
+    targets: Rows,
+    training: Mask,
+    given: Mask,
+    share: float | None,
+    find_copies: Callable[[], Pairs],
+    rng: np.random.Generator,
+) -> tuple[Mask, Mask]:
+    """The training rows and the held-out ones: the `given` val split, or else a `share` of the `training` labels."""
+    labelled, held = training & (targets >= 0), given & (targets >= 0)
+    if unusable := (given & ~held).sum():
+        log.warning("Left out of validation, for having no label or one that training lacks: %s.", counted(unusable))
+    total = int(labelled.sum())
+    if share is None:  # Under 150 labels, even 30 would be more than a fifth.
+        count, most = min(2000, max(30, round(total / 10))) if total >= 150 else 0, total // 4
+    else:
+        count, most = math.ceil(round(share * total, 6)), math.ceil(max(share, 0.5) * total)
+    if not count and not held.any():
+        return training, held
+
+    copies = find_copies()
+    units = units_of(len(examples), copies + equal_pairs(example.group for example in examples))
+    if (leaked := held & np.isin(units, units[labelled])).any():
+        _report_leaks(examples, leaked, labelled, copies)
+        held &= ~leaked
+    if count and not held.any():
+        if pairs := [f"{examples[first].name} = {examples[second].name}" for first, second in dict.fromkeys(copies)]:
+            log.info("Copies and near copies stay on one side of the split: %s", some(pairs, 2))
+        held = labelled & np.isin(units, _draw(targets[labelled], units[labelled], count, most, rng))
+        if not held.any():
+            log.warning("Nothing is held out: there are too few groups or distinct images to spare any.")
+    tied = training & ~held & np.isin(units, units[held])
+    if tied.any():
+        log.info("Left out, for being copies of held-out images or in their groups: %s.", counted(tied.sum()))
+    return training & ~held & ~tied, held
 
 
-def equal_pairs(values: Iterable[object]) -> list[tuple[int, int]]:
-    """Pairs (first row with a value, a later row with it). None equals nothing."""
-    firsts: dict[object, int] = {}
-    pairs = ((firsts.setdefault(value, row), row) for row, value in enumerate(values) if value is not None)
-    return [(first, row) for first, row in pairs if first != row]
+def _report_leaks(examples: list[Example], leaked: Mask, labelled: Mask, copies: Pairs) -> None:
+    partners = {row: other for pair in copies for row, other in (pair, pair[::-1]) if labelled[other]}
+    causes = []
+    for row in np.flatnonzero(leaked).tolist():
+        name, group = examples[row].name, examples[row].group
+        if row in partners:
+            causes.append(f"{name} is a copy of {examples[partners[row]].name}")
+        else:
+            causes.append(f"{name} is in the group {group}" if group else f"{name} is a copy of another of these")
+    log.warning(
+        "Left out of validation, for having a copy, a near copy or a group in training too: %s%s",
+        counted(len(causes)),
+        lines(causes),
+    )
 
 
-def units_of(count: int, pairs: Sequence[tuple[int, int]]) -> Rows:
-    """[count]: a number for each row, which the rows that `pairs` connect have in common."""
-    if not pairs:
-        return np.arange(count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(count, count))
-    return np.asarray(connected_components(graph, directed=False)[1], np.int64)
-
-
-def draw(targets: Rows, units: Rows, count: int, rng: np.random.Generator) -> Mask:
-    """Whole units with about `count` labelled rows, stratified by class. Every class keeps a row outside them."""
-    labelled = np.flatnonzero(targets >= 0)
-    sizes = np.bincount(targets[labelled])
+def _draw(targets: Rows, units: Rows, count: int, most: int, rng: np.random.Generator) -> list[int]:
+    """Units with about `count` of the rows and no more than `most`, stratified. Every class keeps a row outside them."""
+    sizes = np.bincount(targets)
     quotas = _apportion(sizes, count, rng)
-    members: dict[int, list[int]] = {}
-    for row in rng.permutation(labelled).tolist():
-        members.setdefault(int(units[row]), []).append(int(targets[row]))
-    candidates = [(unit, members[unit]) for unit in rng.permutation(sorted(members)).tolist()]
-
-    taken, chosen = np.zeros_like(sizes), []
-    nearest, nearest_error = None, np.inf
-    error = quotas.sum()
-    for unit, classes in candidates:
-        if error == 0:
-            break
-        after = taken + np.bincount(classes, minlength=len(sizes))
-        if (after >= sizes).any():
+    order = np.argsort(units, kind="stable")
+    names, starts, lengths = np.unique(units[order], return_index=True, return_counts=True)
+    taken, error, chosen = np.zeros_like(sizes), quotas.sum(), []
+    nearest, nearest_error = [], math.inf
+    for unit in rng.permutation(len(names)):
+        after = taken + np.bincount(targets[order[starts[unit] : starts[unit] + lengths[unit]]], minlength=len(sizes))
+        if (after >= sizes).any() or after.sum() > most:
             continue
         new_error = np.abs(quotas - after).sum()
         if new_error < error:
             taken, error = after, new_error
-            chosen.append(unit)
-        elif new_error < nearest_error and after.sum() <= len(labelled) / 2:
-            nearest, nearest_error = unit, new_error
-    if not chosen and nearest is not None:  # Every group is far larger than the share.
-        chosen.append(nearest)
-    return np.isin(units, chosen)
+            chosen.append(names[unit])
+            if error == 0:
+                break
+        elif new_error < nearest_error:
+            nearest, nearest_error = [names[unit]], new_error
+    return chosen or nearest  # The latter where every group is far larger than the share.
 
 
 def _apportion(sizes: Rows, count: int, rng: np.random.Generator) -> Rows:

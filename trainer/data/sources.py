@@ -6,24 +6,25 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
-from kcnn.datasets import DataSettings, Example, Layout, read_dataset
-from kcnn.datasets.example import counted, some
-from kcnn.errors import KcnnError
+import numpy as np
+
+from kcnn.datasets import DataSettings, Example, read_dataset
+from kcnn.datasets.example import Split, counted, lines, some
 
 log = logging.getLogger(__name__)
-
-_RESERVE = ("train", "val", "test")
 
 
 def gather(data: Path | str | Sequence[Example], settings: DataSettings) -> list[Example]:
     """Each image that takes part, once, in the order of the paths."""
     examples = _read_main(Path(data), settings) if isinstance(data, Path | str) else list(data)
     for path in settings.more_labels:
-        examples += _read_further(path, settings, labelled=True)
+        examples += read_dataset(path, settings, strict=False)
     for path in settings.unlabeled:
-        examples += _read_further(path, settings, labelled=False)
+        examples += read_dataset(path, settings, labelled=False, strict=False)
     examples = _merge(examples)
+    _report_groups(examples)
 
     unused = ("test",) if settings.validation is None else ("test", "val")
     for split in unused:
@@ -39,35 +40,38 @@ def _read_main(path: Path, settings: DataSettings) -> list[Example]:
     return [replace(example, label=None) if example.label in pools else example for example in examples]
 
 
-def _read_further(path: Path, settings: DataSettings, labelled: bool) -> list[Example]:
-    """A further source may have the data set's columns, or the usual ones, as a file from `kcnn suggest` has."""
-    try:
-        return read_dataset(path, settings, labelled=labelled)
-    except KcnnError:
-        return read_dataset(path, Layout(), labelled=labelled)
-
-
 def _merge(examples: list[Example]) -> list[Example]:
     """Join the entries of each file: the last label wins, and so does a val or test split."""
     real_folder = functools.cache(os.path.realpath)
-    merged: dict[tuple[str, str], Example] = {}
+    merged: dict[str, Example] = {}
     relabelled = []
-    for example in examples:
-        folder, name = os.path.split(example.source if isinstance(example.source, Path) else example.name)
-        key = (real_folder(folder), name)
-        if not isinstance(example.source, Path):  # Arrays with one name are one image only if they are equal.
-            while key in merged and memoryview(merged[key].source) != memoryview(example.source):
-                key = (key[0], key[1] + " ")
-        if earlier := merged.get(key):
+    for number, example in enumerate(examples):
+        source = example.source
+        folder, separator, name = (str(source) if isinstance(source, Path) else example.name).rpartition(os.sep)
+        key = real_folder(folder + separator) + os.sep + name
+        earlier = merged.get(key)
+        if earlier and isinstance(source, np.ndarray) and not np.array_equal(source, np.asarray(earlier.source)):
+            key += f"\0{number:012}"  # Two arrays that only share a name.
+        elif earlier:
             if earlier.label and example.label and earlier.label != example.label:
                 relabelled.append(f"{earlier.name} ({earlier.label}, then {example.label})")
             example = replace(
                 earlier,
                 label=example.label or earlier.label,
                 group=earlier.group or example.group,
-                split=max(earlier.split, example.split, key=_RESERVE.index),
+                split=max(earlier.split, example.split, key=get_args(Split).index),
             )
         merged[key] = example
     if relabelled:
-        log.warning("Listed under two labels, of which the last counts: %s", some(relabelled))
+        log.warning("The same file is under different labels, of which the last counts:%s", lines(relabelled))
     return [merged[key] for key in sorted(merged)]
+
+
+def _report_groups(examples: list[Example]) -> None:
+    trained = {example.group for example in examples if example.group and example.split == "train"}
+    if not trained:
+        return
+    if loose := [example.name for example in examples if not example.group]:
+        log.warning("In no group, and so free to fall on either side of the split: %s", some(loose, 3))
+    if shared := sorted(trained & {example.group for example in examples if example.split == "test"}):
+        log.warning("These groups are in both the train and the test split, which flatters a test: %s", some(shared))

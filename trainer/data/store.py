@@ -2,28 +2,20 @@
 
 import hashlib
 import json
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from kcnn import __version__
-from kcnn.datasets import Example
 from kcnn.errors import ImageError
 from kcnn.files import atomic, cache_folder
 from kcnn.images import load_image
+from kcnn.images.batches import Source, each
 from kcnn.recipe import Recipe
-
-T = TypeVar("T")
-_THREADS = min(os.cpu_count() or 1, 8)
-_CHUNK = 256
 
 
 def digest_of(*parts: object) -> str:
@@ -43,11 +35,11 @@ class Decoded:
 class Store:
     """The cache of one list of images. Any change to a file, or to the list, leads to another folder."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
-        self.examples = examples
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources = sources
         state = hashlib.sha256(__version__.encode())
-        for example in examples:
-            state.update(_stamp(example.source))
+        for source in sources:
+            state.update(_stamp(source))
         self.folder = cache_folder() / "images" / state.hexdigest()[:32]
 
     def remember(self, name: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
@@ -60,22 +52,6 @@ class Store:
             np.save(temporary, array)
         return array
 
-    def each(self, work: Callable[[Any], T], title: str) -> Iterator[T | ImageError]:
-        """`work` of each source in order, or its error. Files go to threads, since decoders release the GIL."""
-
-        def attempt(example: Example) -> T | ImageError:
-            try:
-                return work(example.source)
-            except ImageError as error:
-                return type(error)(str(error))  # Without the traceback, which holds the file's bytes.
-
-        progress = tqdm(total=len(self.examples), desc=title, unit=" images", leave=False, delay=1, disable=None)
-        with ThreadPoolExecutor(_THREADS) as pool, progress:
-            for start in range(0, len(self.examples), _CHUNK):
-                chunk = self.examples[start : start + _CHUNK]
-                yield from pool.map(attempt, chunk) if isinstance(chunk[0].source, Path) else map(attempt, chunk)
-                progress.update(len(chunk))
-
     def decode(self, recipe: Recipe) -> Decoded:
         name = digest_of(recipe.to_dict())
         pixels, hashes = self.folder / f"pixels-{name}.npy", self.folder / f"hashes-{name}.npy"
@@ -85,12 +61,12 @@ class Store:
             if all(failures.values()):  # Otherwise the fault has passed, as a network drive's may.
                 return Decoded(np.load(pixels, mmap_mode="r"), sums, failures)
 
-        shape = (len(self.examples), recipe.height, recipe.width, recipe.channels)
-        sums, failures = np.zeros(len(self.examples), np.uint64), {}
+        shape = (len(self.sources), recipe.height, recipe.width, recipe.channels)
+        sums, failures = np.zeros(len(self.sources), np.uint64), {}
         # Plain writes, not a writable map: on a full disk they raise an error, where a map kills the process.
         with atomic(hashes) as new_hashes, atomic(pixels) as new_pixels, new_pixels.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-            for row, image in enumerate(self.each(lambda source: load_image(source, recipe), "Decoding")):
+            for row, image in enumerate(each(lambda source: load_image(source, recipe), self.sources, "Decoding")):
                 if isinstance(image, ImageError):
                     failures[row], data = str(image), np.zeros(shape[1:], np.uint8).tobytes()
                 else:
@@ -102,13 +78,13 @@ class Store:
 
     def _failure(self, row: int, recipe: Recipe) -> str:
         try:
-            load_image(self.examples[row].source, recipe)
+            load_image(self.sources[row], recipe)
         except ImageError as error:
             return str(error)
         return ""
 
 
-def _stamp(source: Path | NDArray[np.uint8]) -> bytes:
+def _stamp(source: Source) -> bytes:
     if isinstance(source, np.ndarray):
         return repr((source.shape, source.dtype.str)).encode() + source.tobytes()
     try:

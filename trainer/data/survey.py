@@ -13,6 +13,7 @@ from kcnn.datasets import DataSettings
 from kcnn.datasets.settings import parse_region, parse_size
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_image
+from kcnn.images.batches import each
 from kcnn.images.depth import choose_levels
 from kcnn.images.loading import describe
 from kcnn.recipe import Recipe, Region
@@ -34,7 +35,7 @@ class Survey:
         self.readable = self.table[self.table["height"] > 0]
 
     def _describe(self) -> NDArray[Any]:
-        results = self.store.each(describe, "Reading headers")
+        results = each(describe, self.store.sources, "Reading headers")
         return np.array(
             [(0,) * len(_FIELDS) if isinstance(row, ImageError) else tuple(row) for row in results], _FIELDS
         )
@@ -84,7 +85,7 @@ class Survey:
         """Grey pictures are often saved as RGB, so look at the pixels. A colour set ends this at its first image."""
         for row in np.flatnonzero(~self.table["grey"]):
             with suppress(ImageError):
-                pixels = load_image(self.store.examples[row].source, Recipe(128, 128, levels=levels))
+                pixels = load_image(self.store.sources[row], Recipe(128, 128, levels=levels))
                 if np.ptp(pixels.transpose(2, 0, 1).copy(), axis=0).max() > _GREY_TOLERANCE:
                     return False
         return True

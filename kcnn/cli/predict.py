@@ -1,0 +1,122 @@
+"""`kcnn predict`: label files and folders."""
+
+import io
+import logging
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from json import dumps
+from pathlib import Path
+
+import numpy as np
+
+from kcnn.classifier import BATCH, Classifier, Prediction, prediction
+from kcnn.datasets import csv_line
+from kcnn.datasets.example import counted
+from kcnn.datasets.folders import find_images
+from kcnn.errors import ImageError, KcnnError
+from kcnn.images import load_image
+from kcnn.images.batches import Source, each
+
+log = logging.getLogger(__name__)
+
+
+def predict(
+    model: Path,
+    /,
+    *images: Path,
+    json: bool = False,
+    csv: bool = False,
+    top: int | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> None:
+    """Label images. Goes on past a file that cannot be read, reports it, and exits with 1 at the end.
+
+    Args:
+        model: The ONNX file from `kcnn export`.
+        images: Image files, and folders to search for them.
+        json: Print one JSON object a line.
+        csv: Print CSV, which is safe to open in a spreadsheet.
+        top: How many of the best classes to give. By default 1, or 5 with --json.
+        device: cpu, cuda, cuda:N, or auto for a GPU where one works.
+        threads: CPU threads for the model.
+    """
+    if json and csv:
+        raise KcnnError("Choose one of --json and --csv.")
+    if top is not None and top < 1:
+        raise KcnnError(f"--top is {top}. Give 1 or more.")
+    if not images:
+        raise KcnnError("Name the images or folders to label, as in: kcnn predict model.onnx photos")
+    classifier = Classifier(model, device, threads)
+    top = min(top or (5 if json else 1), len(classifier.labels))
+    paths, failures = _expand(images)
+
+    allow_any_name()
+    if csv:
+        further = [f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "score")]
+        flag = ["uncertain"] if classifier.session.metadata.threshold is not None else []
+        sys.stdout.write(csv_line(["path", "label", "score", *further, *flag]))
+    form = _as_json if json else _as_csv if csv else _as_text
+    title = None if sys.stdout.isatty() else "Predicting"  # On a terminal the results are the progress.
+    for path, result in zip(paths, predictions(classifier, paths, top, title), strict=True):
+        if isinstance(result, ImageError):
+            log.error("kcnn: %s", result)
+            failures += 1
+        else:
+            sys.stdout.write(form(str(path), result))
+    sys.stdout.flush()
+    if failures:
+        if len(paths) > 1:
+            log.error("kcnn: %s could not be read.", counted(failures, "input"))
+        sys.exit(1)
+
+
+def predictions(
+    classifier: Classifier, sources: Sequence[Source], top: int, title: str | None
+) -> Iterator[Prediction | ImageError]:
+    """Each source's prediction in order, or the reason why it has none."""
+    results = each(lambda source: load_image(source, classifier.recipe), sources, title)
+    while batch := list(islice(results, BATCH)):
+        images = [item for item in batch if not isinstance(item, ImageError)]
+        scores = iter(classifier.session.run(np.stack(images)) if images else ())
+        for item in batch:
+            yield item if isinstance(item, ImageError) else prediction(next(scores), classifier.session.metadata, top)
+
+
+def allow_any_name() -> None:
+    """Print a name that standard output cannot encode with escapes, rather than fail."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with no character that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _expand(inputs: Sequence[Path]) -> tuple[list[Path], int]:
+    """The files, and the number of folders that hold none."""
+    paths, empty = [], 0
+    for path in inputs:
+        found = find_images(path) if path.is_dir() else [path]
+        if not found:
+            log.error("kcnn: %s has no images.", path)
+            empty += 1
+        paths += found
+    return paths, empty
+
+
+def _as_json(path: str, result: Prediction) -> str:
+    return dumps({"path": path, **result}) + "\n"
+
+
+def _as_csv(path: str, result: Prediction) -> str:
+    cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.6f}")]
+    return csv_line([path, *cells, *([str(result["uncertain"]).lower()] if "uncertain" in result else [])])
+
+
+def _as_text(path: str, result: Prediction) -> str:
+    cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.4f}")]
+    return "\t".join(map(printable, [path, *cells, *["uncertain"] * result.get("uncertain", False)])) + "\n"
