@@ -6,9 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from kcnn.errors import needs_extra
+from kcnn.trainer import devices
 from kcnn.trainer.architecture import Architecture, Layer
+from kcnn.trainer.convolution import conv_pool
 
 NORM_EPSILON = 1e-5
+MOMENTUM = 0.1
 
 
 def gradient_filters(channels: int) -> Tensor:
@@ -16,6 +20,14 @@ def gradient_filters(channels: int) -> Tensor:
     filters = torch.zeros(2, channels, 3, 3)
     filters[0, :, 1, :] = filters[1, :, :, 1] = torch.tensor([-1.0, 0.0, 1.0]) / channels
     return filters
+
+
+def fold_gradients(weight: Tensor) -> Tensor:
+    """Filters on the image alone, one pixel wider all round, that equal `weight` on the image and its two gradients."""
+    direct, across, down = weight[:, :-2], weight[:, -2:-1], weight[:, -1:]
+    differences = F.pad(across, [2, 0, 1, 1]) - F.pad(across, [0, 2, 1, 1])
+    differences += F.pad(down, [1, 1, 2, 0]) - F.pad(down, [1, 1, 0, 2])
+    return F.pad(direct, [1, 1, 1, 1]) + differences / direct.shape[1]
 
 
 class Block(nn.Module):
@@ -49,14 +61,27 @@ class Block(nn.Module):
         return (self.filters() * gain[:, None, None, None]).detach(), (self.bias - self.mean * gain).detach()
 
     def forward(self, x: Tensor) -> Tensor:
-        layer = self.layer
-        y = F.conv2d(x, self.filters(), stride=layer.stride, padding=layer.padding)
-        if layer.pool > 1:
-            y = F.max_pool2d(y, layer.pool)
-        y = F.batch_norm(y, self.mean, self.variance, self.log_gain.exp(), self.bias, self.training, eps=NORM_EPSILON)
+        layer, weight, padding = self.layer, self.filters(), self.layer.padding
+        if x.shape[1] < weight.shape[1]:
+            weight, padding = fold_gradients(weight), padding + 1
+        y = self._normalise(conv_pool(x, weight, layer.stride, padding, layer.pool))
         if layer.residual:
             y = y + x
         return y.relu() if layer.activation == "relu" else y.tanh()
+
+    def _normalise(self, y: Tensor) -> Tensor:
+        gain = self.log_gain.exp()
+        if not self.training or devices.processes() == 1:
+            return F.batch_norm(y, self.mean, self.variance, gain, self.bias, self.training, MOMENTUM, NORM_EPSILON)
+        # The statistics are those of all the processes' images. torch's SyncBatchNorm does this only on GPUs.
+        y = y.to(gain.dtype)
+        mean = devices.mean_over_processes(y.mean((0, 2, 3)))
+        centred = y - mean[:, None, None]
+        variance = devices.mean_over_processes(centred.square().mean((0, 2, 3)))
+        count = y.numel() // len(mean) * devices.processes()
+        self.mean.lerp_(mean.detach(), MOMENTUM)
+        self.variance.lerp_(variance.detach() * count / (count - 1), MOMENTUM)
+        return centred * (gain * (variance + NORM_EPSILON).rsqrt())[:, None, None] + self.bias[:, None, None]
 
 
 class Network(nn.Module):
@@ -71,6 +96,13 @@ class Network(nn.Module):
         self.blocks = [Block(layer, shape) for layer, shape in zip(architecture.layers, shapes, strict=False)]
         self.body = nn.Sequential(*self.blocks)
         self.q = math.prod(shapes[-1])
+        if architecture.backbone is not None:
+            with needs_extra("hub"):
+                from kcnn.trainer.hub import Encoder
+
+            encoder = Encoder.described(architecture.backbone)
+            self.q = encoder.width(architecture.height, architecture.width)
+            self.body = nn.Sequential(encoder, nn.BatchNorm1d(self.q))
         self.feature_scale = 2 / math.sqrt(self.q)
         self.beta = nn.Linear(self.q, classes)
         self.register_buffer("pixel_mean", torch.full([architecture.channels], 127.5))
@@ -80,8 +112,6 @@ class Network(nn.Module):
     def features(self, pixels: Tensor) -> Tensor:
         """φ [batch, q] of pixels [batch, H, W, C], from 0 to 255."""
         x = ((pixels.to(self.pixel_mean.dtype) - self.pixel_mean) / self.pixel_std).permute(0, 3, 1, 2)
-        if self.architecture.gradients:
-            x = torch.cat([x, F.conv2d(x, gradient_filters(x.shape[1]).to(x), padding=1)], 1)
         phi: Tensor = self.body(x).flatten(1)
         return phi * self.feature_scale
 

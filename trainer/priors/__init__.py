@@ -1,0 +1,1 @@
+"""Priors: from images to the factor U of a kernel, Σ = UUᵀ."""

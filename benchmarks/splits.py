@@ -1,0 +1,76 @@
+"""The benchmarks' seeded divisions of data into labelled, unlabelled and test images."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from kcnn.datasets import Example, read_dataset
+
+
+@dataclass(frozen=True)
+class Split:
+    """Every example keeps its true label here; `training` hides those that a learner may not see."""
+
+    labelled: list[Example]
+    unlabelled: list[Example]
+    test: list[Example]
+
+    def training(self, *, with_test: bool = False) -> list[Example]:
+        """What `train` gets. `with_test` is the paper's protocol: test images join the unlabelled ones."""
+        hidden = self.unlabelled + (self.test if with_test else [])
+        examples = self.labelled + [replace(example, label=None) for example in hidden]
+        return sorted((replace(example, split="train") for example in examples), key=lambda example: example.name)
+
+    def for_tuning(self, per_class: int) -> "Split":
+        """A split for choosing settings: it is scored on images from the unlabelled pool, and has no test image."""
+        classes = _by_class(self.unlabelled, 0)
+        return Split(
+            self.labelled,
+            [example for members in classes for example in members[per_class:]],
+            [example for members in classes for example in members[:per_class]],
+        )
+
+
+def _by_class(examples: Iterable[Example], seed: int) -> list[list[Example]]:
+    classes = defaultdict(list)
+    for example in examples:
+        classes[example.label or ""].append(example)
+    random = np.random.default_rng(seed)
+    return [[classes[name][i] for i in random.permutation(len(classes[name]))] for name in sorted(classes)]
+
+
+def caltech101(root: Path, per_class: int = 30, seed: int = 0) -> Split:
+    """`per_class` labelled images of each class, at most 30 more to test, and the rest unlabelled."""
+    split = Split([], [], [])
+    for members in _by_class((e for e in read_dataset(root) if e.name.endswith(".jpg")), seed):
+        split.labelled.extend(members[:per_class])
+        split.test.extend(members[per_class:][-30:])
+        split.unlabelled.extend(members[per_class:][:-30])
+    return split
+
+
+def mnist(root: Path, labels: int, seed: int = 0) -> Split:
+    """`labels` of the 60,000 training digits, as many of each class, or all of them; the official test set."""
+    examples = read_dataset(root)
+    training = [example for example in examples if example.split == "train"]
+    split = Split([], [], [example for example in examples if example.split == "test"])
+    for members in _by_class(training, seed):
+        count = len(members) if labels >= len(training) else labels // 10
+        split.labelled.extend(members[:count])
+        split.unlabelled.extend(members[count:])
+    return split
+
+
+def by_person(examples: list[Example], share: float, seed: int = 0) -> Split:
+    """A fifth of the people to test, as in the paper; `share` of the others' images keep their labels."""
+    people = sorted({example.group or "" for example in examples})
+    tested = set(np.random.default_rng(seed).permutation(people)[: max(1, round(len(people) / 5))])
+    split = Split([], [], [example for example in examples if example.group in tested])
+    for members in _by_class((example for example in examples if example.group not in tested), seed):
+        count = max(1, round(share * len(members)))
+        split.labelled.extend(members[:count])
+        split.unlabelled.extend(members[count:])
+    return split

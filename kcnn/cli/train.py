@@ -1,0 +1,99 @@
+"""`kcnn train`, `kcnn tune` and `kcnn suggest`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from kcnn.cli.predict import allow_any_name
+from kcnn.datasets import csv_line, write_csv
+from kcnn.errors import KcnnError, needs_extra
+from kcnn.settings import Flags, TrainSettings
+
+Numbers = Annotated[tuple[float, ...], Parameter(consume_multiple=True)]
+
+
+def train(data: Path, /, *, out: Path, resume: bool = False, overwrite: bool = False, settings: Flags = None) -> None:
+    """Train a classifier on labelled and unlabelled images, and write a run folder.
+
+    Args:
+        data: A folder of class folders, a CSV of paths and labels, or a folder of IDX files.
+        out: The run folder to write.
+        resume: Go on from the run's checkpoint. The other flags must be as they were.
+        overwrite: Replace the run in that folder.
+    """
+    with needs_extra("train"):
+        from kcnn.trainer import devices, train
+
+    train(data, out, resume=resume, overwrite=overwrite, **vars(settings or TrainSettings()))
+    if devices.rank() == 0:
+        print(f"Wrote {out}, with {out / 'report.html'}. Next: kcnn export {out} --out model.onnx")
+
+
+def tune(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    learning_rates: Numbers = (),
+    gammas: Numbers = (),
+    deltas: Numbers = (),
+    overwrite: bool = False,
+    settings: Flags = None,
+) -> None:
+    """Choose the learning rate, gamma and delta by 5-fold cross-validation.
+
+    Args:
+        data: As for `kcnn train`.
+        out: The JSON file to write, for `kcnn train --tuned`.
+        learning_rates: Values to try. With any of the three lists, every combination is tried.
+        gammas: Values to try.
+        deltas: Values to try.
+        overwrite: Replace the file if it exists.
+    """
+    with needs_extra("train"):
+        from kcnn.trainer import tune
+
+    options = vars(settings or TrainSettings())
+    result = tune(
+        data, out, learning_rates=learning_rates, gammas=gammas, deltas=deltas, overwrite=overwrite, **options
+    )
+    print(json.dumps(result["best"]))
+
+
+def suggest(
+    run: Path,
+    /,
+    *,
+    count: int = 100,
+    out: Path | None = None,
+    unlabeled: tuple[Path, ...] = (),
+    data: Path | None = None,
+) -> None:
+    """List the unlabelled images most worth labelling, as a CSV to fill in for `kcnn train --more-labels`.
+
+    Args:
+        run: A run folder from `kcnn train`.
+        count: How many images to list.
+        out: A new CSV file to write. By default, standard output.
+        unlabeled: Images to choose from, in place of the run's own --unlabeled. May be repeated.
+        data: The run's data set, if it has moved.
+    """
+    if out and out.exists():
+        raise KcnnError(f"{out} exists, and may hold labels. Choose another --out.")
+    with needs_extra("train"):
+        from kcnn.trainer import suggest
+
+    rows: list[tuple[Path, str, str, str]] = []
+    for found in suggest(run, count, data=data, unlabeled=unlabeled):
+        if not isinstance(found.example.source, Path):
+            raise KcnnError("Images inside IDX files have no paths for a CSV. Give image files with --unlabeled.")
+        rows.append((found.example.source.absolute(), "", found.guess, f"{found.score:.3f}"))
+    header = ("path", "label", "guess", "score")
+    if out:
+        write_csv(out, header, rows)
+    else:
+        allow_any_name()
+        for row in (header, *rows):
+            print(csv_line(row))

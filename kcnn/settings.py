@@ -1,0 +1,92 @@
+"""The user's choices about training. The command line's flags and their help come from this class."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+
+from cyclopts import Parameter
+
+from kcnn.datasets import DataSettings
+from kcnn.errors import KcnnError
+
+KernelFunction = Callable[[Any, Any], Any]
+"""A user's kernel: uint8 arrays of images [i, H, W, C] and [j, H, W, C] to their similarities [i, j]."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(DataSettings):
+    """None stands for a value that follows from the data. The run folder records what it came to."""
+
+    arch: str = "compact"
+    """The network: compact, compact-small, compact-large, paper-mnist, paper-140, or hf:MODEL_ID (pretrained)."""
+    kernel: tuple[str, ...] = ("auto",)
+    """The prior: auto, none, rbf, graph, spm, codes, hog, hf:MODEL_ID, a .npy or .npz file of features, or
+    graph:FEATURES or rbf:FEATURES over one of the last five. May be repeated, to combine kernels."""
+    steps: int | None = None
+    """How many steps to train for."""
+    minutes: float | None = None
+    """A time budget for the whole run, in place of --steps."""
+    seed: int = 0
+    """The same seed and --steps give the same model on one CPU."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train. auto takes CUDA where there is a GPU."""
+    augment: Literal["none", "light", "strong"] | None = None
+    """How far images are shifted, scaled, turned and lit differently."""
+    flip: bool = False
+    """Also mirror images left to right. It helps with photos, and is wrong wherever a mirror changes the label."""
+    target_precision: float | None = None
+    """Flag predictions as uncertain so that this share of the others is right, such as 0.95. Needs held-out labels."""
+    init: Path | None = None
+    """Start from this earlier run's network and input recipe."""
+    tuned: Path | None = None
+    """Take the learning rate, gamma and delta from this file, which `kcnn tune` wrote."""
+    plain: bool = False
+    """The paper's plain objective: no self-training, and one target an image (two with --flip)."""
+    learning_rate: float | None = None
+    """The peak step size."""
+    gamma: float | None = None
+    """The paper's γ: the weight of the prior against the labels."""
+    delta: float | None = None
+    """The paper's δ: the weight of the log-determinant term against the trace term."""
+    ridge: float | None = None
+    """The paper's λ: the penalty on the classifier's weights. By default δ."""
+    batch_size: int = 64
+    """Images a step, over all processes together."""
+    optimizer: Literal["minibatch", "algorithm1"] = "minibatch"
+    """algorithm1 is the paper's, as printed: one image a step, by plain SGD."""
+    factor: Literal["nystrom", "cholesky"] = "nystrom"
+    """How a nonlinear kernel is factorised."""
+    rank: int = 600
+    """The most columns of a kernel's factor: the paper's p."""
+    landmarks: int = 5000
+    """How many images the Nyström factor is built on."""
+    views: int | None = None
+    """How many augmented views of each image get a target of their own from the prior."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kernel = self.kernel
+        object.__setattr__(self, "kernel", tuple(kernel) if isinstance(kernel, list | tuple) else (kernel,))
+        for name, hint in get_type_hints(TrainSettings).items():
+            value, flag = getattr(self, name), "--" + name.replace("_", "-")
+            choices = [c for part in (hint, *get_args(hint)) if get_origin(part) is Literal for c in get_args(part)]
+            if value is not None and choices and value not in choices:
+                raise KcnnError(f"{flag} is {value!r}. Give one of: {', '.join(choices)}.")
+            if value is not None and name in _POSITIVE and not 0 < value < math.inf:
+                raise KcnnError(f"{flag} is {value}. Give a number over 0.")
+        if not 0 <= self.seed < 2**32:
+            raise KcnnError(f"--seed is {self.seed}. Give a whole number from 0 to {2**32 - 1}.")
+        if self.batch_size < 8:
+            raise KcnnError(f"--batch-size is {self.batch_size}. Give 8 or more.")
+        if self.steps is not None and self.minutes is not None:
+            raise KcnnError("Give --steps or --minutes, not both.")
+        if self.target_precision is not None and not 0 < self.target_precision < 1:
+            raise KcnnError(f"--target-precision is {self.target_precision}. Give a share under 1, such as 0.95.")
+        if len(self.kernel) != 1 and (not self.kernel or {"auto", "none"} & set(self.kernel)):
+            raise KcnnError("--kernel auto and --kernel none stand alone. To combine kernels, name each of them.")
+
+
+_POSITIVE = {"steps", "minutes", "learning_rate", "gamma", "delta", "ridge", "rank", "landmarks", "views"}
+Flags = Annotated[TrainSettings | None, Parameter(name="*")]

@@ -1,0 +1,81 @@
+"""Random changes that leave an image's label as it is. They are drawn on the host and applied on the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+Matrices = NDArray[np.float64]
+"""[..., 3, 3] affine maps from a place in the new image to a place in the old, in units of half its height."""
+MIRROR = np.diag([-1.0, 1.0, 1.0])
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The most of each change, either way."""
+
+    turn: float = 0.0
+    """Radians."""
+    zoom: float = 0.0
+    """The logarithm of the scale; each axis is also stretched by up to half of it."""
+    shear: float = 0.0
+    shift: float = 0.0
+    """A share of half the image's height."""
+    contrast: float = 0.0
+    """The logarithm of the gain; brightness moves by up to 64 times as many levels."""
+
+    def warps(self, random: np.random.Generator, count: int) -> Matrices:
+        turn, zoom, wide, tall, shear, across, down = random.uniform(-1, 1, (7, count))
+        cos, sin = np.cos(turn * self.turn), np.sin(turn * self.turn)
+        x, y = np.exp(self.zoom * (zoom + wide / 2)), np.exp(self.zoom * (zoom + tall / 2))
+        zero, one = np.zeros(count), np.ones(count)
+        rows = [
+            [cos * x, (shear * self.shear - sin) * y, across * self.shift],
+            [sin * x, cos * y, down * self.shift],
+            [zero, zero, one],
+        ]
+        return np.array(rows).transpose(2, 0, 1)
+
+    def lights(self, random: np.random.Generator, count: int) -> NDArray[np.float64]:
+        """[count, 2]: a gain and an offset for each image's levels."""
+        gain, offset = random.uniform(-1, 1, (2, count)) * self.contrast
+        return np.stack([np.exp(gain), 128 * (1 - np.exp(gain)) + 64 * offset], 1)
+
+
+AUGMENTATIONS = {
+    "none": Augmentation(),
+    "light": Augmentation(turn=0.1, zoom=0.1, shear=0.05, shift=0.1, contrast=0.15),
+    "strong": Augmentation(turn=0.2, zoom=0.15, shear=0.2, shift=0.15, contrast=0.3),
+}
+JITTER = Augmentation(turn=0.04, zoom=0.04, shear=0.04, shift=0.05)
+"""What is added to a view that has a target of its own: too little to change the target."""
+
+
+def view_warps(augmentation: Augmentation, flip: bool, count: int, views: int) -> Matrices:
+    """[count, views, 3, 3], the same each time. View 0 is the image itself; with `flip`, odd views are mirrored."""
+    warps = augmentation.warps(np.random.default_rng(0), count * views).reshape(count, views, 3, 3)
+    warps[:, : 1 + flip] = np.eye(3)
+    if flip:
+        warps[:, 1::2] = MIRROR @ warps[:, 1::2]
+    return warps
+
+
+def warp(pixels: Tensor, warps: Tensor) -> Tensor:
+    """Resample pixels [batch, H, W, C] through `warps` [batch, 3, 3], to floats. Edge pixels fill what is missing."""
+    batch, height, width, _ = pixels.shape
+    across = (torch.arange(width, device=pixels.device) * 2 + 1 - width) / height
+    down = (torch.arange(height, device=pixels.device) * 2 + 1 - height) / height
+    maps = warps[:, :2, :, None, None].float()
+    grid = maps[:, :, 0] * across + (maps[:, :, 1] * down[:, None] + maps[:, :, 2])
+    grid[:, 0] *= height / width
+    planes = pixels.permute(0, 3, 1, 2).contiguous().float()
+    warped = F.grid_sample(planes, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
+    return warped.permute(0, 2, 3, 1).contiguous()
+
+
+def relight(pixels: Tensor, lights: Tensor) -> Tensor:
+    gain, offset = lights.float().T[:, :, None, None, None]
+    return (pixels * gain).add_(offset).clamp_(0, 255)

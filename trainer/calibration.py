@@ -1,0 +1,99 @@
+"""From hinge margins to scores that can be trusted: a temperature, and a threshold for "not sure"."""
+
+import logging
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.stats import binomtest
+from torch import Tensor
+
+from kcnn.datasets.scoring import score
+from kcnn.trainer import devices
+from kcnn.trainer.augment import Augmentation, warp
+from kcnn.trainer.batches import Batches
+from kcnn.trainer.data import Corpus
+from kcnn.trainer.fitting import margins_of
+from kcnn.trainer.network import Network
+
+log = logging.getLogger(__name__)
+
+EVERYTHING = 1.001
+"""A threshold that no score reaches."""
+UNFAMILIAR = Augmentation(turn=0.25, zoom=0.2, shear=0.25, shift=0.2)
+
+
+def fit_temperature(margins: Tensor, targets: Tensor) -> float:
+    """The T at which softmax(margins / T) has the least log loss.
+
+    The targets are smoothed by one example's worth, as Platt's are, so that T stays finite when all are right.
+    """
+
+    def loss(log_temperature: float) -> float:
+        scaled = margins.double() / math.exp(log_temperature)
+        return float(F.cross_entropy(scaled, targets, label_smoothing=1 / (len(targets) + 2)))
+
+    return math.exp(minimize_scalar(loss, bounds=(-6, 4), method="bounded").x)
+
+
+def temperature_without_holdout(network: Network, batches: Batches) -> float:
+    """Fitted on training images, warped further than in training so that some are missed as new images would be."""
+    rows = batches.labelled.take(0, 1000)
+    warps = devices.upload(UNFAMILIAR.warps(np.random.default_rng(0), len(rows)), batches.device)
+    parts = zip(np.split(rows, 20), warps.chunk(20), strict=True)
+    margins = [margins_of(network, warp(batches.pixels.take(part), maps).cpu().numpy()) for part, maps in parts]
+    return fit_temperature(torch.cat(margins), torch.tensor(batches.targets[rows]))
+
+
+def fit_threshold(scores: NDArray[np.floating], right: NDArray[np.bool_], precision: float) -> float | None:
+    """The lowest score at and over which `precision` of the predictions are right; None if there is none.
+
+    One more mistake than was seen is counted, since the lowest threshold that passes has luck on its side.
+    """
+    order = np.argsort(-scores, kind="stable")
+    ranked = scores[order]
+    reached = np.cumsum(right[order]) / (np.arange(len(order)) + 2) >= precision
+    reached[:-1] &= ranked[:-1] > ranked[1:]  # A threshold cannot part equal scores.
+    return float(ranked[reached][-1]) if reached.any() else None
+
+
+def choose_threshold(margins: Tensor, held_out: Corpus, temperature: float, precision: float | None) -> float | None:
+    if precision is None:
+        return None
+    scores, answers = predictions(margins, temperature)
+    threshold = fit_threshold(scores, answers == held_out.targets, precision)
+    if threshold is None:
+        log.warning(
+            "No threshold shows a precision of %g on the %d held-out images, so every prediction will be flagged. "
+            "Label more images, or lower --target-precision.",
+            precision,
+            len(held_out),
+        )
+    return EVERYTHING if threshold is None else threshold
+
+
+def assess(margins: Tensor, held_out: Corpus, temperature: float, threshold: float | None) -> dict[str, Any]:
+    """The figures of `kcnn eval`, with the accuracy's 95% Wilson interval and the calibration error at T = 1."""
+    truths = [held_out.labels[target] for target in held_out.targets]
+
+    def figures_at(temperature: float) -> dict[str, Any]:
+        results = [
+            {"label": held_out.labels[k], "score": float(s), **({"uncertain": s < threshold} if threshold else {})}
+            for s, k in zip(*predictions(margins, temperature), strict=True)
+        ]
+        return score(truths, results)
+
+    figures = figures_at(temperature)
+    interval = binomtest(round(figures["accuracy"] * len(truths)), len(truths)).proportion_ci(method="wilson")
+    before = figures_at(1.0)["expected_calibration_error"]
+    return {**figures, "interval": [float(end) for end in interval], "calibration_error_before": before}
+
+
+def predictions(margins: Tensor, temperature: float) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Each image's top score and class."""
+    scores, classes = torch.softmax(margins / temperature, 1).max(1)
+    return scores.numpy(), classes.numpy()

@@ -1,0 +1,97 @@
+"""The settings that follow from the data, where the user gives none."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from kcnn.errors import KcnnError, needs_extra
+from kcnn.settings import TrainSettings
+from kcnn.trainer.architecture import Architecture, preset
+from kcnn.trainer.data import Corpus
+from kcnn.trainer.priors.extractors import scaled
+
+
+@dataclass(frozen=True)
+class Family:
+    side: int
+    """Of the input, or of a square of its area."""
+    most_steps: int
+    learning_rate: float
+    prior_weight: float
+    """γ / (δ n): the weight of one image's squared distance from its target, against one label's hinge."""
+    augment: Literal["light", "strong"] = "light"
+    fixed: bool = False
+    """Whether the input is a square of that side, whatever the data."""
+    channels: int | None = None
+
+
+FAMILIES = {
+    "compact": Family(64, 12000, 4e-3, 10),
+    "compact-small": Family(48, 12000, 4e-3, 10),
+    "compact-large": Family(96, 12000, 4e-3, 10),
+    "paper-mnist": Family(28, 1500, 3e-3, 10, "strong", fixed=True),
+    "paper-140": Family(140, 1000, 3e-3, 10, fixed=True),
+    "hf:": Family(112, 1500, 1e-4, 10, fixed=True, channels=3),
+}
+DELTA = 0.02
+PASSES = 150
+LEAST_STEPS = 600
+TUNED = ("learning_rate", "gamma", "delta")
+
+
+def family(arch: str) -> Family:
+    name = "hf:" if arch.startswith("hf:") else arch
+    if name not in FAMILIES:
+        raise KcnnError(f"There is no architecture {arch!r}. Give one of: {', '.join(FAMILIES)}MODEL_ID.")
+    return FAMILIES[name]
+
+
+def input_size(arch: str, height: int, width: int) -> tuple[int, int]:
+    """For images that are typically height x width: nearly their proportions, and no more pixels than they have."""
+    chosen = family(arch)
+    if chosen.fixed:
+        return chosen.side, chosen.side
+    if 2 / 3 <= height / width <= 3 / 2:
+        height = width = max(height, width)
+    return scaled((height, width), chosen.side**2, least_side=16, multiple=16)
+
+
+def architecture(arch: str, corpus: Corpus) -> Architecture:
+    recipe = corpus.recipe
+    if not arch.startswith("hf:"):
+        return preset(arch, recipe.height, recipe.width, recipe.channels)
+    with needs_extra("hub"):
+        from kcnn.trainer import hub
+    if recipe.channels != 3:
+        raise KcnnError(f"{arch} takes colour images. Leave out --channels: grey ones are converted.")
+    return Architecture(arch, recipe.height, recipe.width, 3, backbone=hub.description(arch.removeprefix("hf:")))
+
+
+def with_tuned(settings: TrainSettings) -> TrainSettings:
+    """Fill in what `kcnn tune` found. A flag wins over the file."""
+    if settings.tuned is None:
+        return settings
+    try:
+        with open(settings.tuned, "rb") as file:  # noqa: PTH123 - it may be given as text
+            best = json.load(file)["best"]
+        return replace(settings, **{name: best[name] for name in TUNED if getattr(settings, name) is None})
+    except (KeyError, TypeError, ValueError) as error:
+        raise KcnnError(f"{settings.tuned} is not a file that `kcnn tune` wrote.") from error
+
+
+def resolve(settings: TrainSettings, corpus: Corpus) -> TrainSettings:
+    """`settings` with every choice made."""
+    chosen, n = family(settings.arch), int((corpus.targets >= 0).sum())
+    one_by_one = settings.optimizer == "algorithm1"
+    delta = settings.delta or (1.0 if one_by_one else DELTA)
+    steps = min(chosen.most_steps, max(LEAST_STEPS, round(PASSES * len(corpus) / 64, -2)))
+    return replace(
+        settings,
+        steps=settings.steps or (None if settings.minutes else int(steps) * (16 if one_by_one else 1)),
+        learning_rate=settings.learning_rate or (1e-2 if one_by_one else chosen.learning_rate),
+        delta=delta,
+        gamma=settings.gamma or (len(corpus) if one_by_one else chosen.prior_weight * n) * delta,
+        ridge=settings.ridge or delta,
+        augment=settings.augment or chosen.augment,
+        views=settings.views or 1 + settings.flip,
+    )

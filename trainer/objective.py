@@ -1,0 +1,57 @@
+"""The kCNN objective of Yu, Xu and Gong (2008), whose equation numbers these are.
+
+    L  = L1 / n + γ (L2 + L3) / (m n)                        (9)
+    L1 = Σ labelled ℓ(yᵢ, β₁ᵀφᵢ + β₀) + λ‖β₁‖²               (1)
+    L2 = Σ all ‖uᵢ/√δ − αᵀφᵢ‖² + δ‖α‖²                       its minimum over α is tr[(ΦΦᵀ + δI)⁻¹ Σ]
+    L3 = Σ all Σₖ ψₖ φᵢₖ² + δ Σₖ ψₖ − Σₖ log ψₖ              its minimum over ψ bounds log det(ΦᵀΦ + δI) + q
+
+The variables are stored in units that keep them near 1 at any δ: the network gives φ/√δ, and the parameters are √δ β₁,
+δ α and δ ψ. At the paper's δ = 1 nothing changes. At any δ the value is L, less the constant γ q log δ / (m n).
+"""
+
+import torch
+from torch import Tensor, nn
+
+from kcnn.trainer.devices import mean_over_processes
+
+
+def hinge(margins: Tensor, targets: Tensor) -> Tensor:
+    """ℓ [batch]: the squared hinge, one class against all. margins: [batch, classes], targets: [batch]."""
+    own = targets[:, None] == torch.arange(margins.shape[1], device=margins.device)
+    return torch.where(own, 1 - margins, 1 + margins).relu().square().sum(1)
+
+
+class Objective(nn.Module):
+    """α and ψ, and the share of L that falls to each image. With p = 0 it is a plain CNN's: L1 alone."""
+
+    second_moment: Tensor
+
+    def __init__(self, q: int, p: int, *, m: int, n: int, gamma: float, delta: float, ridge: float) -> None:
+        super().__init__()
+        self.m, self.n, self.gamma, self.delta, self.ridge = m, n, gamma, delta, ridge
+        self.alpha = nn.Parameter(torch.zeros(q, p), requires_grad=p > 0)
+        self.log_psi = nn.Parameter(torch.zeros(q), requires_grad=False)  # ψ is near 1/m, and must stay positive.
+        self.register_buffer("second_moment", torch.zeros(q))
+
+    def supervised(self, beta: nn.Linear, phi: Tensor, targets: Tensor) -> Tensor:
+        """[batch]: for labelled images, terms whose sum over all n is L1."""
+        return hinge(beta(phi), targets) + self.ridge / self.delta * beta.weight.square().sum() / self.n
+
+    def trace(self, phi: Tensor, u: Tensor) -> Tensor:
+        """[batch]: terms whose sum over all m images is L2. phi: [batch, q], u: [batch, p]."""
+        return ((u - phi @ self.alpha).square().sum(1) + self.alpha.square().sum() / self.m) / self.delta
+
+    def log_determinant(self, phi: Tensor) -> Tensor:
+        """[batch]: terms whose sum over all m images is L3."""
+        psi = self.log_psi.exp()
+        return phi.square() @ psi + (psi - self.log_psi).sum() / self.m
+
+    def regulariser(self, phi: Tensor, u: Tensor) -> Tensor:
+        """[batch]: terms whose mean over all m images is γ (L2 + L3) / (m n)."""
+        return self.gamma / self.n * (self.trace(phi, u) + self.log_determinant(phi))
+
+    @torch.no_grad()
+    def solve_psi(self, phi: Tensor, shares: Tensor, rate: float) -> None:
+        """ψₖ = 1 / (Σᵢ φᵢₖ² + δ) (Prop. 3.2), from a running mean of φ² that moves `rate` of the way to this batch's."""
+        self.second_moment.lerp_(mean_over_processes(shares @ phi.square()), rate)
+        self.log_psi.copy_(-torch.log1p(self.m * self.second_moment))

@@ -1,0 +1,79 @@
+"""Priors that the user brings: a file of features, or a kernel as a Python function."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kcnn.datasets import Example
+from kcnn.errors import KcnnError
+from kcnn.settings import KernelFunction
+from kcnn.trainer.priors.kernels import Kernel
+from kcnn.trainer.priors.store import Rows
+
+
+def read_features(path: Path, examples: Sequence[Example], held_out: Sequence[Example]) -> Rows:
+    """[m, d], in the order of `examples`.
+
+    A .npz has one array for each image, under its path or any end of it that tells the images apart, such as
+    cat/1.jpg. A .npy has one row for each image, held-out ones included, in the order of their paths.
+    """
+    try:
+        stored = np.load(path, mmap_mode="r")
+        if isinstance(stored, np.ndarray):
+            features = _by_position(stored, path, examples, held_out)
+        else:
+            with stored:
+                features = np.stack([stored[key].ravel() for key in _keys(stored.files, path, examples)])
+        features = features.astype(np.float32)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise KcnnError(f"{path} cannot be read as features, all numbers and of one length: {error}") from error
+    if not (finite := np.isfinite(features).all(1)).all():
+        raise KcnnError(f"{path}: the features of {examples[int(finite.argmin())].name} are not all finite.")
+    return features
+
+
+def _by_position(array: np.ndarray, path: Path, examples: Sequence[Example], held_out: Sequence[Example]) -> np.ndarray:
+    names = [example.name for example in (*examples, *held_out)]
+    if array.ndim != 2 or len(array) != len(names):
+        raise KcnnError(
+            f"{path} has the shape {array.shape}, but needs one row for each of the {len(names)} images, in the order "
+            "of their paths. A .npz keyed by path needs no order."
+        )
+    positions = np.empty(len(names), int)
+    positions[sorted(range(len(names)), key=names.__getitem__)] = np.arange(len(names))
+    return array[positions[: len(examples)]]
+
+
+def _keys(keys: Sequence[str], path: Path, examples: Sequence[Example]) -> list[str]:
+    by_parts = {Path(key.replace("\\", "/")).parts: key for key in keys}
+    owners: dict[str, str] = {}
+    for example in examples:
+        parts = (example.source.absolute() if isinstance(example.source, Path) else Path(example.name)).parts
+        ends = [Path(example.name).parts, *(parts[start:] for start in range(len(parts)))]
+        key = next((by_parts[end] for end in ends if end in by_parts), None)
+        if key is None:
+            raise KcnnError(f"{path} has no features for {example.name}. Its keys must be the images' paths.")
+        if key in owners:
+            raise KcnnError(f"{path}: the key {key} fits both {owners[key]} and {example.name}. Use longer paths.")
+        owners[key] = example.name
+    return list(owners)
+
+
+def on_rows(function: KernelFunction, pixels: np.ndarray) -> tuple[Kernel, Rows]:
+    """The user's kernel on images as a kernel on row numbers, and those numbers as its features."""
+
+    def kernel(a: Tensor, b: Tensor) -> Tensor:
+        images = (np.asarray(pixels)[rows[:, 0].long().cpu().numpy()] for rows in (a, b))
+        block = torch.as_tensor(function(*images)).to(a)
+        if block.shape != (len(a), len(b)) or not block.isfinite().all():
+            raise KcnnError(
+                f"For {len(a)} and {len(b)} images the kernel must give finite numbers of the shape "
+                f"{(len(a), len(b))}. It gave {'some that are not' if block.shape == (len(a), len(b)) else block.shape}."
+            )
+        return block
+
+    return kernel, np.arange(len(pixels), dtype=np.float32)[:, None]

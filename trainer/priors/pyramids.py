@@ -1,0 +1,44 @@
+"""Features learnt without labels: SIFT descriptors coded by k-means words, then pooled on 1 × 1, 2 × 2 and 4 × 4 grids."""
+
+import warnings
+
+import torch
+import torch.nn.functional as F
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+SPM_WORDS = 200
+CODE_WORDS = 512
+SHARPNESS = 10.0
+
+
+def learn_words(descriptors: Tensor, count: int) -> Tensor:
+    """k-means centres [count, 128] of descriptors [n, 128]."""
+    means = KMeans(min(count, len(descriptors)), init="random", n_init=1, max_iter=20, random_state=0)
+    # With several threads the order of k-means' sums varies, and so would the model. Flat images repeat descriptors.
+    with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return torch.from_numpy(means.fit(descriptors.cpu().numpy()).cluster_centers_)
+
+
+def _closeness(descriptors: Tensor, words: Tensor) -> Tensor:
+    """-‖descriptor - word‖², less a term that is the same for all words."""
+    return F.linear(descriptors, 2 * words, -words.square().sum(1))
+
+
+def pyramid_histograms(descriptors: Tensor, words: Tensor) -> Tensor:
+    """The spatial pyramid of Lazebnik et al. 2006, [batch, 21 × words]: levels weighted ¼, ¼, ½; each row sums to 1."""
+    batch, rows, columns, _ = descriptors.shape
+    down, across = (((torch.arange(n, device=words.device) + 0.5) * 4 / n).long() for n in (rows, columns))
+    bins = ((down[:, None] * 4 + across) * len(words) + _closeness(descriptors, words).argmax(3)).flatten(1)
+    fine = words.new_zeros(batch, 16 * len(words)).scatter_add_(1, bins, torch.ones_like(bins, dtype=words.dtype))
+    middle = fine.view(batch, 2, 2, 2, 2, -1).sum((2, 4))
+    return torch.cat([middle.sum((1, 2)) / 4, middle.flatten(1) / 4, fine / 2], 1) / (rows * columns)
+
+
+def pyramid_codes(descriptors: Tensor, words: Tensor) -> Tensor:
+    """[batch, 21 × words]: each descriptor is shared among its nearest words; a grid cell keeps each word's most."""
+    codes = torch.softmax(_closeness(descriptors, words).mul_(SHARPNESS), 3).permute(0, 3, 1, 2)
+    fine = F.adaptive_max_pool2d(codes, 4).sqrt()
+    return F.normalize(torch.cat([F.max_pool2d(fine, side).flatten(1) for side in (4, 2, 1)], 1))
