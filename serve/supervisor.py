@@ -5,6 +5,7 @@ uvicorn's own supervisor gives workers no identity. Here each has a GPU, a socke
 
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import sys
@@ -15,11 +16,13 @@ from typing import Any
 from kcnn.errors import KcnnError
 from kcnn.hardware import gpu_count, usable_cores
 from kcnn.serve.metrics import Metrics
-from kcnn.serve.settings import Listening, Settings
+from kcnn.serve.settings import MB, Listening, Settings
 
 MAX_DEFAULT_WORKERS = 16
 WORKERS_PER_GPU = 2
 """Each has a CUDA context of its own, and they take turns on the device."""
+WORKER_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2 * MB), "MALLOC_TRIM_THRESHOLD_": str(8 * MB)}
+"""Left alone, glibc keeps a large image's memory in the arena of each thread that ever decoded one."""
 
 log = logging.getLogger(__name__)
 _spawn = multiprocessing.get_context("spawn")
@@ -65,6 +68,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, then let the workers finish. Raises KcnnError if one cannot start."""
+        os.environ.update({**WORKER_ENVIRONMENT, **os.environ})
         previous = {number: signal.signal(number, self._stop) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
             for assignment in self._assignments:

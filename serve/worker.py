@@ -1,17 +1,22 @@
 """One worker process: it loads the models and runs uvicorn on a socket that the supervisor owns."""
 
+import contextlib
 import gc
 import logging
 import math
 import multiprocessing
+import os
 import socket
+import sys
 import time
 from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kcnn.errors import KcnnError
 from kcnn.serve.app import build_app
+from kcnn.serve.gate import Gate
 from kcnn.serve.metrics import Metrics
 from kcnn.serve.models import Models
 from kcnn.serve.service import Service
@@ -22,6 +27,10 @@ def work(assignment: Assignment, pipe: Any) -> None:
     """Serve until SIGTERM. `pipe` tells the supervisor of each model loaded, and of readiness or failure."""
     logging.basicConfig(format=f"%(asctime)s worker {assignment.index}: %(message)s")
     logging.getLogger("kcnn").setLevel(logging.INFO)
+    if sys.platform == "linux":
+        # A thread that wakes then waits for the running one to pause, which makes fewer switches and fuller batches.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     settings, listening = assignment.settings, assignment.listening
     metrics = Metrics(settings.paths)
     metrics.attach(assignment.table, assignment.index)
@@ -33,7 +42,7 @@ def work(assignment: Assignment, pipe: Any) -> None:
     assignment.last_good.clear()
     service = Service(settings, metrics, models)
     config = uvicorn.Config(
-        build_app(service),
+        _application(service),
         http="httptools",
         ws="none",
         log_config=None,
@@ -50,6 +59,18 @@ def work(assignment: Assignment, pipe: Any) -> None:
     pipe.send(("ready", {name: model.session.provider for name, model in models.current.items()}))
     gc.freeze()  # A full collection of all that has been imported would stall requests for tens of milliseconds.
     _Server(config, service).run([assignment.socket])
+
+
+def _application(service: Service) -> ASGIApp:
+    """The app, with `POST /predict` sent straight to the gate: here nobody has added middleware to pass through."""
+    app = build_app(service)
+    gate = Gate(app, service)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        direct = scope.get("path") == "/predict" and scope["method"] == "POST"
+        await (gate if direct else app)(scope, receive, send)
+
+    return dispatch
 
 
 class _Server(uvicorn.Server):

@@ -1,0 +1,45 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from kcnn import Classifier, ImageError, KcnnError
+from tests.models import colour_scores, picture, write_model
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    return Classifier(write_model(tmp_path / "model.onnx"), "cpu")
+
+
+def test_every_kind_of_source_gives_the_same_prediction(classifier, tmp_path):
+    data = picture((100, 160, 130))
+    (tmp_path / "image.png").write_bytes(data)
+    image = Image.open(io.BytesIO(data))
+    _, green, blue = (pytest.approx(score, abs=1e-5) for score in colour_scores((100, 160, 130)))
+    top = [{"label": "green", "score": green}, {"label": "blue", "score": blue}]
+    for source in (data, tmp_path / "image.png", str(tmp_path / "image.png"), image, np.asarray(image)):
+        assert classifier.predict(source, top=2) == {**top[0], "top": top}
+
+
+def test_a_list_or_a_4d_array_gives_a_list_in_order(classifier):
+    images = np.random.default_rng(0).integers(0, 256, (37, 8, 8, 3), np.uint8)
+    expected = [classifier.labels[index] for index in images.mean((1, 2)).argmax(1)]
+    for many in (images, list(images)):
+        assert [result["label"] for result in classifier.predict(many)] == expected
+    assert classifier.predict([]) == []
+
+
+def test_ties_go_to_the_first_label_and_a_threshold_flags_them(tmp_path):
+    classifier = Classifier(write_model(tmp_path / "model.onnx", threshold=0.5), "cpu")
+    tied, clear = classifier.predict([picture("grey"), picture("blue")], top=99)
+    assert [entry["label"] for entry in tied["top"]] == ["red", "green", "blue"]
+    assert (tied["uncertain"], clear["uncertain"]) == (True, False)
+
+
+def test_bad_input_is_refused(classifier):
+    with pytest.raises(ImageError):
+        classifier.predict(b"no image")
+    with pytest.raises(KcnnError, match="top must be"):
+        classifier.predict(picture("red"), top=0)

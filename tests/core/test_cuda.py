@@ -1,0 +1,98 @@
+"""The CUDA path. Without a GPU, its buckets and bindings run on the CPU provider behind a thin disguise."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+from kcnn import KcnnError, cuda, runtime
+from kcnn.runtime import Session
+from tests.models import colour_model, colour_scores
+
+
+def pretend_gpus(monkeypatch, count):
+    monkeypatch.setattr(cuda, "gpu_count", lambda: count)
+    monkeypatch.setattr(runtime, "gpu_count", lambda: count)
+    monkeypatch.setattr(cuda, "_load_libraries", lambda: None)
+    monkeypatch.setattr(ort, "get_available_providers", lambda: [cuda.PROVIDER, runtime.CPU_PROVIDER])
+
+
+@pytest.fixture
+def disguised(monkeypatch):
+    """Gives the class that stands in for CUDA sessions, which records what it is asked."""
+    pretend_gpus(monkeypatch, 2)
+    real, allocate = ort.InferenceSession, ort.OrtValue.ortvalue_from_shape_and_type
+
+    class Disguised(real):
+        asked, threads, provider = [], set(), cuda.PROVIDER
+
+        def __init__(self, model, options, providers, **keywords):
+            if isinstance(providers[0], tuple):
+                self.asked.append((options.get_session_config_entry("session.disable_cpu_ep_fallback"), *providers[0]))
+                options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
+            super().__init__(model, options, [runtime.CPU_PROVIDER], **keywords)
+
+        def get_providers(self):
+            return [self.provider]
+
+        def run_with_iobinding(self, binding):
+            self.threads.add(threading.get_ident())
+            super().run_with_iobinding(binding)
+
+    monkeypatch.setattr(ort, "InferenceSession", Disguised)
+    monkeypatch.setattr(ort.OrtValue, "ortvalue_from_shape_and_type", lambda shape, kind, *_: allocate(shape, kind))
+    numpy = ort.OrtValue.numpy
+    monkeypatch.setattr(ort.OrtValue, "numpy", lambda value: numpy(value).copy())  # From a device it is a copy.
+    return Disguised
+
+
+def check_every_bucket(session):
+    def check(batch):
+        images = np.random.default_rng(batch).integers(0, 256, (batch, 8, 8, 3), np.uint8)
+        np.testing.assert_allclose(session.run(images), colour_scores(images.mean((1, 2))), atol=1e-5)
+
+    assert session.provider == cuda.PROVIDER
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, [1, 2, 4, 5, 16, 17, 64, 65, 128, 150] * 2))
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_matches_numpy():
+    check_every_bucket(Session(colour_model(work=1), "cuda", tf32=False))
+
+
+def test_batches_are_padded_and_split_on_one_thread(disguised):
+    check_every_bucket(Session(colour_model(), "cuda:1", tf32=False))
+    settings = {"device_id": 1, "enable_cuda_graph": 1, "use_tf32": 0}
+    assert disguised.asked == [("1", cuda.PROVIDER, settings)] * len(cuda.BUCKETS)
+    assert len(disguised.threads) == 1
+
+
+def test_a_silent_fallback_is_an_error_for_cuda_and_a_warning_for_auto(disguised, caplog):
+    disguised.provider = runtime.CPU_PROVIDER
+    with pytest.raises(KcnnError, match="provider did not start"):
+        Session(colour_model(), "cuda")
+    assert Session(colour_model(), "auto").provider == runtime.CPU_PROVIDER
+    assert "runs on the CPU" in caplog.text
+
+
+def test_without_a_gpu_cuda_fails_and_auto_is_silent(monkeypatch, capfd, caplog):
+    pretend_gpus(monkeypatch, 0)
+    with pytest.raises(KcnnError, match="no NVIDIA GPU"):
+        Session(colour_model(), "cuda")
+    assert Session(colour_model(), "auto").provider == runtime.CPU_PROVIDER
+    assert capfd.readouterr() == ("", "") and not caplog.text
+
+
+def test_faults_of_the_setup_are_named(monkeypatch):
+    pretend_gpus(monkeypatch, 2)
+    with pytest.raises(KcnnError, match="shows 2 GPUs"):
+        Session(colour_model(), "cuda:2")
+    monkeypatch.setattr(ort, "get_available_providers", lambda: [runtime.CPU_PROVIDER])
+    with pytest.raises(KcnnError, match="no CUDA provider"):
+        Session(colour_model(), "cuda")
+    monkeypatch.setattr(cuda.importlib.metadata, "distributions", lambda name: [name])
+    with pytest.raises(KcnnError, match="both installed"):
+        Session(colour_model(), "cuda")

@@ -1,0 +1,51 @@
+import email.policy
+
+import httpx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kcnn import KcnnError
+from kcnn.serve.forms import parts
+
+TYPE = b"multipart/form-data; boundary=edge"
+BODY = b'--edge\r\nContent-Disposition: form-data; name="file"\r\n\r\npixels\r\n--edge--'
+names = st.text("ab é;=\\'", min_size=1, max_size=8).map(lambda name: f"x{name}x")
+contents = st.lists(st.sampled_from([b"\r\n", b"\r", b"\n", b"--", b"edg", b"\0", b"\xff"]), max_size=9).map(b"".join)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(names, names, contents), min_size=1, max_size=4))
+def test_what_httpx_encodes_comes_back(sent):
+    files = [(field, (filename, content)) for field, filename, content in sent]
+    body = httpx.Request("POST", "/", files=files, headers={"content-type": TYPE.decode()}).read()
+    assert list(parts(body, TYPE)) == sent
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [
+        (TYPE, BODY),
+        (TYPE, b"A preamble\r\n" + BODY + b"\r\nAn epilogue"),
+        (TYPE, BODY.replace(b"edge\r\n", b"edge \t\r\nContent-Type: image/png\r\n")),
+        (
+            TYPE,
+            BODY.replace(b'Content-Disposition: form-data; name="file"', b"content-disposition:form-data;NAME=file"),
+        ),
+        (TYPE, BODY.replace(b"; name", b'; filename="a\\"; name=b.png"; name')),
+        (TYPE, BODY.replace(b'"file"', b"file; filename=a.png; filename*=utf-8''a.png")),
+        (b'Multipart/Form-Data; charset=utf-8; boundary="a; b"', BODY.replace(b"edge", b"a; b")),
+    ],
+    ids=["plain", "preamble", "padding", "case", "quotes", "as .NET writes", "quoted boundary"],
+)
+def test_variants_agree_with_the_standard_library(content_type, body):
+    message = email.message_from_bytes(b"Content-Type: %b\r\n\r\n%b" % (content_type, body), policy=email.policy.HTTP)
+    (part,) = message.iter_parts()
+    expected = part.get_param("name", header="content-disposition"), part.get_filename(), part.get_payload(decode=True)
+    assert list(parts(body, content_type)) == [expected]
+
+
+def test_a_body_cut_anywhere_is_refused():
+    for length in range(len(BODY)):
+        with pytest.raises(KcnnError, match="cut short"):
+            list(parts(BODY[:length], TYPE))

@@ -1,0 +1,34 @@
+import pytest
+
+from kcnn import KcnnError
+from kcnn.cli import main
+from kcnn.serve import supervisor
+
+
+@pytest.mark.parametrize(
+    ("cores", "gpus", "device", "workers", "devices"),
+    [
+        (3, 0, "auto", None, ["auto"] * 3),
+        (64, 2, "cpu", None, ["cpu"] * 16),
+        (8, 1, "cuda", None, ["cuda"] * 2),
+        (8, 2, "auto", None, ["auto:0", "auto:1"] * 2),
+        (3, 2, "cuda", None, ["cuda:0", "cuda:1", "cuda:0"]),
+        (8, 4, "cuda:3", None, ["cuda:3"] * 2),
+        (8, 4, "cuda", 2, ["cuda:0", "cuda:1"]),
+    ],
+)
+def test_workers_follow_the_cores_and_spread_over_gpus(monkeypatch, cores, gpus, device, workers, devices):
+    monkeypatch.setattr(supervisor, "usable_cores", lambda: cores)
+    monkeypatch.setattr(supervisor, "gpu_count", lambda: gpus)
+    assert supervisor.plan_workers(device, workers) == devices
+
+
+def test_no_workers_is_refused():
+    with pytest.raises(KcnnError, match="--workers"):
+        supervisor.plan_workers("cpu", 0)
+
+
+def test_a_port_that_another_kcnn_has_is_refused(server, model_files, capsys):
+    with pytest.raises(SystemExit):
+        main(["serve", str(model_files[0]), "--port", str(server.port), "--workers", "2"])
+    assert f"Cannot listen on 127.0.0.1:{server.port}: Address already in use" in capsys.readouterr().err
