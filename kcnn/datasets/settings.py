@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from kcnn.errors import KcnnError
 from kcnn.recipe import MAX_SIDE, Fit, Region
@@ -52,6 +53,8 @@ class DataSettings(Layout):
             object.__setattr__(self, name, tuple(map(Path, [paths] if isinstance(paths, str | Path) else paths)))
         if self.channels not in (None, 1, 3):
             raise KcnnError(f"--channels is {self.channels}. Give 1 for grey or 3 for colour.")
+        if self.fit not in get_args(Fit):
+            raise KcnnError(f"--fit is {self.fit!r}. Give one of {', '.join(get_args(Fit))}.")
         if self.labels_per_class is not None and self.labels_per_class < 1:
             raise KcnnError(f"--labels-per-class is {self.labels_per_class}. Give 1 or more.")
         if self.validation is not None and not 0 <= self.validation < 1:

@@ -61,8 +61,14 @@ def read_csv(path: Path, layout: Layout, labelled: bool, strict: bool) -> list[E
     columns = _columns(path, header, flags, strict)
     examples = []
     for line, row in rows:
-        if row == header:  # Files were joined.
+        if [row[0].lstrip("\ufeff"), *row[1:]] == header:  # Files were joined.
             continue
+        if (
+            len(row) == 1 < len(header)
+            and _names_image(first := re.split(f"[{_DELIMITERS}]", row[0])[0])
+            and first != row[0]
+        ):
+            raise KcnnError(f"{path}, line {line}: the row is one cell. It has another separator than the header.")
         if any(cell.strip() for cell in row[len(header) :]):
             raise KcnnError(
                 f"{path}, line {line}: {len(row)} cells under {len(header)} columns. "
@@ -176,7 +182,7 @@ def _unguarded(cell: str) -> str:
 
 
 def _key(cell: str) -> str:
-    return re.sub(r"[\s_\-#\ufeff]", "", tidy(cell) or "").casefold()
+    return re.sub(r"[\s_\-#]", "", tidy(cell) or "").casefold()
 
 
 def _names_image(cell: str) -> bool:

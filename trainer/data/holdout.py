@@ -81,7 +81,7 @@ def _report_leaks(examples: list[Example], leaked: Mask, labelled: Mask, copies:
 
 
 def _draw(targets: Rows, units: Rows, count: int, most: int, rng: np.random.Generator) -> list[int]:
-    """Units with about `count` of the rows and no more than `most`, stratified. Every class keeps a row outside them."""
+    """Units with about `count` rows and no more than `most`, stratified. Every class keeps a row outside them."""
     sizes = np.bincount(targets)
     quotas = _apportion(sizes, count, rng)
     order = np.argsort(units, kind="stable")

@@ -1,0 +1,137 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kcnn import KcnnError
+from kcnn.datasets import Layout, csv_line, read_dataset, write_csv
+
+CLEAN = "path,label\nin/a.png,NA\nin/b é.png,007\nin/c.png,\nin/d.png,None\n"
+ROWS = [("in/a.png", "NA"), ("in/b é.png", "007"), ("in/c.png", None), ("in/d.png", "None")]
+
+
+def read(folder, content, **flags):
+    path = folder / "labels.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_dataset(path, Layout(**flags))
+
+
+def rows(folder, content, **flags):
+    return [(e.source.relative_to(folder).as_posix(), e.label) for e in read(folder, content, **flags)]
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "header case": CLEAN.replace("path,label", " File Name ,CLASS"),
+    "blank rows": "\n,\n" + CLEAN.replace("\n", "\n\n,\n"),
+    "title": "Image,\nLot 7; checked, twice\n\n" + CLEAN,
+    "backslashes": CLEAN.replace("/", "\\"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "short row": CLEAN.replace("c.png,", "c.png"),
+    "no header": CLEAN.removeprefix("path,label\n"),
+    "joined files": CLEAN.replace("in/c", "\ufeffpath,label\nin/c"),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_as_spreadsheets_save_it(variant, tmp_path):
+    assert rows(tmp_path, VARIANTS[variant]) == ROWS
+
+
+def test_a_label_with_the_name_of_a_column_is_no_header(tmp_path):
+    assert rows(tmp_path, "path,label\n1,hammer\n2,file\n") == [("1", "hammer"), ("2", "file")]
+
+
+def test_flags_choose_the_columns(tmp_path):
+    text = "label;Bild;Urteil;Los;split\nx;a.png;1,5;7;Valid\n"
+    (example,) = read(tmp_path, text, path_column="bild", label_column="Urteil", group_column="los")
+    assert (example.source, example.label, example.group, example.split) == (tmp_path / "a.png", "1,5", "7", "val")
+
+
+def test_a_further_file_may_have_the_usual_columns(tmp_path):
+    (tmp_path / "more.csv").write_text("path,label\na.png,cat\n")
+    layout = Layout(path_column="bild", label_column="urteil", group_column="los")
+    assert read_dataset(tmp_path / "more.csv", layout, strict=False)[0].label == "cat"
+
+
+def test_an_absolute_path(tmp_path):
+    assert read(tmp_path, f"path,label\n{tmp_path.parent}/a.png,cat")[0].source == tmp_path.parent / "a.png"
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ("", {}, "is empty"),
+        ("path,label\n", {}, "has no images"),
+        (CLEAN.encode("cp1252"), {}, "line 3: the text is not UTF-8"),
+        (b"PK\x03\x04", {}, "workbook"),
+        ("foto,label\na.png,cat", {}, "'foto', 'label'.*--path-column"),
+        ("path,pose,eyes\na.png,up,open", {}, "'pose', 'eyes' with --label-column"),
+        ("path,class,category\na.png,1,2", {}, "'class', 'category'.*--label-column"),
+        ("path,label,Label\na.png,1,2", {}, "2 columns"),
+        (CLEAN, {"group_column": "lot"}, "no column named 'lot'"),
+        (CLEAN + "e.png,salt,pepper", {}, "line 6: 3 cells under 2 columns"),
+        (CLEAN + ",cat", {}, "line 6: the path is empty"),
+        (CLEAN + 'e.png,"cat\nf.png,dog', {}, "line 6: .*stray double quote"),
+        (CLEAN + 'e.png,"cat\nf.png,dog"', {}, "line 6: .*stray double quote"),
+        (CLEAN + "e.png;cat", {}, "line 6: .*another separator"),
+        ("path,label,split\na.png,cat,fold1", {}, "line 2: the split is 'fold1'"),
+    ],
+)
+def test_a_refusal_names_the_cause(content, flags, message, tmp_path):
+    with pytest.raises(KcnnError, match=f"labels.csv.*{message}"):
+        read(tmp_path, content, **flags)
+
+
+AWKWARD = ["=1+1", "+x", "-1", "@a", "'=b", "''-c", "'plain", 'a"b', "a,b", "a;=b", "a\\b", " a", "\t=a", "猫", "NA"]
+
+
+def test_what_is_written_is_read_back(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [Path(f"{text}.png") for text in [*AWKWARD, "two\nlines"]]
+    for path in paths:
+        path.touch()
+    labels = [text.strip() for text in AWKWARD] + [None]
+    for file in (Path("here.csv"), Path("in/a/folder.csv")):
+        write_csv(file, ["path", "label", "score"], [(*row, 0.5) for row in zip(paths, labels, strict=True)])
+        examples = read_dataset(file)
+        assert [e.source.resolve() for e in examples] == [path.resolve() for path in paths]
+        assert [e.label for e in examples] == labels
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_no_cell_is_a_formula(delimiter):
+    for text in AWKWARD:
+        for cell in next(csv.reader([csv_line([text])], delimiter=delimiter)):
+            assert not cell.lstrip().startswith(("=", "+", "-", "@"))
+
+
+def test_numbers_stay_numbers():
+    assert csv_line([-1.5, None, "a"]) == "-1.5,,a\n"
+
+
+def test_damage_gives_examples_or_a_refusal(tmp_path):
+    rng = np.random.default_rng(0)
+    files = [content if isinstance(content, bytes) else content.encode() for content in VARIANTS.values()]
+    pieces = [b"", b'"', b",", b";", b"\n", b"\r", b"\0", b"\xff", b"\\", b"'", b"path", b"x" * 200_000]
+    outcomes = set()
+    for _ in range(500):
+        data = bytearray(files[rng.integers(len(files))])
+        for _ in range(rng.integers(1, 4)):
+            at = rng.integers(len(data) + 1)
+            data[at : at + rng.choice([0, 1, 5, 99])] = pieces[rng.integers(len(pieces))]
+        try:
+            outcomes.add(bool(read(tmp_path, bytes(data))))
+        except KcnnError as error:
+            assert "labels.csv" in str(error) and len(str(error)) < 1000
+            outcomes.add(False)
+    assert outcomes == {True, False}
