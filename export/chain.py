@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.signal import convolve
 
 from kcnn.trainer.architecture import Layer
-from kcnn.trainer.network import Network, gradient_filters
+from kcnn.trainer.network import Network, fold_gradients, gradient_filters
 
 Array = NDArray[np.float64]
 
@@ -69,16 +69,11 @@ class Chain:
         outside, because padding adds zeros to the centred image.
         """
         first, *rest = self.layers
-        # Past the border the gradient planes are padded with zeros, which a larger filter would not see.
-        if self.std is None or first.layer.residual or (self.gradients is not None and first.layer.padding):
+        if self.std is None or first.layer.residual:
             return self
         weight, layer = first.weight, first.layer
         if self.gradients is not None:
-            colour, planes = np.split(weight, [len(self.mean)], axis=1)
-            weight = np.pad(colour, [(0, 0), (0, 0), (1, 1), (1, 1)])
-            for plane, filters in zip(planes.swapaxes(0, 1), self.gradients, strict=True):
-                weight += convolve(plane[:, None], filters[None])
-            layer = replace(layer, padding=1)
+            weight, layer = fold_gradients(torch.from_numpy(weight)).numpy(), replace(layer, padding=layer.padding + 1)
         first = replace(first, layer=layer, weight=weight / self.std[:, None, None])
         return replace(self, std=None, gradients=None, layers=(first, *rest))
 

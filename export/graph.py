@@ -21,6 +21,8 @@ def build(network: Network, form: Form) -> onnx.ModelProto:
     architecture, chain, g = network.architecture, Chain.of(network), Builder()
     if form != "plain":
         chain = chain.with_input_folded().with_blocked_channels()
+    elif architecture.gradients and architecture.layers[0].padding:
+        chain = chain.with_input_folded()  # The gradients reach into the padding, and separate planes would not.
 
     # The constants span a row: broadcasting over three channels at a time is 50 times slower.
     x = g.op("Cast", INPUT_NAME, to=onnx.TensorProto.FLOAT)

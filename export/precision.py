@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
-from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from kcnn.export import transforms
@@ -47,18 +47,19 @@ def to_int8(model: onnx.ModelProto, images: NDArray[np.uint8], *, traced: bool) 
                 activation_type=QuantType.QUInt8,
                 reduce_range=True,  # 7-bit weights: on x86 without VNNI, sums of full 8-bit products saturate.
             )
-            quantised = onnx.load(path)
+            return onnx.load(path)
     finally:
         logging.root.removeHandler(silencer)
-    return quantised
 
 
 def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     """Half precision throughout, but for the softmax and the output."""
-    blocked = [*DEFAULT_OP_BLOCK_LIST, "Softmax"]
-    half = OnnxModel(convert_float_to_float16(copy.deepcopy(model), keep_io_types=True, op_block_list=blocked))
-    half.remove_cascaded_cast_nodes()
-    half.remove_useless_cast_nodes()
-    half.topological_sort(is_deterministic=True)
-    converted: onnx.ModelProto = half.model
-    return converted
+    model = copy.deepcopy(model)
+    softmax = model.graph.node.pop()
+    model.graph.output[0].name = softmax.input[0]
+    model.graph.ClearField("value_info")
+    half: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True)
+    half.graph.node.append(softmax)
+    half.graph.output[0].name = softmax.output[0]
+    OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # The converter puts its casts last.
+    return half

@@ -39,6 +39,5 @@ def export(
         print(f"Log-probabilities are within {check['max_error']:.1g} of PyTorch's.")
     else:
         print(f"{check['right']} of {check['images']} sample images are right, and {check['right_in_fp32']} in fp32.")
-    print(
-        f"Wrote {out}: the {record['form']} form in {precision} for {record['target']}, {out.stat().st_size / 1e6:.2f} MB."
-    )
+    size = out.stat().st_size / 1e6
+    print(f"Wrote {out}: the {record['form']} form in {precision} for {record['target']}, {size:.2f} MB.")

@@ -32,9 +32,13 @@ def make_run(folder, architecture, *, classes=5, samples=12, temperature=0.3, th
     calibration = pictures(8, architecture)
     for _ in range(8):
         network(calibration)
-    images = pictures(samples, architecture)
     network.beta.weight.normal_()
     network.beta.bias -= network.beta(network.eval().features(calibration)).mean(0)
+
+    # As after training, few images lie on the border between two classes.
+    images = pictures(2 * samples, architecture)
+    first, second = network(images).topk(2).values.T
+    images = images[(first - second).argsort(descending=True)[:samples].sort().values]
 
     recipe = Recipe(architecture.height, architecture.width, architecture.channels)
     labels = tuple(f"class {number}" for number in range(classes))

@@ -1,0 +1,95 @@
+"""`kcnn bench`: how fast a model is on this machine."""
+
+import io
+from collections.abc import Sequence
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from kcnn.datasets.folders import find_images
+from kcnn.errors import KcnnError
+from kcnn.images import load_image
+from kcnn.recipe import Recipe
+from kcnn.runtime import Session
+from kcnn.timing import interleave, peak_memory, stages, throughput
+
+BATCHES = (1, 4, 16, 64)
+MAX_FILES = 100
+"""The files are held in memory, so that the disk is not timed."""
+STAND_IN = (320, 240)
+
+
+def bench(
+    model: Path, /, *images: Path, count: int = 300, device: str = "auto", threads: int = 1, json: bool = False
+) -> None:
+    """Time a model on this machine: one image from its bytes to its label, and the model alone in batches.
+
+    Args:
+        model: The ONNX file from `kcnn export`.
+        images: Files or folders of typical images, since decoding is much of the time. By default a made-up JPEG.
+        count: How many predictions to time.
+        device: cpu, cuda, cuda:N, or auto for a GPU where one works.
+        threads: CPU threads for the model.
+        json: Print one JSON object.
+    """
+    if count < 1:
+        raise KcnnError(f"--count is {count}. Give 1 or more.")
+    session = Session(model, device, threads)
+    recipe = session.metadata.recipe
+    files = _read(images, min(count, MAX_FILES), recipe) if images else [_stand_in()]
+    timings = interleave({"model": stages(session)}, [files[i % len(files)] for i in range(count)])["model"]
+    memory = peak_memory()  # Before the large batches.
+    pixels = np.stack([load_image(data, recipe) for data in files[: max(BATCHES)]])
+    result = {
+        "provider": session.provider,
+        "threads": threads,
+        "count": count,
+        "files": len(files) if images else 0,
+        "stages": timings,
+        "images_per_second": {batch: throughput(session.run, pixels, batch, seconds=count / 1000) for batch in BATCHES},
+        "file_bytes": model.stat().st_size,
+        "peak_memory_bytes": memory,
+    }
+    print(dumps(result) if json else _as_text(result))
+
+
+def _read(inputs: Sequence[Path], limit: int, recipe: Recipe) -> list[bytes]:
+    """Up to `limit` of the files, spread evenly over them."""
+    paths = []
+    for path in inputs:
+        if not (found := find_images(path) if path.is_dir() else [path]):
+            raise KcnnError(f"{path} has no images.")
+        paths += found
+    paths = paths[:: -(-len(paths) // limit)]
+    for path in paths:
+        load_image(path, recipe)  # Refuses a bad or huge file by name, before it is read whole.
+    return [path.read_bytes() for path in paths]
+
+
+def _stand_in() -> bytes:
+    """A JPEG with about as much detail as a photograph."""
+    noise = np.random.default_rng(0).integers(0, 256, (STAND_IN[1] // 8, STAND_IN[0] // 8, 3), np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(noise).resize(STAND_IN, Image.Resampling.BICUBIC).save(file, "JPEG", quality=75)
+    return file.getvalue()
+
+
+def _as_text(result: dict[str, Any]) -> str:
+    source = f"{result['files']} of your images" if result["files"] else "a made-up {} x {} JPEG".format(*STAND_IN)
+    lines = [
+        f"{result['count']} predictions of {source}, on {result['provider']} with --threads {result['threads']}",
+        "",
+        f"{'Stage':<8}{'median ms':>12}{'99th pct ms':>14}",
+        *(f"{name:<8}{t['median_ms']:>12.3f}{t['p99_ms']:>14.3f}" for name, t in result["stages"].items()),
+        "",
+        f"{'Batch':<8}{'images/s':>12}  (model alone)",
+        *(f"{batch:<8}{rate:>12,.0f}" for batch, rate in result["images_per_second"].items()),
+        "",
+        f"File: {result['file_bytes'] / 1e6:.2f} MB",
+    ]
+    if memory := result["peak_memory_bytes"]:
+        lines.append(f"Peak memory at batch 1: {memory / 1e6:.0f} MB")
+    return "\n".join(lines)

@@ -1,0 +1,95 @@
+import copy
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks import latency, latency_report, latency_setup, reporting
+from benchmarks.latency_rows import Row
+from kcnn.trainer.architecture import Architecture, Layer
+from tests.benchmarks.test_svm import stripes
+from tests.export.runs import make_run
+from tests.models import colour_model
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    """One whole run of the benchmark, on three classes of stripes."""
+    folder, rng = tmp_path_factory.mktemp("latency"), np.random.default_rng(0)
+    for angle in range(3):
+        (pictures := folder / "data" / f"class {angle}").mkdir(parents=True)
+        for number in range(8):
+            (pictures / f"{number}.jpg").write_bytes(stripes(angle, rng))
+    make_run(folder / "run", Architecture("tiny", 16, 16, 3, (Layer(8, 3, pool=2),)), classes=3, samples=32)
+    (folder / "other.onnx").write_bytes(colour_model(("class 0", "class 1", "class 2")))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Row, "measure_memory", lambda row, images: 10**8)
+        latency.main(
+            data=folder / "data",
+            run=[f"compact={folder / 'run'}"],
+            model=[f"other={folder / 'other.onnx'}"],
+            per_class=6,
+            images=4,
+            out=folder / "latency.json",
+        )
+    return json.loads((folder / "latency.json").read_bytes())
+
+
+def test_every_row_has_its_own_accuracy_and_times(result):
+    accuracy = {name: row["mean_class_accuracy"] for name, row in result["rows"].items() if "CUDA" not in name}
+    assert list(accuracy) == [
+        "SVM(SPM), stock",
+        "SVM(SPM), tuned",
+        *(f"compact, {variant}" for variant in ("PyTorch eager", "plain", "optimised", "int8")),
+        "other, as given",
+    ]
+    assert accuracy["SVM(SPM), tuned"] == 1
+    assert accuracy["other, as given"] == 0.3333  # All grey, so always its first class.
+    assert accuracy["compact, PyTorch eager"] == accuracy["compact, plain"] == accuracy["compact, optimised"]
+    assert all({"decode", "model", "label", "total"} <= row["stages"].keys() for row in result["rows"].values())
+    assert list(result["growth"]["svm"]) == ["3", "9", "18", "36", "72"]
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "accuracy", "verdict"),
+    [(1, 1, "met"), (1.1, 1, "missed: speed"), (1, 0.99, "missed: accuracy"), (2, 0.5, "missed: speed and accuracy")],
+)
+def test_a_goal_needs_both_speed_and_accuracy(result, milliseconds, accuracy, verdict):
+    result = copy.deepcopy(result)
+    ours, tuned = result["rows"]["compact, optimised"], result["rows"]["SVM(SPM), tuned"]
+    ours["stages"]["total"]["median_ms"], ours["mean_class_accuracy"] = milliseconds, accuracy
+    tuned["stages"]["total"]["median_ms"] = 10
+    assert (
+        latency_report.targets(result)
+        .splitlines()[2]
+        .endswith(f"| **{10 / milliseconds:.1f}** | 10, at no lower accuracy | {verdict} |")
+    )
+
+
+def test_publishing_fills_the_real_page(result, tmp_path, monkeypatch):
+    (tmp_path / "docs").mkdir()
+    shutil.copy(reporting.ROOT / "docs" / "speed.md", tmp_path / "docs")
+    (tmp_path / "README.md").write_text("<!-- speed -->\n<!-- /speed -->\n")
+    for module in (reporting, latency_report):
+        monkeypatch.setattr(module, "ROOT", tmp_path)
+    latency_report.publish(result)
+    page = (tmp_path / "docs" / "speed.md").read_text(encoding="utf-8")
+    assert page.count("| other, as given |") == 3
+    assert "as fast as the tuned SVM(SPM) (100.0%" in (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert (tmp_path / "docs" / "latency.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_scores_are_cached_by_the_models_content(tmp_path):
+    path, image, test = tmp_path / "model.onnx", tmp_path / "image.png", []
+    for colour, label in (("red", "a"), ("lime", "b"), ("blue", "c")):
+        Image.new("RGB", (8, 8), colour).save(image)
+        test.append((image.read_bytes(), label))
+    row, found = Row("model", "", "cpu", path), []
+    for labels in ("abc", "bca"):
+        path.write_bytes(colour_model(labels))
+        found.append(latency_setup.score(row, row.load(1), test, [image]))
+    assert [scores["mean_class_accuracy"] for scores in found] == [1, 0]
+    steps = {**row.load(1), "model": lambda _: pytest.fail("scored again")}
+    assert latency_setup.score(row, steps, test, [image]) == found[1]

@@ -1,0 +1,98 @@
+"""Every form against PyTorch."""
+
+from dataclasses import fields
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from kcnn.errors import KcnnError
+from kcnn.export.graph import FORMS, build
+from kcnn.export.traced import trace
+from kcnn.trainer.architecture import Architecture, Layer, preset
+from tests.export.runs import answers, make_run
+
+
+def assert_matches(model, images, expected):
+    onnx.checker.check_model(model, full_check=True)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    assert np.ptp(np.log(expected), axis=0).max() > 0.01, "the network ignores its input, so this would show nothing"
+    for count in (1, len(images)):
+        (found,) = session.run(None, {"image": images[:count]})
+        np.testing.assert_allclose(np.log(found), np.log(expected[:count]), atol=3e-4)
+
+
+def assert_all_forms_match(folder, architecture):
+    run = make_run(folder, architecture, samples=3)
+    network, (images, expected) = run.network(), answers(run)
+    for form in FORMS:
+        assert_matches(build(network, form), images, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("paper-mnist", (28, 28, 1)), ("paper-140", (140, 140, 3)), ("paper-140", (97, 122, 1)), ("compact", (48, 64, 3))],
+)
+def test_presets(tmp_path, name, shape):
+    assert_all_forms_match(tmp_path, preset(name, *shape))
+
+
+def random_architecture(rng):
+    channels = inputs = int(rng.choice([1, 3]))
+    gradients, layers = bool(rng.integers(2)), []
+    for depth in range(rng.integers(1, 4)):
+        activation = str(rng.choice(["relu", "tanh"]))
+        if rng.random() < 0.25 and (depth or not gradients):
+            kernel = int(rng.choice([3, 5, 9]))
+            layers.append(Layer(inputs, kernel, padding=kernel // 2, activation=activation, residual=True))
+        else:
+            inputs, kernel, stride, padding, pool = map(int, rng.integers([4, 1, 0, 0, 1], [20, 12, 4, 5, 5]))
+            layers.append(
+                Layer(inputs, kernel, 2 if stride == 0 else 1, padding, pool, activation, rng.choice([0.5, 1]))
+            )
+    if rng.random() < 0.3:
+        layers.append(Layer(9, None))
+    return Architecture("random", *map(int, rng.integers(12, 70, 2)), channels, tuple(layers), gradients)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_layers(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    while True:
+        architecture = random_architecture(rng)
+        try:
+            architecture.shapes()
+            break
+        except KcnnError:  # Too deep for its input.
+            continue
+    assert_all_forms_match(tmp_path, architecture)
+
+
+def test_random_layers_cover_every_field():
+    """A new field of Layer needs its place in the graph, and in `random_architecture`."""
+    rng = np.random.default_rng(0)
+    layers = [layer for _ in range(40) for layer in random_architecture(rng).layers]
+    assert [field.name for field in fields(Layer) if len({getattr(layer, field.name) for layer in layers}) < 2] == []
+
+
+def test_forms_differ_where_they_apply(run):
+    network = run.network()
+    transformed = {
+        form: {node.name.split("/")[0] for node in build(network, form).graph.node if "/transform/" in node.name}
+        for form in FORMS
+    }
+    assert transformed == {
+        "plain": set(),
+        "folded": set(),
+        "fourier": {"layer1"},
+        "winograd": {"layer2"},
+        "fourier-winograd": {"layer1", "layer2"},
+    }
+
+
+def test_traced_graph_has_a_free_batch_and_no_paths(tmp_path):
+    run = make_run(tmp_path, Architecture("tiny", 8, 8, 3, (Layer(4, 3), Layer(6, None))), samples=3)
+    model = trace(run.network())
+    assert_matches(model, *answers(run))
+    assert b".py" not in model.SerializeToString()

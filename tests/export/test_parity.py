@@ -1,0 +1,104 @@
+"""The gates refuse wrong graphs, and then nothing is written."""
+
+import numpy as np
+import pytest
+import torch
+from onnx import numpy_helper
+
+from kcnn.errors import KcnnError
+from kcnn.export import ParityError, export, pipeline
+from kcnn.export.graph import build
+from kcnn.export.parity import Gate
+from kcnn.export.precision import to_int8
+from kcnn.trainer.run import Run
+from tests.export.conftest import SMALL
+from tests.export.runs import answers, make_run
+
+
+def scaled(model, scope, factor):
+    """With the first constant of `scope` a little wrong."""
+    constant = next(c for c in model.graph.initializer if c.name.startswith(scope))
+    constant.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(constant) * np.float32(factor), constant.name))
+    return model
+
+
+@pytest.mark.parametrize("temperature", [1e-5, 0.3, 1e3], ids=["saturated", "ordinary", "flat"])
+def test_a_wrong_graph_leaves_no_file(tmp_path, monkeypatch, temperature):
+    run = make_run(tmp_path / "run", SMALL, temperature=temperature)
+    export(run, tmp_path / "right" / "model.onnx", form="plain")
+    monkeypatch.setattr(pipeline, "build", lambda network, form: scaled(build(network, form), "layer3", 1.02))
+    with pytest.raises(ParityError, match="differ from PyTorch's"):
+        export(run, tmp_path / "model.onnx")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["right", "run"]
+    top = answers(run)[1].max(1)
+    assert {1e-5: top.min() == 1, 0.3: 0.21 < top.mean() < 0.99, 1e3: top.max() < 0.201}[temperature]
+
+
+def test_a_fault_that_needs_a_batch_is_found(run, tmp_path, monkeypatch):
+    def mixing_images(network, form):
+        model = build(network, form)
+        (relu,) = (node for node in model.graph.node if node.name.startswith("layer4/Relu"))
+        peak = type(relu)(op_type="ReduceMax", input=relu.input, output=["peak"])
+        peak.input.append("first axis")
+        model.graph.initializer.append(numpy_helper.from_array(np.array([0]), "first axis"))
+        nodes = list(model.graph.node)
+        at = nodes.index(relu)
+        nodes[at : at + 1] = [
+            peak,
+            type(relu)(op_type="Max", input=[relu.input[0], "peak"], output=["mixed"]),
+            type(relu)(op_type="Relu", input=["mixed"], output=relu.output),
+        ]
+        model.graph.ClearField("node")
+        model.graph.node.extend(nodes)
+        return model
+
+    monkeypatch.setattr(pipeline, "build", mixing_images)
+    with pytest.raises(ParityError, match="at batch size 2"):
+        export(run, tmp_path / "model.onnx", form="plain")
+
+
+def test_a_failed_overwrite_keeps_the_old_file(run, tmp_path, monkeypatch):
+    (out := tmp_path / "model.onnx").write_bytes(b"old")
+    monkeypatch.setattr(pipeline, "build", lambda network, form: scaled(build(network, form), "head", np.nan))
+    with pytest.raises(ParityError):
+        export(run, out, overwrite=True)
+    assert out.read_bytes() == b"old"
+
+
+def test_a_wrong_rewrite_is_left_out_with_a_warning(run, tmp_path, monkeypatch, caplog):
+    def wrong_unless_plain(network, form):
+        return scaled(build(network, form), "head", 1 if form == "plain" else 1.1)
+
+    monkeypatch.setattr(pipeline, "build", wrong_unless_plain)
+    assert export(run, tmp_path / "model.onnx", target="cpu").export["form"] == "plain"
+    assert "Left out the fourier form" in caplog.text
+
+
+def test_badly_calibrated_int8_is_refused(run, tmp_path, monkeypatch):
+    def on_grey(model, images, traced):
+        return to_int8(model, np.full_like(images, 128), traced=traced)
+
+    monkeypatch.setattr(pipeline, "to_int8", on_grey)
+    with pytest.raises(ParityError, match=r"int8 gets \d+ of the run's 64 sample images right and fp32 64"):
+        export(run, tmp_path / "model.onnx", precision="int8", form="plain")
+    assert not list(tmp_path.iterdir())
+
+
+def test_noise_is_refused_even_where_the_labels_hold(run, tmp_path):
+    """Doubling every logit changes no label."""
+    network = run.network()
+    gate = Gate(network, *run.samples())
+    sharper = run.network()
+    sharper.temperature /= 2
+    model = build(sharper, "plain")
+    pipeline._described(model, export(run, tmp_path / "model.onnx", form="plain"))
+    with pytest.raises(ParityError, match="moves log-probabilities"):
+        gate.check_reduced(model, "cpu", "int8")
+
+
+def test_a_diverged_run_is_named(tmp_path):
+    run = make_run(tmp_path, SMALL)
+    weights = run.read("weights")
+    run.write("weights", weights | {"network.beta.bias": torch.full([5], torch.nan)})
+    with pytest.raises(KcnnError, match="not finite"):
+        export(Run.open(tmp_path), tmp_path / "model.onnx")
