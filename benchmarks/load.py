@@ -56,8 +56,7 @@ def main(
     for name in part:
         measure, report = parts[name]
         result = measure(model.resolve(), images) | provenance()
-        if name != "soak":
-            result["model"] = {"name": model.stem, "sha256": session.sha256, "export": session.metadata.export}
+        result["model"] = {"name": model.stem, "sha256": session.sha256, "export": session.metadata.export}
         if name == "compare":
             result["versions"] = {package: importlib.metadata.version(package) for package in PACKAGES}
         markdown = f"{report(result)}\n\n{result['cpu']}, {result['cores']} cores."

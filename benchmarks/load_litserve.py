@@ -5,6 +5,7 @@ from typing import Any
 
 import litserve
 import numpy as np
+from fastapi import Request
 from numpy.typing import NDArray
 
 from kcnn.classifier import prediction
@@ -20,7 +21,8 @@ class Api(litserve.LitAPI):  # type: ignore[misc]
     def setup(self, device: str) -> None:
         self.session = Session(self.path, "cpu", threads=1)
 
-    def decode_request(self, request: Any) -> NDArray[np.uint8]:
+    def decode_request(self, request: Request) -> NDArray[np.uint8]:
+        """LitServe reads the annotation, and for this one passes the parsed form."""
         return load_image(request["file"].file.read(), self.session.metadata.recipe)
 
     def predict(self, pixels: NDArray[np.uint8]) -> Any:

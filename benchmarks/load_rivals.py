@@ -35,7 +35,8 @@ def fastapi_worker(model: Path, kind: str, port: int) -> None:
     async def raw(request: Request) -> JSONResponse:
         return JSONResponse(classifier.predict(await request.body()))
 
-    app.post("/predict")({"threaded": threaded, "inline": inline, "raw": raw}[kind])
+    handlers: dict[str, Any] = {"threaded": threaded, "inline": inline, "raw": raw}
+    app.post("/predict")(handlers[kind])
     app.get("/health")(lambda: "ok")
     # A socket for each worker, as kcnn has. On the one that `uvicorn --workers` shares, connections spread less evenly.
     listener = socket.create_server((HOST, port), reuse_port=True)

@@ -2,7 +2,6 @@
 
 import io
 import math
-import tempfile
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -89,16 +88,11 @@ def report_memory(result: dict[str, Any]) -> str:
 
 
 def soak(model: Path, images: list[bytes]) -> dict[str, Any]:
-    """One worker's memory over 200,000 requests. It runs a tiny model on thumbnails: what is on trial is the server."""
-    from tests.models import write_model
-
+    """One worker's memory over 200,000 requests. They are thumbnails, since what is on trial is the server."""
     files = [_encode(image, (16, 16), "JPEG") for image in images[:19]] + [b"not an image"]
     requests = [http_request(file, multipart) for file in files for multipart in (False, True)]
     samples, count = [], 0
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        serving(write_model(Path(folder, "tiny.onnx")), "--workers", 1) as server,
-    ):
+    with serving(model, "--workers", 1) as server:
         while count < SOAK_REQUESTS:
             count += wrk(server, requests, 32, 5)["replies"]
             samples.append([count, round(server.memory_mb()[0], 1)])

@@ -9,13 +9,14 @@ import os
 import socket
 import sys
 import time
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kcnn.errors import KcnnError
 from kcnn.serve.app import build_app
+from kcnn.serve.connections import Connection
 from kcnn.serve.gate import Gate
 from kcnn.serve.metrics import Metrics
 from kcnn.serve.models import Models
@@ -43,7 +44,7 @@ def work(assignment: Assignment, pipe: Any) -> None:
     service = Service(settings, metrics, models)
     config = uvicorn.Config(
         _application(service),
-        http="httptools",
+        http=Connection,
         ws="none",
         log_config=None,
         access_log=listening.access_log,
@@ -77,25 +78,13 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
-        self._waiting: dict[tuple[Any, Any], float] = {}
 
     async def on_tick(self, counter: int) -> bool:
         if counter % 10 == 0:
-            self._close_stalled()
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).drop_if_stalled(time.monotonic())
         supervisor = multiprocessing.parent_process()
         return await super().on_tick(counter) or (supervisor is not None and not supervisor.is_alive())
-
-    def _close_stalled(self) -> None:
-        """Drop clients that never finish their headers, or never read a reply. uvicorn would wait for ever."""
-        now, waiting = time.monotonic(), {}
-        connection: Any
-        for connection in list(self.server_state.connections):
-            cycle = connection.cycle
-            if cycle is None or cycle.response_complete or connection.flow.write_paused:
-                waiting[connection, cycle] = since = self._waiting.get((connection, cycle), now)
-                if now - since > self.config.timeout_keep_alive:
-                    connection.transport.abort()
-        self._waiting = waiting
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.ready = False

@@ -81,6 +81,22 @@ def test_a_long_body_gets_413_before_it_ends(small):
     assert small.client.post("/predict", content=iter([picture("red")[:9], picture("red")[9:]])).status_code == 200
 
 
+def test_a_bad_or_endless_head_gets_a_json_400(small):
+    assert "Invalid HTTP" in exchange(small, b"nonsense\r\n\r\n")[2]["error"]
+    status, _, result = exchange(small, HEALTH[:-2] + b"Cookie: " + b"x" * 2**16)
+    assert status == 400 and "headers are over 64 KB" in result["error"]
+
+
+def test_a_connection_survives_head_requests_and_waiting_to_continue(server):
+    assert [server.client.request(method, "/health").status_code for method in ("HEAD", "GET")] == [200, 200]
+    head, body = RED.split(b"\r\n\r\n", 1)
+    with send(server, head + b"\r\nExpect: 100-continue\r\n\r\n") as connection:
+        assert connection.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        for data in (body, RED):
+            connection.sendall(data)
+            assert reply(connection)[2]["label"] == "red"
+
+
 def test_slow_clients_hold_no_slot_and_are_sent_away(small):
     silent = [send(small, b""), send(small, RED[:20])]
     slow = [send(small, RED[:-1]) for _ in range(2 * QUEUE)]
