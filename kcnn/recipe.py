@@ -57,7 +57,8 @@ class Recipe:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         """Raises TypeError or ValueError for fields that are no recipe's."""
-        return cls(**{key: tuple(value) if isinstance(value, list) else value for key, value in dict(fields).items()})
+        fields = {key: tuple(value) if isinstance(value, list) else value for key, value in dict(fields).items()}
+        return cls(**fields)
 
 
 def _whole(value: object, least: int, most: int) -> bool:

@@ -63,11 +63,7 @@ def read_csv(path: Path, layout: Layout, labelled: bool, strict: bool) -> list[E
     for line, row in rows:
         if [row[0].lstrip("\ufeff"), *row[1:]] == header:  # Files were joined.
             continue
-        if (
-            len(row) == 1 < len(header)
-            and _names_image(first := re.split(f"[{_DELIMITERS}]", row[0])[0])
-            and first != row[0]
-        ):
+        if len(row) == 1 < len(header) and any(map(_names_image, re.split(f"[{_DELIMITERS}]", row[0])[:-1])):
             raise KcnnError(f"{path}, line {line}: the row is one cell. It has another separator than the header.")
         if any(cell.strip() for cell in row[len(header) :]):
             raise KcnnError(
@@ -153,8 +149,8 @@ def _columns(path: Path, header: list[str], flags: dict[str, str | None], strict
     columns: dict[str, int] = {}
     for kind, flag in flags.items():
         names = _names(kind, flag, strict)
-        found = [column for column, key in enumerate(keys) if key == names[0]]
-        found = found or [column for column, key in enumerate(keys) if key in names]
+        free = [(column, key) for column, key in enumerate(keys) if flag or column not in columns.values()]
+        found = [column for column, key in free if key == names[0]] or [column for column, key in free if key in names]
         if len(found) > 1:
             raise KcnnError(
                 f"{path} has {len(found)} columns that could hold the {kind}: {_listed([header[i] for i in found])}. "

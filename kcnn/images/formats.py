@@ -1,7 +1,10 @@
 """The formats that are opened, known by their first bytes, and the limits on a file."""
 
 import importlib
+import os
 import re
+import struct
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -100,11 +103,27 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
         what = what or ("cut off, or " if len(start) < 20 else "")
         raise ImageError(f"the file is {what}not an image in one of these formats: {', '.join(_READERS)}.")
     module, _, reader = _READERS[name][1].rpartition(".")
-    file.seek(0)
     with decoding(name):
+        if name == "HEIC" and not _has_all_media(file):
+            raise EOFError("it ends before its pixels do")
+        file.seek(0)
         image: ImageFile.ImageFile = getattr(importlib.import_module(module), reader)(file)
     check_pixels(*image.size)
     return image
+
+
+def _has_all_media(file: IO[bytes]) -> bool:
+    """Whether a HEIC has its whole `mdat` box. libheif fills the missing tiles of a phone's photo, with no error."""
+    at, end, found = 0, file.seek(0, os.SEEK_END), False
+    for _ in range(1000):
+        file.seek(at)
+        size, kind, long_size = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+        at += {0: end - at, 1: long_size}.get(size, size)
+        if kind == b"mdat":
+            found = at <= end
+        if at >= end:
+            break
+    return found
 
 
 @contextmanager
@@ -119,7 +138,7 @@ def decoding(name: str | None) -> Iterator[None]:
     except MemoryError as error:
         raise TooLargeError("there is not enough memory to decode the image. Make it smaller.") from error
     except Exception as error:
-        cause = " ".join(str(error).split())[:120] or type(error).__name__
+        cause = textwrap.shorten(str(error), 120) or type(error).__name__
         subject = f"the {name} file" if name else "the image"
         if re.search("unknown pixel mode|cannot handle|[Uu]nsupported", cause):
             raise ImageError(

@@ -3,7 +3,7 @@
 import io
 import re
 
-import simplejpeg
+import simplejpeg  # type: ignore[import-untyped]
 
 from kcnn.images.colour import to_srgb
 from kcnn.images.formats import check_pixels, decoding, open_image, orientation_of

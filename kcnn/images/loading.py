@@ -103,7 +103,8 @@ def decode_cost(data: bytes, recipe: Recipe) -> int:
     decoded = _BYTES_A_PIXEL.get(name or "", 4) * (2 if deep else 1) * width * height + 8 * height
     strip = (128 if deep else 32) * min(width * height, STRIP_PIXELS)
     narrowed = 12 * min(width, max(recipe.width, recipe.height)) * height
-    return decoder + decoded + strip + narrowed + 16 * recipe.width * recipe.height + 2**16
+    fixed = 2**22 if name in ("AVIF", "HEIC") else 2**17  # Video codecs have large tables of their own.
+    return fixed + decoder + decoded + strip + narrowed + 16 * recipe.width * recipe.height
 
 
 class Description(NamedTuple):

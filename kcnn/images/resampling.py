@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 try:
-    import cykooz_resizer as simd
+    import cykooz_resizer as simd  # type: ignore[import-untyped]
 except ImportError:  # It has no wheels for Linux on ARM. Pillow gives the same to within rounding, more slowly.
     simd = None
 else:

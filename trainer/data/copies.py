@@ -64,8 +64,8 @@ def _thumbnails(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
     points = np.empty((count, len(down) * len(across)), np.float32)
     step = max(1, 2**22 // pixels[0].size)
     for start in range(0, count, step):
-        block = pixels[start : start + step].reshape(-1, height, width * channels).astype(np.float32)
-        block = (down @ block @ across.T).reshape(len(block), -1)
+        images = pixels[start : start + step].reshape(-1, height, width * channels).astype(np.float32)
+        block = (down @ images @ across.T).reshape(len(images), -1)
         block -= block.mean(axis=1, keepdims=True)
         points[start : start + step] = block / np.linalg.norm(block, axis=1, keepdims=True).clip(1)
     return points

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets import Example
-from kcnn.datasets.example import counted, lines, some
+from kcnn.datasets.example import counted, lines
 from kcnn.trainer.data.copies import Pairs, equal_pairs, units_of
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,10 @@ def divide(
         held &= ~leaked
     if count and not held.any():
         if pairs := [f"{examples[first].name} = {examples[second].name}" for first, second in dict.fromkeys(copies)]:
-            log.info("Copies and near copies stay on one side of the split: %s", some(pairs, 2))
+            log.info(
+                "Copies and near copies stay on one side of the split: %s",
+                counted(len(pairs), "pair") + lines(pairs, 3),
+            )
         held = labelled & np.isin(units, _draw(targets[labelled], units[labelled], count, most, rng))
         if not held.any():
             log.warning("Nothing is held out: there are too few groups or distinct images to spare any.")

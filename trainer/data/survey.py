@@ -15,13 +15,13 @@ from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_image
 from kcnn.images.batches import each
 from kcnn.images.depth import choose_levels
-from kcnn.images.loading import describe
+from kcnn.images.loading import Description, describe
 from kcnn.recipe import Recipe, Region
 from kcnn.trainer.data.store import Store
 
 log = logging.getLogger(__name__)
 
-# Of kcnn.images.loading.Description. An unreadable image has a height of 0.
+# Those of a Description. An unreadable image has a height of 0.
 _FIELDS = np.dtype([("height", "i8"), ("width", "i8"), ("grey", "?"), ("low", "f8"), ("high", "f8")])
 _GREY_TOLERANCE = 3
 
@@ -37,7 +37,7 @@ class Survey:
     def _describe(self) -> NDArray[Any]:
         results = each(describe, self.store.sources, "Reading headers")
         return np.array(
-            [(0,) * len(_FIELDS) if isinstance(row, ImageError) else tuple(row) for row in results], _FIELDS
+            [(0,) * len(Description._fields) if isinstance(row, ImageError) else tuple(row) for row in results], _FIELDS
         )
 
     def native_size(self, region: Region | None) -> tuple[int, int]:
@@ -83,7 +83,7 @@ class Survey:
 
     def _all_grey(self, levels: tuple[float, float] | None) -> bool:
         """Grey pictures are often saved as RGB, so look at the pixels. A colour set ends this at its first image."""
-        for row in np.flatnonzero(~self.table["grey"]):
+        for row in np.flatnonzero(~self.table["grey"]).tolist():
             with suppress(ImageError):
                 pixels = load_image(self.store.sources[row], Recipe(128, 128, levels=levels))
                 if np.ptp(pixels.transpose(2, 0, 1).copy(), axis=0).max() > _GREY_TOLERANCE:

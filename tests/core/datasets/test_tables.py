@@ -57,6 +57,12 @@ def test_flags_choose_the_columns(tmp_path):
     assert (example.source, example.label, example.group, example.split) == (tmp_path / "a.png", "1,5", "7", "val")
 
 
+@pytest.mark.parametrize("name", ["group", "split"])
+def test_a_label_column_has_no_second_meaning(name, tmp_path):
+    (example,) = read(tmp_path, f"path,{name}\na.png,control\n", label_column=name)
+    assert (example.label, example.group, example.split) == ("control", None, "train")
+
+
 def test_a_further_file_may_have_the_usual_columns(tmp_path):
     (tmp_path / "more.csv").write_text("path,label\na.png,cat\n")
     layout = Layout(path_column="bild", label_column="urteil", group_column="los")

@@ -117,4 +117,5 @@ def colour_files(image):
         "ppm 12": (pnm(np.rint(pixels * (4095 / 255)), 4095), 0),
         "avif": (encode(image, "AVIF", quality=95, speed=10), 3),
         "heic": (encode(image, "HEIF", quality=90), 3),
+        "heic in tiles": (encode(image.resize((192, 128)), "HEIF", quality=90, tile_size=64), 3),
     }
