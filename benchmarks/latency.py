@@ -65,7 +65,8 @@ def main(
     training, test = labelled_bytes(split.labelled), labelled_bytes(split.test)
 
     stock, tuned = svm_row("stock", training), svm_row("tuned", training)
-    rows, refusals = [stock, tuned], []
+    rows = [stock, tuned]
+    refusals: list[str] = []
     for name, folder in runs.items():
         exported, refused = run_rows(name, folder)
         rows, refusals = rows + exported, refusals + refused

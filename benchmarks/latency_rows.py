@@ -48,14 +48,8 @@ class Row:
         return stages(Session(self.file, self.engine, threads))
 
     def measure_memory(self, images: list[Path]) -> int | None:
-        command = [
-            sys.executable,
-            "-m",
-            __name__,
-            self.engine,
-            self.file.resolve(),
-            *(path.resolve() for path in images),
-        ]
+        paths = [str(path.resolve()) for path in (self.file, *images)]
+        command = [sys.executable, "-m", __name__, self.engine, *paths]
         output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True)
         return int(output) or None
 

@@ -59,7 +59,7 @@ def _pool_rows(planes: Floats) -> Floats:
 
 
 def dense_sift(grey: Grey) -> Floats:
-    """The same grid, with every 4 x 4 cell's histogram computed once and shared by the patches that hold it."""
+    """The same grid, with each cell's histogram computed once and shared. A descriptor runs by x, y, then angle."""
     grey = grey[: grey.shape[0] // STEP * STEP, : grey.shape[1] // STEP * STEP]
     height, width = grey.shape
     across, down = (cv2.Sobel(grey, cv2.CV_32F, dx, 1 - dx, ksize=1) for dx in (1, 0))

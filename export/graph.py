@@ -24,7 +24,7 @@ def build(network: Network, form: Form) -> onnx.ModelProto:
     elif architecture.gradients and architecture.layers[0].padding:
         chain = chain.with_input_folded()  # The gradients reach into the padding, and separate planes would not.
 
-    # The constants span a row: broadcasting over three channels at a time is 50 times slower.
+    # The constants span a row: broadcasting over three channels at a time is over 20 times slower.
     x = g.op("Cast", INPUT_NAME, to=onnx.TensorProto.FLOAT)
     x = g.op("Sub", x, np.tile(chain.mean, (architecture.width, 1)))
     if chain.std is not None:

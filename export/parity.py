@@ -22,6 +22,8 @@ PARITY = 1e-4
 """The largest error allowed in an fp32 log-probability, as a share of their spread between images."""
 ROUNDING = 1e-5
 """And what float32 may add to it, as a share of the largest logit."""
+GPU_SLACK = 10
+"""cuDNN may choose transforms of its own, which round more. So a GPU gets more room, and the CPU checks too."""
 NOISE = {"fp16": 0.02, "int8": 0.2}
 """The RMS error allowed in log-probabilities, as a share of their standard deviation between images."""
 ACCURACY_LOSS = {"fp16": 0.005, "int8": 0.02}
@@ -44,19 +46,21 @@ class Gate:
 
     def check_exact(self, model: onnx.ModelProto, device: str) -> dict[str, Any]:
         """Raise ParityError unless an fp32 graph matches within rounding. Returns what was measured."""
-        session = _with_log_output(model, device)
-        ends = np.cumsum(BATCHES)
-        batches = [np.arange(end - size, end) % len(self._probes) for size, end in zip(BATCHES, ends, strict=True)]
         expected = self._probe_logits.log_softmax(1).numpy()
         limit = PARITY * np.ptp(expected, axis=0).max() + ROUNDING * max(float(self._probe_logits.abs().max()), 0.1)
-        errors = [float(np.abs(session.run(self._probes[rows]) - expected[rows]).max()) for rows in batches]
-        for size, error in zip(BATCHES, errors, strict=True):
-            if not error <= limit:
-                raise ParityError(
-                    f"at batch size {size}, ONNX Runtime's log-probabilities differ from PyTorch's by {error:.2g}, "
-                    f"and {limit:.2g} is allowed"
-                )
-        return {"max_error": float(f"{max(errors):.2g}")}
+        worst = 0.0
+        for where in sorted({"cpu", device}):
+            session, allowed = _with_log_output(model, where), limit * (1 if where == "cpu" else GPU_SLACK)
+            for size, end in zip(BATCHES, np.cumsum(BATCHES), strict=True):
+                rows = np.arange(end - size, end) % len(self._probes)
+                error = float(np.abs(session.run(self._probes[rows]) - expected[rows]).max())
+                if not error <= allowed:
+                    raise ParityError(
+                        f"on {where} at batch size {size}, ONNX Runtime's log-probabilities differ from PyTorch's "
+                        f"by {error:.2g}, and {allowed:.2g} is allowed"
+                    )
+                worst = max(worst, error)
+        return {"max_error": float(f"{worst:.2g}")}
 
     def check_reduced(self, model: onnx.ModelProto, device: str, precision: Precision) -> dict[str, Any]:
         """Raise ParityError unless an fp16 or int8 graph keeps the accuracy. Returns what was measured."""

@@ -18,7 +18,7 @@ FOURIER_TAPS = 8
 """From this height of filter on, Fourier is used. Below it, down to `WINOGRAD_TAPS`, Winograd."""
 WINOGRAD_TAPS = 4
 WINOGRAD_POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3, -1 / 3)
-"""With infinity, ten. Rounding error grows about threefold with each further point."""
+"""With infinity, ten. Rounding error grows quickly with further points."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Transform:
 
 
 def _pooled_rows(conv: Convolution) -> int:
-    return (conv.size[0] + 2 * conv.layer.padding - conv.weight.shape[2] + 1) // conv.layer.pool
+    taps: int = conv.weight.shape[2]
+    return (conv.size[0] + 2 * conv.layer.padding - taps + 1) // conv.layer.pool
 
 
 def fourier(conv: Convolution) -> Transform | None:

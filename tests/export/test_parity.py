@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from kcnn.errors import KcnnError
 from kcnn.export import ParityError, export, pipeline
 from kcnn.export.graph import build
 from kcnn.export.parity import Gate
 from kcnn.export.precision import to_int8
+from kcnn.metadata import Metadata
 from kcnn.trainer.run import Run
 from tests.export.conftest import SMALL
 from tests.export.runs import answers, make_run
@@ -37,19 +38,10 @@ def test_a_wrong_graph_leaves_no_file(tmp_path, monkeypatch, temperature):
 def test_a_fault_that_needs_a_batch_is_found(run, tmp_path, monkeypatch):
     def mixing_images(network, form):
         model = build(network, form)
-        (relu,) = (node for node in model.graph.node if node.name.startswith("layer4/Relu"))
-        peak = type(relu)(op_type="ReduceMax", input=relu.input, output=["peak"])
-        peak.input.append("first axis")
-        model.graph.initializer.append(numpy_helper.from_array(np.array([0]), "first axis"))
-        nodes = list(model.graph.node)
-        at = nodes.index(relu)
-        nodes[at : at + 1] = [
-            peak,
-            type(relu)(op_type="Max", input=[relu.input[0], "peak"], output=["mixed"]),
-            type(relu)(op_type="Relu", input=["mixed"], output=relu.output),
-        ]
-        model.graph.ClearField("node")
-        model.graph.node.extend(nodes)
+        softmax = model.graph.node.pop()
+        model.graph.initializer.append(numpy_helper.from_array(np.array(0), "batch axis"))
+        model.graph.node.append(helper.make_node("CumSum", [softmax.input[0], "batch axis"], ["mixed"]))
+        model.graph.node.append(helper.make_node("Softmax", ["mixed"], softmax.output))
         return model
 
     monkeypatch.setattr(pipeline, "build", mixing_images)
@@ -84,14 +76,14 @@ def test_badly_calibrated_int8_is_refused(run, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_noise_is_refused_even_where_the_labels_hold(run, tmp_path):
+def test_noise_is_refused_even_where_the_labels_hold(run):
     """Doubling every logit changes no label."""
     network = run.network()
     gate = Gate(network, *run.samples())
     sharper = run.network()
     sharper.temperature /= 2
     model = build(sharper, "plain")
-    pipeline._described(model, export(run, tmp_path / "model.onnx", form="plain"))
+    helper.set_model_props(model, Metadata(run.labels, run.recipe).to_props())
     with pytest.raises(ParityError, match="moves log-probabilities"):
         gate.check_reduced(model, "cpu", "int8")
 
