@@ -38,7 +38,7 @@ def main(
     run: Sequence[str] = (),
     model: Sequence[str] = (),
     per_class: int = 30,
-    images: int = 400,
+    images: int = 300,
     threads: int = 1,
     prepare: bool = False,
     out: Path | None = None,

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter
+from matplotlib.ticker import FormatStrFormatter, LogLocator
 
 from benchmarks.reporting import ROOT, table, update_page
 
@@ -127,7 +127,8 @@ def headline(result: Result) -> str:
         f"- `{ours['model']}` ({_accuracy(ours)}, {_ms(ours):.2f} ms) is **{ratio:.1f} times** as fast as the "
         f"{baseline['variant']} SVM(SPM) ({_accuracy(baseline)}, {_ms(baseline):.1f} ms)."
         if target.stage == "total"
-        else f"- Export's optimised graph of `{ours['model']}` runs {ratio:.1f} times as fast as its plain one."
+        else f"- For the model alone, export's optimised `{ours['model']}` ({_accuracy(ours)}) is "
+        f"**{ratio:.1f} times** as fast as a plain export ({_accuracy(baseline)})."
         for target, ours, baseline, ratio in comparisons
     ]
     best = max((ratio for target, *_, ratio in comparisons if target.stage == "total"), default=0)
@@ -155,6 +156,7 @@ def plot(result: Result, path: Path) -> None:
         colour, marker = f"C{models.index(row['model'])}", "XPs^ov*Dh"[variants.index(row["variant"])]
         axes.scatter(_ms(row), 100 * row["mean_class_accuracy"], 55, colour, marker=marker, label=name, alpha=0.85)
     axes.set(xscale="log", xlabel="Median milliseconds from bytes to label", ylabel="Mean class accuracy, %")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     axes.margins(0.08, 0.2)
     axes.grid(alpha=0.25, which="both")
