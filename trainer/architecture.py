@@ -1,9 +1,16 @@
 """Descriptions of networks. A run folder stores one whole, since a preset's name may come to mean another."""
 
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 from kcnn.errors import KcnnError
+
+COMPACT_WIDTHS = {
+    "compact": (16, 32, 64, 128),
+    "compact-small": (16, 32, 48, 96),
+    "compact-large": (32, 64, 128, 128, 192),
+}
 
 
 @dataclass(frozen=True)
@@ -62,9 +69,31 @@ def preset(name: str, height: int, width: int, channels: int) -> Architecture:
         layers = (Layer(50, 7, padding=3, pool=2), Layer(128, 5, pool=2), Layer(200, None, activation="tanh"))
     elif name == "paper-140":
         layers = (Layer(16, 16, pool=5), Layer(256, 6, pool=5, density=0.5))
-    elif name == "compact":
-        plan = ((16, 2), (32, 2), (32, 1), (64, 2), (64, 1), (128, 2))
-        layers = (*(Layer(c, 3, stride, padding=1, residual=stride == 1) for c, stride in plan), Layer(512, None))
     else:
-        raise KcnnError(f"There is no architecture {name!r}.")
+        layers = _compact(COMPACT_WIDTHS[name], height, width)
     return Architecture(name, height, width, channels, layers, gradients=name == "paper-140")
+
+
+def _compact(widths: tuple[int, ...], height: int, width: int) -> tuple[Layer, ...]:
+    """3 × 3 convolutions that halve the image down to about 8 × 8, then 1 × 1 filters max-pooled to about 4 × 4.
+
+    On a CPU a weight costs as much time as arithmetic does, so there is no linear layer before the head.
+    """
+    *inner, last = widths
+    halvings = max(0, int(math.log2(math.sqrt(height * width) / 6)))
+    stride = 2 if halvings > 2 else 1
+    pools = halvings - (stride - 1)
+    inner += inner[-1:] * (pools - 2)
+    layers: list[Layer] = []
+    sides = [height, width]
+    for i, channels in enumerate(inner):
+        layer = Layer(channels, 3, stride if i == 0 else 1, padding=1, pool=2 if i < pools else 1)
+        layers.append(_covering(replace(layer, residual=i >= pools and i > 0 and channels == inner[i - 1]), sides))
+        sides = [layers[-1].output_side(side) for side in sides]
+    return (*layers, _covering(Layer(last, 1, pool=2 if max(sides) > 4 else 1), sides))
+
+
+def _covering(layer: Layer, sides: list[int]) -> Layer:
+    """With more padding where the pool would leave out the last row or column."""
+    uneven = any(replace(layer, pool=1).output_side(side) % layer.pool for side in sides)
+    return replace(layer, padding=layer.padding + uneven)

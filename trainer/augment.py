@@ -65,7 +65,7 @@ def view_warps(augmentation: Augmentation, flip: bool, count: int, views: int) -
 
 def warp(pixels: Tensor, warps: Tensor) -> Tensor:
     """Resample pixels [batch, H, W, C] through `warps` [batch, 3, 3], to floats. Edge pixels fill what is missing."""
-    batch, height, width, _ = pixels.shape
+    height, width = pixels.shape[1:3]
     across = (torch.arange(width, device=pixels.device) * 2 + 1 - width) / height
     down = (torch.arange(height, device=pixels.device) * 2 + 1 - height) / height
     maps = warps[:, :2, :, None, None].float()

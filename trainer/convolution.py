@@ -114,7 +114,7 @@ def _transform(x: Tensor, height: int, width: int) -> Tensor:
 
 @cache
 def _bases(height: int, width: int, rows: int, columns: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The DFT of real values across, [(frequency, part), columns], and of complex ones down, [(f, part), (part, rows)]."""
+    """The DFT of real values across, [(f, part), columns], and of complex ones down, [(f, part), (part, rows)]."""
 
     def cos_sin(frequencies: int, positions: int, period: int) -> tuple[Tensor, Tensor]:
         angles = torch.outer(torch.arange(frequencies), torch.arange(positions)).double() * (2 * math.pi / period)

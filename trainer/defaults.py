@@ -18,7 +18,7 @@ class Family:
     most_steps: int
     learning_rate: float
     prior_weight: float
-    """γ / (δ n): the weight of one image's squared distance from its target, against one label's hinge."""
+    """γ / δ, for each class. As in the paper γ does not grow with n, so the prior counts for less as labels are added."""
     augment: Literal["light", "strong"] = "light"
     fixed: bool = False
     """Whether the input is a square of that side, whatever the data."""
@@ -26,15 +26,15 @@ class Family:
 
 
 FAMILIES = {
-    "compact": Family(64, 12000, 4e-3, 10),
-    "compact-small": Family(48, 12000, 4e-3, 10),
-    "compact-large": Family(96, 12000, 4e-3, 10),
-    "paper-mnist": Family(28, 1500, 3e-3, 10, "strong", fixed=True),
-    "paper-140": Family(140, 1000, 3e-3, 10, fixed=True),
-    "hf:": Family(112, 1500, 1e-4, 10, fixed=True, channels=3),
+    "compact": Family(64, 8000, 8e-3, 600),
+    "compact-small": Family(48, 8000, 8e-3, 600),
+    "compact-large": Family(80, 8000, 8e-3, 600),
+    "paper-mnist": Family(28, 1000, 3e-3, 100, "strong", fixed=True),
+    "paper-140": Family(140, 1200, 6e-3, 600, fixed=True),
+    "hf:": Family(112, 1500, 1e-4, 100, fixed=True, channels=3),
 }
 DELTA = 0.02
-PASSES = 150
+PASSES = 100
 LEAST_STEPS = 600
 TUNED = ("learning_rate", "gamma", "delta")
 
@@ -47,7 +47,7 @@ def family(arch: str) -> Family:
 
 
 def input_size(arch: str, height: int, width: int) -> tuple[int, int]:
-    """For images that are typically height x width: nearly their proportions, and no more pixels than they have."""
+    """For images that are typically height x width: nearly their proportions, in multiples of 16, and not enlarged beyond that."""
     chosen = family(arch)
     if chosen.fixed:
         return chosen.side, chosen.side
@@ -81,7 +81,7 @@ def with_tuned(settings: TrainSettings) -> TrainSettings:
 
 def resolve(settings: TrainSettings, corpus: Corpus) -> TrainSettings:
     """`settings` with every choice made."""
-    chosen, n = family(settings.arch), int((corpus.targets >= 0).sum())
+    chosen = family(settings.arch)
     one_by_one = settings.optimizer == "algorithm1"
     delta = settings.delta or (1.0 if one_by_one else DELTA)
     steps = min(chosen.most_steps, max(LEAST_STEPS, round(PASSES * len(corpus) / 64, -2)))
@@ -90,7 +90,7 @@ def resolve(settings: TrainSettings, corpus: Corpus) -> TrainSettings:
         steps=settings.steps or (None if settings.minutes else int(steps) * (16 if one_by_one else 1)),
         learning_rate=settings.learning_rate or (1e-2 if one_by_one else chosen.learning_rate),
         delta=delta,
-        gamma=settings.gamma or (len(corpus) if one_by_one else chosen.prior_weight * n) * delta,
+        gamma=settings.gamma or (len(corpus) if one_by_one else chosen.prior_weight * len(corpus.labels)) * delta,
         ridge=settings.ridge or delta,
         augment=settings.augment or chosen.augment,
         views=settings.views or 1 + settings.flip,

@@ -19,11 +19,9 @@ WARM_UP = 0.1
 PSI_RATE = 0.05
 SELF_TRAINING_FROM = 0.3
 SURE_MARGIN = 0.25
-SELF_WEIGHT = 1.0
 BETA_RATE = 3.0
 ALPHA_RATE = 0.5
-MUON_RATE = 1.0
-DECAY = 0.05
+DECAY = 0.08
 
 
 class Learner(nn.Module):
@@ -43,9 +41,9 @@ class Learner(nn.Module):
         loss = supervised = self.objective.supervised(self.network.beta, phi[:labelled], batch.targets).mean()
         if batch.u.shape[1]:
             self.objective.solve_psi(phi, batch.shares, psi_rate)
-            loss = loss + batch.shares @ self.objective.regulariser(phi, batch.u)
+            loss = loss + (batch.shares * self.objective.regulariser(phi, batch.u)).sum()
         if guesses is not None:
-            loss = loss + SELF_WEIGHT * (hinge(self.network.beta(phi[labelled:]), guesses) * (guesses >= 0)).mean()
+            loss = loss + (hinge(self.network.beta(phi[labelled:]), guesses) * (guesses >= 0)).mean()
         return torch.stack([loss, supervised.detach(), phi.detach().var(0, correction=0).sum()])
 
     @torch.no_grad()
@@ -77,7 +75,7 @@ class MiniBatch:
         self.every = 50 if batches.device.type == "cuda" else 5
         self.self_training = self_training and batches.counts[1] > 0
         network = learner.network
-        filters = [block.weight for block in network.blocks if block.layer.kernel and MUON_RATE]
+        filters = [block.weight for block in network.blocks if block.layer.kernel]
         rest = [p for p in network.body.parameters() if all(p is not weight for weight in filters)]
         head_rate = rate if network.blocks else 3e-3  # A pretrained body takes small steps, but its heads are new.
         groups = [
@@ -90,7 +88,7 @@ class MiniBatch:
             torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
         ]
         if filters:
-            self.optimizers.append(Muon([{"params": filters, "peak": rate * MUON_RATE}], weight_decay=DECAY))
+            self.optimizers.append(Muon([{"params": filters, "peak": rate}], weight_decay=DECAY))
         # Batch norm's statistics are shared as they are computed, so buffers need no broadcast.
         shared = devices.processes() > 1
         self.model = DistributedDataParallel(learner, broadcast_buffers=False) if shared else learner

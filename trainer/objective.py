@@ -52,6 +52,6 @@ class Objective(nn.Module):
 
     @torch.no_grad()
     def solve_psi(self, phi: Tensor, shares: Tensor, rate: float) -> None:
-        """ψₖ = 1 / (Σᵢ φᵢₖ² + δ) (Prop. 3.2), from a running mean of φ² that moves `rate` of the way to this batch's."""
-        self.second_moment.lerp_(mean_over_processes(shares @ phi.square()), rate)
+        """ψₖ = 1 / (Σᵢ φᵢₖ² + δ) (Prop. 3.2), from a running mean of φ² that this batch moves by `rate`."""
+        self.second_moment.lerp_(mean_over_processes(shares.to(phi.dtype) @ phi.square()), rate)
         self.log_psi.copy_(-torch.log1p(self.m * self.second_moment))

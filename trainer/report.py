@@ -109,10 +109,9 @@ def _confusion(held_out: Corpus, answers: np.ndarray) -> str:
     lines = ["<tr><th>" + "".join(f"<th class=up>{escape(held_out.labels[k])}" for k in shown)]
     for truth in shown:
         counts = np.bincount(answers[held_out.targets == truth], minlength=len(involved))
+        shares, colours = counts / (counts.sum() or 1), ("220 60 40", "40 140 70")
         cells = (
-            f'<td style="background:rgb({"40 140 70" if k == truth else "220 60 40"}/{counts[k] / (counts.sum() or 1):.0%})">'
-            f"{counts[k] or ''}"
-            for k in shown
+            f'<td style="background:rgb({colours[int(k == truth)]}/{shares[k]:.0%})">{counts[k] or ""}' for k in shown
         )
         lines.append(f"<tr><th>{escape(held_out.labels[truth])}{''.join(cells)}")
     return f"<p>Rows are true classes, and columns the model's answers.{note}</p><table>{''.join(lines)}</table>"

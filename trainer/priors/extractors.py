@@ -1,4 +1,4 @@
-"""The features that a kernel compares: pixels, gradient histograms, SIFT pyramids or a pretrained model's embeddings."""
+"""What a kernel compares: pixels, gradient histograms, SIFT pyramids or a pretrained model's embeddings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

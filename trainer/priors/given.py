@@ -69,11 +69,10 @@ def on_rows(function: KernelFunction, pixels: np.ndarray) -> tuple[Kernel, Rows]
     def kernel(a: Tensor, b: Tensor) -> Tensor:
         images = (np.asarray(pixels)[rows[:, 0].long().cpu().numpy()] for rows in (a, b))
         block = torch.as_tensor(function(*images)).to(a)
-        if block.shape != (len(a), len(b)) or not block.isfinite().all():
-            raise KcnnError(
-                f"For {len(a)} and {len(b)} images the kernel must give finite numbers of the shape "
-                f"{(len(a), len(b))}. It gave {'some that are not' if block.shape == (len(a), len(b)) else block.shape}."
-            )
+        if block.shape != (len(a), len(b)):
+            raise KcnnError(f"For {len(a)} and {len(b)} images the kernel must give that shape, not {[*block.shape]}.")
+        if not block.isfinite().all():
+            raise KcnnError("The kernel gave a similarity that is not finite.")
         return block
 
     return kernel, np.arange(len(pixels), dtype=np.float32)[:, None]

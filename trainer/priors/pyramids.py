@@ -1,4 +1,4 @@
-"""Features learnt without labels: SIFT descriptors coded by k-means words, then pooled on 1 × 1, 2 × 2 and 4 × 4 grids."""
+"""Features learnt without labels: SIFT coded by k-means words, then pooled on 1 × 1, 2 × 2 and 4 × 4 grids."""
 
 import warnings
 
