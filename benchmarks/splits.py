@@ -26,12 +26,8 @@ class Split:
 
     def for_tuning(self, per_class: int) -> "Split":
         """A split for choosing settings: it is scored on images from the unlabelled pool, and has no test image."""
-        classes = _by_class(self.unlabelled, 0)
-        return Split(
-            self.labelled,
-            [example for members in classes for example in members[per_class:]],
-            [example for members in classes for example in members[:per_class]],
-        )
+        pool = keep_labels(self.unlabelled, per_class, 0)
+        return Split(self.labelled, pool.unlabelled, pool.labelled)
 
 
 def _by_class(examples: Iterable[Example], seed: int) -> list[list[Example]]:
@@ -52,16 +48,19 @@ def caltech101(root: Path, per_class: int = 30, seed: int = 0) -> Split:
     return split
 
 
+def keep_labels(examples: Iterable[Example], per_class: int, seed: int) -> Split:
+    """`per_class` of each class labelled, the others unlabelled, and none to test."""
+    classes = _by_class(examples, seed)
+    return Split(
+        [e for each in classes for e in each[:per_class]], [e for each in classes for e in each[per_class:]], []
+    )
+
+
 def mnist(root: Path, labels: int, seed: int = 0) -> Split:
     """`labels` of the 60,000 training digits, as many of each class, or all of them; the official test set."""
     examples = read_dataset(root)
-    training = [example for example in examples if example.split == "train"]
-    split = Split([], [], [example for example in examples if example.split == "test"])
-    for members in _by_class(training, seed):
-        count = len(members) if labels >= len(training) else labels // 10
-        split.labelled.extend(members[:count])
-        split.unlabelled.extend(members[count:])
-    return split
+    training, test = ([example for example in examples if example.split == name] for name in ("train", "test"))
+    return replace(keep_labels(training, labels if labels >= len(training) else labels // 10, seed), test=test)
 
 
 def by_person(examples: list[Example], share: float, seed: int = 0) -> Split:

@@ -1,0 +1,114 @@
+"""Accuracy tables, filled one cell and one seed at a time. Several processes may fill one table together."""
+
+import json
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+
+from benchmarks.reporting import provenance, write_json
+from benchmarks.splits import Split
+from kcnn.datasets.scoring import score
+from kcnn.files import cache_folder
+from kcnn.images import load_image
+from kcnn.trainer import Run, train
+from kcnn.trainer.fitting import margins_of
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    measure: Callable[[int, Path], Figures]
+    """Given the seed and a folder of its own, which outlives an interruption."""
+    repeats: int = 1
+    headline: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+class Results:
+    """A JSON file of each cell's settings, and its figures by seed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self) -> dict[str, Any]:
+        return json.loads(self.path.read_text()) if self.path.exists() else {}
+
+    def add(self, cell: Cell, seed: int, figures: Figures) -> None:
+        with FileLock(cache_folder() / f"{self.path.name}.lock"):
+            cells = self.read()
+            cells.setdefault(cell.name, {"settings": cell.settings, "seeds": {}})["seeds"][str(seed)] = figures
+            write_json(self.path, dict(sorted(cells.items())))
+
+    def values(self, name: str, key: str) -> list[float]:
+        return [figures[key] for figures in self.read().get(name, {}).get("seeds", {}).values()]
+
+    def summary(self, name: str, key: str, digits: int = 1) -> str:
+        """Mean ± standard deviation (repeats), in per cent. The key `error` is 1 less the accuracy."""
+        values = [100 * (1 - v if key == "error" else v) for v in self.values(name, key.replace("error", "accuracy"))]
+        if not values:
+            return "not run"
+        spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+        return f"{statistics.mean(values):.{digits}f}{spread} ({len(values)})"
+
+    def origin(self) -> str:
+        """The hardware and commits behind the figures."""
+        runs = [figures for cell in self.read().values() for figures in cell["seeds"].values()]
+        machines, commits = (", ".join(sorted({run[key] for run in runs})) for key in ("device", "commit"))
+        return f"Measured on: {machines}. Commits: {commits}."
+
+
+def fill(cells: Sequence[Cell], results: Results, only: str, repeats: int | None) -> None:
+    """Measure what `results` lacks: the headline cells' repeats first, then each other cell once, then the rest."""
+    jobs = [(cell, seed) for cell in cells if re.search(only, cell.name) for seed in range(repeats or cell.repeats)]
+    for cell, seed in sorted(jobs, key=lambda job: (not job[0].headline, job[1])):
+        folder = cache_folder() / results.path.stem / re.sub(r"[^\w.]+", "-", f"{cell.name} {seed}")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout), FileLock(f"{folder}.lock", blocking=False):
+            if str(seed) in results.read().get(cell.name, {}).get("seeds", {}):
+                continue
+            started, machine = time.process_time(), provenance()
+            figures = cell.measure(seed, folder)
+            device = torch.cuda.get_device_name() if torch.cuda.is_available() else machine["cpu"]
+            seconds = round(time.process_time() - started)
+            results.add(cell, seed, {**figures, "cpu_seconds": seconds, "device": device, "commit": machine["commit"]})
+            print(cell.name, seed, figures, flush=True)
+
+
+def accuracies(split: Split, answers: Iterable[str]) -> Figures:
+    figures = score([example.label or "" for example in split.test], [{"label": a, "score": 1} for a in answers])
+    return {key: figures[key] for key in ("accuracy", "mean_class_accuracy")}
+
+
+def margins_on_test(run: Run, split: Split) -> torch.Tensor:
+    network = run.network().to("cuda" if torch.cuda.is_available() else "cpu")
+    return margins_of(network, np.stack([load_image(example.source, run.recipe) for example in split.test]))
+
+
+def network_cell(
+    name: str,
+    split_of: Callable[[int], Split],
+    *,
+    with_test: bool = False,
+    repeats: int = 1,
+    headline: bool = False,
+    **options: Any,
+) -> Cell:
+    """Train with `options` on all of a split's labels, and score its test images."""
+
+    def measure(seed: int, folder: Path) -> Figures:
+        split = split_of(seed)
+        run = train(split.training(with_test=with_test), folder, resume=True, seed=seed, validation=0, **options)
+        return accuracies(split, (run.labels[k] for k in margins_on_test(run, split).argmax(1)))
+
+    return Cell(name, measure, repeats, headline, options)
