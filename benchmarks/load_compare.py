@@ -28,7 +28,7 @@ RIVALS = {
     ("FastAPI, `def`", "multipart"): ["threaded"],
     ("FastAPI, blocking `async def`", "multipart"): ["inline"],
     ("LitServe", "multipart"): ["litserve"],
-    ("LitServe, batching", "multipart"): ["litserve", "--batch", "16", "--batch-wait", "0.001"],
+    ("LitServe, batching", "multipart"): ["litserve", "--batch", "16", "--batch-wait", "0.01"],
     ("FastAPI, blocking `async def`", "raw"): ["raw"],
 }
 

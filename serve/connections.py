@@ -6,6 +6,7 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from kcnn.serve.replies import error_reply
+from kcnn.serve.uploads import RECEIVED
 
 MAX_HEAD_BYTES = 2**16
 
@@ -28,6 +29,17 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = self._head_bytes + len(data) if in_head and self.cycle is cycle else 0
         if self._head_bytes > MAX_HEAD_BYTES:
             self.send_400_response(f"The request's headers are over {MAX_HEAD_BYTES // 1024} KB.")
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        cast(Any, self.scope)[RECEIVED] = True
+
+    def on_response_complete(self) -> None:
+        """Without uvicorn's timer for each reply: `drop_if_stalled` sees to idle connections."""
+        if self.pipeline:
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
 
     def send_400_response(self, msg: str) -> None:
         reply = error_reply(400, msg, {"Connection": "close"})

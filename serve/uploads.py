@@ -1,6 +1,7 @@
 """Receiving a request's body within the limits on size, memory and time."""
 
 import asyncio
+import contextlib
 from time import perf_counter
 
 from fastapi import Request
@@ -9,6 +10,9 @@ from kcnn.errors import TooLargeError
 from kcnn.serve.errors import RequestError, busy
 from kcnn.serve.service import Service
 from kcnn.serve.settings import MB
+
+RECEIVED = "kcnn.received"
+"""In a request's scope if its body is known to have arrived already. Most have, and so need no timer."""
 
 
 class Upload:
@@ -19,7 +23,7 @@ class Upload:
     """
 
     def __init__(self, service: Service, request: Request) -> None:
-        self._service, self._receive, self._size = service, request.receive, 0
+        self._service, self._request, self._size = service, request, 0
         self.headers: dict[bytes, bytes] = dict(request.scope["headers"])
 
     def __enter__(self) -> "Upload":
@@ -36,9 +40,9 @@ class Upload:
         service.engine.check_room()
         chunks, more, began = [], True, perf_counter()
         try:
-            async with asyncio.timeout(limits.timeout):
+            async with contextlib.nullcontext() if RECEIVED in self._request.scope else asyncio.timeout(limits.timeout):
                 while more:
-                    message = await self._receive()
+                    message = await self._request.receive()
                     if message["type"] == "http.disconnect":
                         raise RequestError(499, "The client left before its request was complete.")
                     chunks.append(message.get("body", b""))

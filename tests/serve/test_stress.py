@@ -1,6 +1,7 @@
 """A real server process under load, with bad clients, and while its workers and files change."""
 
 import hashlib
+import re
 import signal
 import sys
 import threading
@@ -97,8 +98,19 @@ def test_a_connection_survives_head_requests_and_waiting_to_continue(server):
             assert reply(connection)[2]["label"] == "red"
 
 
+def test_pipelined_requests_are_answered_in_order(server):
+    last = http_request(picture("blue"), multipart=True).replace(b"Host:", b"Connection: close\r\nHost:")
+    with send(server, RED + HEALTH + last) as connection, connection.makefile("rb") as replies:
+        assert re.findall(rb'\r\n\{("label":"\w+"|"ready")', replies.read()) == [
+            b'"label":"red"',
+            b'"ready"',
+            b'"label":"blue"',
+        ]
+
+
 def test_slow_clients_hold_no_slot_and_are_sent_away(small):
-    silent = [send(small, b""), send(small, RED[:20])]
+    silent = [send(small, b""), send(small, RED[:20]), send(small, HEALTH)]
+    assert reply(silent[-1])[0] == 200
     slow = [send(small, RED[:-1]) for _ in range(2 * QUEUE)]
     assert exchange(small, RED)[0] == 200
     for connection in slow:
