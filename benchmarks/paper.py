@@ -72,7 +72,7 @@ def caltech_cells(sources: Sources) -> Iterator[Cell]:
         network = partial(network_cell, split_of=split_of, **options)
         yield network(f"caltech101/CNN/{size}", kernel="none")
         yield network(f"caltech101/kCNN/{size}", kernel="spm", with_test=True, repeats=repeats, headline=last)
-        yield network(f"caltech101/kCNN, δ = 1/{size}", kernel="spm", with_test=True, delta=1.0)
+        yield network(f"caltech101/kCNN, δ = 1/{size}", kernel="spm", with_test=True, delta=1.0, ridge=1.0)
         if last:
             yield network(f"caltech101/kCNN{UNSEEN}/{size}", kernel="spm", repeats=repeats, headline=True)
 

@@ -51,7 +51,7 @@ class TrainSettings(DataSettings):
     delta: float | None = None
     """The paper's δ: the weight of the log-determinant term against the trace term."""
     ridge: float | None = None
-    """The paper's λ: the penalty on the classifier's weights. By default δ."""
+    """The paper's λ: the penalty on the classifier's weights. By default δ / 4."""
     batch_size: int = 64
     """Images a step, over all processes together."""
     optimizer: Literal["minibatch", "algorithm1"] = "minibatch"

@@ -26,14 +26,15 @@ class Family:
 
 
 FAMILIES = {
-    "compact": Family(64, 8000, 8e-3, 600),
-    "compact-small": Family(48, 8000, 8e-3, 600),
-    "compact-large": Family(80, 8000, 8e-3, 600),
+    "compact": Family(64, 8000, 8e-3, 450),
+    "compact-small": Family(48, 8000, 8e-3, 450),
+    "compact-large": Family(80, 8000, 8e-3, 450),
     "paper-mnist": Family(28, 1000, 3e-3, 100, "strong", fixed=True),
-    "paper-140": Family(140, 1200, 6e-3, 600, fixed=True),
+    "paper-140": Family(140, 1200, 6e-3, 450, fixed=True),
     "hf:": Family(112, 1500, 1e-4, 100, fixed=True, channels=3),
 }
 DELTA = 0.02
+RIDGE_SHARE = 0.25
 PASSES = 100
 LEAST_STEPS = 600
 TUNED = ("learning_rate", "gamma", "delta")
@@ -83,7 +84,7 @@ def resolve(settings: TrainSettings, corpus: Corpus) -> TrainSettings:
     """`settings` with every choice made."""
     chosen = family(settings.arch)
     one_by_one = settings.optimizer == "algorithm1"
-    delta = settings.delta or (1.0 if one_by_one else DELTA)
+    delta = settings.delta or DELTA
     steps = min(chosen.most_steps, max(LEAST_STEPS, round(PASSES * len(corpus) / 64, -2)))
     return replace(
         settings,
@@ -91,7 +92,7 @@ def resolve(settings: TrainSettings, corpus: Corpus) -> TrainSettings:
         learning_rate=settings.learning_rate or (1e-2 if one_by_one else chosen.learning_rate),
         delta=delta,
         gamma=settings.gamma or (len(corpus) if one_by_one else chosen.prior_weight * len(corpus.labels)) * delta,
-        ridge=settings.ridge or delta,
+        ridge=settings.ridge or RIDGE_SHARE * delta,
         augment=settings.augment or chosen.augment,
         views=settings.views or 1 + settings.flip,
     )

@@ -58,7 +58,8 @@ def tune(
     @cache
     def trial(learning_rate: float, gamma: float, delta: float) -> tuple[float, float]:
         """The error rate and the mean hinge loss, which breaks ties."""
-        settings = replace(start, learning_rate=learning_rate, gamma=gamma, delta=delta, ridge=asked.ridge or delta)
+        ridge = asked.ridge or defaults.RIDGE_SHARE * delta
+        settings = replace(start, learning_rate=learning_rate, gamma=gamma, delta=delta, ridge=ridge)
         wrong, loss, count = 0.0, 0.0, int((folds >= 0).sum())
         for fold in range(FOLDS):
             tested = folds == fold
