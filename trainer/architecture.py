@@ -75,12 +75,12 @@ def preset(name: str, height: int, width: int, channels: int) -> Architecture:
 
 
 def _compact(widths: tuple[int, ...], height: int, width: int) -> tuple[Layer, ...]:
-    """3 × 3 convolutions that halve the image down to about 8 × 8, then 1 × 1 filters max-pooled to about 4 × 4.
+    """3 × 3 convolutions that halve the image down to 5 to 10 pixels a side, then 1 × 1 filters and one more pool.
 
     On a CPU a weight costs as much time as arithmetic does, so there is no linear layer before the head.
     """
     *inner, last = widths
-    halvings = max(0, int(math.log2(math.sqrt(height * width) / 6)))
+    halvings = max(0, int(math.log2(math.sqrt(height * width) / 4.8)))
     stride = 2 if halvings > 2 else 1
     pools = halvings - (stride - 1)
     inner += inner[-1:] * (pools - 2)

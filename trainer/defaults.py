@@ -26,9 +26,9 @@ class Family:
 
 
 FAMILIES = {
-    "compact": Family(64, 8000, 8e-3, 450),
-    "compact-small": Family(48, 8000, 8e-3, 450),
-    "compact-large": Family(80, 8000, 8e-3, 450),
+    "compact": Family(57, 9000, 8e-3, 450),
+    "compact-small": Family(44, 9000, 8e-3, 450),
+    "compact-large": Family(72, 9000, 8e-3, 450),
     "paper-mnist": Family(28, 1000, 3e-3, 100, "strong", fixed=True),
     "paper-140": Family(140, 1200, 6e-3, 450, fixed=True),
     "hf:": Family(112, 1500, 1e-4, 100, fixed=True, channels=3),
@@ -52,8 +52,6 @@ def input_size(arch: str, height: int, width: int) -> tuple[int, int]:
     chosen = family(arch)
     if chosen.fixed:
         return chosen.side, chosen.side
-    if 2 / 3 <= height / width <= 3 / 2:
-        height = width = max(height, width)
     return scaled((height, width), chosen.side**2, least_side=16, multiple=16)
 
 

@@ -39,8 +39,13 @@ class Corpus:
     @cached_property
     def digest(self) -> str:
         """A hash of the images' content and order, and of the recipe. Labels and paths have no part in it."""
-        content = hashlib.sha256(self._decoded.hashes[self._rows].tobytes()).hexdigest()
-        return digest_of(content, self.recipe.to_dict())
+        return self.digest_at(self.recipe.height, self.recipe.width, self.recipe.channels)
+
+    def digest_at(self, height: int, width: int, channels: int) -> str:
+        """The same for `resized`, so that networks of any input size share what is computed from it."""
+        recipe = replace(self.recipe, height=height, width=width, channels=channels)
+        decoded = self._decoded if recipe == self.recipe else self._store.decode(recipe)
+        return digest_of(hashlib.sha256(decoded.hashes[self._rows].tobytes()).hexdigest(), recipe.to_dict())
 
     def resized(self, height: int, width: int, channels: int) -> NDArray[np.uint8]:
         """The same rows at another size, decoded from their sources with the same fit, region and levels."""

@@ -106,7 +106,7 @@ class Builder:
                 self._sources[name] = Source((rows.shape, hashlib.sha256(rows.tobytes()).hexdigest()), rows)
             else:
                 extractor = self._extractor(name)
-                key = (self.corpus.digest, extractor.key, extractor.shape)
+                key = (self.corpus.digest_at(*extractor.shape), extractor.key, extractor.shape)
                 chunk = min(4096, 16 * extractor.batch)
                 rows = cached_rows(key, len(self.corpus), chunk, lambda r: self._extract(extractor, r), name)
                 self._sources[name] = Source(key, rows, extractor)

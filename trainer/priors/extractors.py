@@ -66,7 +66,7 @@ def pyramid(name: str, corpus: Corpus, device: torch.device) -> Extractor:
             sample.append(descriptors[random.permutation(len(descriptors))[: count * DESCRIPTORS_A_WORD // len(rows)]])
         return {"words": pyramids.learn_words(torch.cat(sample), count)}
 
-    words = cache(lambda: cached((corpus.digest, name, shape, "words"), learn, device)["words"])
+    words = cache(lambda: cached((corpus.digest_at(*shape), name, shape, "words"), learn, device)["words"])
     pool = pyramids.pyramid_histograms if name == "spm" else pyramids.pyramid_codes
     batch = 4 if device.type == "cpu" else 128  # A few images' descriptors stay in a CPU's cache.
     return Extractor(
