@@ -10,7 +10,7 @@ import cyclopts
 import numpy as np
 
 from benchmarks import splits
-from benchmarks.cells import Cell, Figures, Results, accuracies, fill, network_cell, margins_on_test
+from benchmarks.cells import Cell, Figures, Results, accuracies, fill, margins_on_test, network_cell
 from benchmarks.reporting import RESULTS, table, update_page
 from benchmarks.sources import Sources
 from benchmarks.splits import Split

@@ -50,7 +50,7 @@ def mnist_cells(sources: Sources) -> Iterator[Cell]:
         yield svm(f"mnist/SVM (graph)/{size}", kernel="graph", form="exact")
         yield svm(f"mnist/SVM (graph, Cholesky)/{size}", kernel="graph", form="cholesky")
         options: dict[str, Any] = {"arch": "paper-mnist", "plain": True, "steps": 1500 if size == 60000 else 400}
-        network = partial(network_cell, split_of=split_of, repeats=repeats, **options)
+        network: Callable[..., Cell] = partial(network_cell, split_of=split_of, repeats=repeats, **options)
         yield network(f"mnist/CNN/{size}", kernel="none")
         yield network(f"mnist/kCNN (RBF)/{size}", kernel="rbf", with_test=True)
         yield network(f"mnist/kCNN (graph)/{size}", kernel="graph", with_test=True, headline=first)
@@ -69,7 +69,7 @@ def caltech_cells(sources: Sources) -> Iterator[Cell]:
         yield svm(f"caltech101/SVM (SPM)/{size}", form="exact")
         yield svm(f"caltech101/SVM (SPM, Nyström)/{size}", form="nystrom")
         options: dict[str, Any] = {"arch": "paper-140", "plain": True, "steps": 1200, "flip": True}
-        network = partial(network_cell, split_of=split_of, **options)
+        network: Callable[..., Cell] = partial(network_cell, split_of=split_of, **options)
         yield network(f"caltech101/CNN/{size}", kernel="none")
         yield network(f"caltech101/kCNN/{size}", kernel="spm", with_test=True, repeats=repeats, headline=last)
         yield network(f"caltech101/kCNN, δ = 1/{size}", kernel="spm", with_test=True, delta=1.0, ridge=1.0)

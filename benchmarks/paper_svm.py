@@ -71,7 +71,8 @@ def classify(candidates: list[kernels.Kernel], x: np.ndarray, y: np.ndarray, tes
         return OneVsRestClassifier(SVC(C=cost, kernel="precomputed"))
 
     rows = np.random.default_rng(0).permutation(len(x))[:MOST_TUNED]
-    folds, scores = KFold(3, shuffle=True, random_state=0), {}
+    folds = KFold(3, shuffle=True, random_state=0)
+    scores: dict[tuple[kernels.Kernel, float], float] = {}
     for kernel in candidates:
         block = gram(kernel, x[rows], x[rows])
         scores |= {(kernel, cost): cross_val_score(machine(cost), block, y[rows], cv=folds).mean() for cost in COSTS}

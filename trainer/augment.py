@@ -77,5 +77,5 @@ def warp(pixels: Tensor, warps: Tensor) -> Tensor:
 
 
 def relight(pixels: Tensor, lights: Tensor) -> Tensor:
-    gain, offset = lights.float().T[:, :, None, None, None]
+    gain, offset = lights.float().T[:, :, None, None, None].unbind()
     return (pixels * gain).add_(offset).clamp_(0, 255)

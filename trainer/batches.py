@@ -108,7 +108,7 @@ class Batches:
             warps = np.where(random.random((count, 1, 1)) < 0.5, MIRROR @ warps, warps)
         lights = self.augmentation.lights(random, count)
 
-        rows, view, warps, lights, shares = (array[part] for array in (rows, view, warps, lights, shares))
+        rows, view, warps, lights, shares = rows[part], view[part], warps[part], lights[part], shares[part]
         original = self.pixels.take(rows)
         # A kernel that has one target an image gives it to all the image's views.
         u = [weight * table.take(rows, view % table.array.shape[1]) for table, weight in self.factors]

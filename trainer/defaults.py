@@ -18,7 +18,7 @@ class Family:
     most_steps: int
     learning_rate: float
     prior_weight: float
-    """γ / δ, for each class. As in the paper γ does not grow with n, so the prior counts for less as labels are added."""
+    """γ / δ, for each class. As in the paper, γ does not grow with n: more labels make the prior count for less."""
     augment: Literal["light", "strong"] = "light"
     fixed: bool = False
     """Whether the input is a square of that side, whatever the data."""
@@ -48,7 +48,7 @@ def family(arch: str) -> Family:
 
 
 def input_size(arch: str, height: int, width: int) -> tuple[int, int]:
-    """For images that are typically height x width: nearly their proportions, in multiples of 16, and not enlarged beyond that."""
+    """For images that are typically height x width: their proportions and at most their size, to the nearest 16."""
     chosen = family(arch)
     if chosen.fixed:
         return chosen.side, chosen.side

@@ -14,7 +14,7 @@ MOMENTUM = 0.9
 def orthogonalise(matrix: Tensor) -> Tensor:
     """Nearly UVᵀ, where matrix = USVᵀ: four Newton-Schulz steps bring the larger singular values close to 1."""
     tall = len(matrix) > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
+    x: Tensor = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
     for _ in range(4):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

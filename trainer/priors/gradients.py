@@ -38,7 +38,7 @@ def dense_sift(grey: Tensor) -> Tensor:
     cells = orientation_cells(grey, 4).permute(0, 2, 3, 1).contiguous()
     descriptors = cells.unfold(1, 4, 2).unfold(2, 4, 2).permute(0, 1, 2, 4, 5, 3).flatten(3)
     descriptors = F.normalize(descriptors, dim=3, eps=STRONG)
-    length = torch.linalg.vector_norm(descriptors, dim=3, keepdim=True)
+    length: Tensor = torch.linalg.vector_norm(descriptors, dim=3, keepdim=True)
     return F.normalize(descriptors.clamp(max=0.2), dim=3) * length
 
 

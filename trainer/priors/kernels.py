@@ -27,7 +27,7 @@ class Gaussian:
         return cls(float(sample.var(0, correction=0).sum()) or 1.0)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        norms = torch.linalg.vector_norm(a, dim=1)[:, None] ** 2 + torch.linalg.vector_norm(b, dim=1) ** 2
+        norms: Tensor = torch.linalg.vector_norm(a, dim=1)[:, None] ** 2 + torch.linalg.vector_norm(b, dim=1) ** 2
         return norms.addmm_(a, b.T, alpha=-2).clamp_(min=0).div_(-self.width).exp_()
 
 

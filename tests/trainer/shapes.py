@@ -1,0 +1,44 @@
+"""A small data set that is learnt in a few steps: stripes that run across, down or aslant."""
+
+import numpy as np
+from PIL import Image
+
+from kcnn.datasets import Example
+
+LABELS = ("across", "aslant", "down")
+QUICK = {"steps": 20, "batch_size": 16, "device": "cpu", "kernel": "rbf"}
+
+
+def stripes(label, random, side=16):
+    y, x = np.mgrid[:side, :side] * 16 / side
+    phase = {"across": y, "aslant": (x + y) / 1.4, "down": x}[label]
+    wave = 128 + 80 * np.sin(phase * random.uniform(0.8, 1.1) + random.uniform(0, 6.3))
+    return (wave + random.normal(0, 12, wave.shape)).clip(0, 255).astype(np.uint8)
+
+
+def examples(labelled=6, unlabelled=14, seed=0, side=16):
+    """So many of each class."""
+    random = np.random.default_rng(seed)
+    return [
+        Example(f"{label}/{seed}-{i:03}.png", stripes(label, random, side), label if i < labelled else None)
+        for label in LABELS
+        for i in range(labelled + unlabelled)
+    ]
+
+
+def write_folder(root, count, seed=0):
+    for example in examples(count, 0, seed):
+        (root / example.label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(example.source).save(root / example.name)
+    return root
+
+
+def accuracy(run, seed=99):
+    """On new images."""
+    import torch
+
+    from kcnn.images import load_image
+
+    new = examples(20, 0, seed)
+    scores = run.network()(torch.tensor(np.stack([load_image(e.source, run.recipe) for e in new])))
+    return np.mean([run.labels[k] == e.label for k, e in zip(scores.argmax(1), new, strict=True)])

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+import torch
+
+from kcnn.trainer.priors import choice, factors, graph, kernels, store
+
+CPU = torch.device("cpu")
+KERNELS = {
+    "linear": (kernels.linear, lambda a, b: (a * b).sum()),
+    "rbf": (kernels.Gaussian(9.0), lambda a, b: np.exp(-((a - b) ** 2).sum() / 9)),
+    "intersection": (kernels.intersection, lambda a, b: np.minimum(a, b).sum()),
+}
+FACTORISATIONS = {
+    "nystrom": lambda kernel, x, rank: factors.nystrom(kernel, x, rank, len(x), CPU),
+    "cholesky": lambda kernel, x, rank: factors.cholesky(kernel, x, rank, CPU),
+}
+each_kernel = pytest.mark.parametrize(("kernel", "slow"), KERNELS.values(), ids=KERNELS)
+each_factorisation = pytest.mark.parametrize("factorise", FACTORISATIONS.values(), ids=FACTORISATIONS)
+
+
+def counts(rows, columns=12, seed=0):
+    return np.random.default_rng(seed).poisson(0.8, (rows, columns)).astype(np.float64)
+
+
+def dense(slow, a, b):
+    return torch.tensor([[slow(p, q) for q in b] for p in a])
+
+
+@each_kernel
+@pytest.mark.parametrize("others", [1, 70])
+def test_a_block_matches_the_formula(kernel, slow, others):
+    a, b = counts(9), counts(others, seed=1) / 3
+    a[[0, 8]] = 0
+    torch.testing.assert_close(kernel(torch.tensor(a), torch.tensor(b)), dense(slow, a, b))
+
+
+@each_kernel
+@each_factorisation
+@pytest.mark.parametrize("duplicates", [0, 10])
+def test_with_every_point_a_landmark_the_factor_gives_the_exact_kernel(kernel, slow, factorise, duplicates):
+    x = counts(30)
+    x = np.concatenate([x, x[:duplicates]])
+    u = factorise(kernel, x, len(x))(torch.tensor(x))
+    assert u.shape[1] <= 30
+    torch.testing.assert_close(u @ u.T, dense(slow, x, x), atol=1e-8, rtol=0)
+
+
+@each_factorisation
+def test_a_low_rank_factor_is_near_the_best_of_its_rank(factorise):
+    x, kernel = counts(200, 4) + np.random.default_rng(1).random((200, 4)), kernels.Gaussian(9.0)
+    gram = kernel(torch.tensor(x), torch.tensor(x))
+    u = factorise(kernel, x, 30)(torch.tensor(x))
+    assert u.shape == (200, 30)
+    best = torch.linalg.eigvalsh(gram)[:-30].sum()
+    assert best * 0.999 <= (gram - u @ u.T).trace() <= best * (1.2 if factorise is FACTORISATIONS["nystrom"] else 6)
+
+
+def test_neither_factorisation_asks_for_an_m_by_m_block():
+    x, blocks = counts(3000), []
+
+    def kernel(a, b):
+        blocks.append(len(a) * len(b))
+        return kernels.Gaussian(9.0)(a, b)
+
+    factors.nystrom(kernel, x, 20, 50, CPU)(torch.tensor(x))
+    factors.cholesky(kernel, x, 20, CPU)(torch.tensor(x))
+    assert max(blocks) <= 3000 * 50
+
+
+def blobs(count, seed=0):
+    random = np.random.default_rng(seed)
+    classes = np.arange(count) % 4
+    return (8 * np.eye(4, 6)[classes] + random.normal(size=(count, 6))).astype(np.float32), classes
+
+
+def test_neighbours_match_a_full_sort():
+    points = torch.tensor(blobs(6500)[0])
+    slow = torch.cdist(points[:300].double(), points.double()).argsort(1)[:, :11]
+    for search, least in ((graph.exact_neighbours, 0.999), (graph.approximate_neighbours, 0.95)):
+        assert (search(points, 11)[:300, :, None] == slow[:, None]).any(2).float().mean() >= least
+
+
+def test_the_graphs_eigenpairs_match_a_dense_solver():
+    neighbours = graph.exact_neighbours(torch.tensor(blobs(400)[0]), 11)
+    adjacency = torch.zeros(400, 400, dtype=torch.float64).scatter_(1, neighbours, 1)
+    adjacency = adjacency.maximum(adjacency.T)
+    scale = adjacency.sum(1).rsqrt()
+    exact, axes = torch.linalg.eigh(scale[:, None] * adjacency * scale)
+    values, vectors = graph.top_eigenpairs(graph.normalised_adjacency(neighbours), 12)
+    torch.testing.assert_close(values.double(), exact.flip(0)[:12], atol=1e-4, rtol=0)
+    torch.testing.assert_close((vectors @ vectors.T).double(), axes[:, -12:] @ axes[:, -12:].T, atol=1e-3, rtol=0)
+
+
+def test_the_graph_kernel_joins_a_cluster_and_parts_it_from_the_others():
+    x, classes = blobs(400)
+    u = torch.nn.functional.normalize(graph.graph_factor(x, 8, CPU))
+    gram, same = u @ u.T, torch.tensor(classes[:, None] == classes)
+    assert gram[same].mean() > 0.8
+    assert gram[~same].abs().max() < 0.05
+
+
+def test_leave_one_out_matches_refitting_without_each_image():
+    x, classes = blobs(24)
+    x = torch.tensor(x).double() + 4 * torch.randn(24, 6, generator=torch.Generator().manual_seed(0))
+    gram, targets = x @ x.T / 50, torch.tensor(classes)
+    hot, outputs = torch.eye(4, dtype=torch.float64)[targets], []
+    for i in range(24):
+        rest = torch.arange(24) != i
+        system = gram[rest][:, rest] + 1 + choice.RIDGE * torch.eye(23)
+        outputs.append((gram[i, rest] + 1) @ torch.linalg.solve(system, hot[rest]))
+    outputs = torch.stack(outputs)
+    slow = (outputs.argmax(1) == targets).double().mean().item(), (outputs - hot).square().sum(1).mean().item()
+    assert 0.3 < slow[0] < 1
+    assert choice.leave_one_out(gram, targets) == pytest.approx(slow)
+
+
+def test_kernels_that_each_know_half_are_combined_and_noise_is_left_out():
+    targets = torch.arange(80) % 4
+    noise = torch.nn.functional.normalize(torch.randn(80, 20, generator=torch.Generator().manual_seed(0)))
+    halves = [(half[:, None] == half).float() for half in (targets // 2, targets % 2)]
+    weights, accuracy, alone = choice.combine([*halves, noise @ noise.T], targets)
+    assert weights.tolist() == [0.5, 0.5, 0]
+    assert accuracy == 1
+    assert max(alone) <= 0.5
+
+
+def test_cached_rows_go_on_from_where_they_were_interrupted():
+    starts = []
+
+    def compute(rows):
+        starts.append(rows.start)
+        if starts == [0, 4]:
+            raise KeyboardInterrupt
+        return torch.arange(10.0)[rows, None]
+
+    with pytest.raises(KeyboardInterrupt):
+        store.cached_rows("interrupted", 10, 4, compute, "")
+    for _ in range(2):
+        assert store.cached_rows("interrupted", 10, 4, compute, "")[:, 0].tolist() == list(range(10))
+    assert starts == [0, 4, 4, 8]

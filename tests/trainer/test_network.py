@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from kcnn.errors import KcnnError
+from kcnn.trainer import augment
+from kcnn.trainer.architecture import Architecture, preset
+from kcnn.trainer.convolution import conv_pool, dft_conv_pool, fft_conv_pool
+from kcnn.trainer.muon import orthogonalise
+from kcnn.trainer.network import Network, fold_gradients, gradient_filters
+
+
+def random(*shape):
+    return torch.randn(*shape, dtype=torch.float64, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+@pytest.mark.parametrize("fast", [fft_conv_pool, dft_conv_pool])
+@pytest.mark.parametrize(
+    ("size", "kernel", "pool"), [((30, 30), 16, 5), ((25, 25), 6, 5), ((14, 14), 5, 2), ((23, 34), 11, 3)]
+)
+def test_fourier_forms_match_conv2d_with_their_gradients(fast, size, kernel, pool):
+    x = random(3, 5, *size).requires_grad_(fast is dft_conv_pool)
+    weight = random(4, 5, kernel, kernel).requires_grad_()
+    inputs = [tensor for tensor in (x, weight) if tensor.requires_grad]
+    slow, quick = F.max_pool2d(F.conv2d(x, weight), pool), fast(x, weight, pool)
+    torch.testing.assert_close(quick, slow)
+    upstream = random(*slow.shape)
+    torch.testing.assert_close(
+        torch.autograd.grad(quick, inputs, upstream), torch.autograd.grad(slow, inputs, upstream)
+    )
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding", "pool"), [(12, 1, 1, 2), (3, 2, 1, 1), (17, 1, 0, 1)])
+def test_conv_pool_matches_conv2d_whichever_form_it_takes(kernel, stride, padding, pool):
+    x, weight = random(2, 3, 17, 17), random(4, 3, kernel, kernel)
+    slow = F.max_pool2d(F.conv2d(x, weight, stride=stride, padding=padding), pool)
+    torch.testing.assert_close(conv_pool(x, weight, stride, padding, pool), slow)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_folded_filters_see_the_gradient_planes(channels):
+    x, weight = random(2, channels, 9, 11), random(4, channels + 2, 4, 4)
+    planes = torch.cat([x, F.conv2d(x, gradient_filters(channels).double(), padding=1)], 1)
+    torch.testing.assert_close(
+        F.conv2d(x, fold_gradients(weight), padding=1), F.conv2d(planes, weight), atol=1e-6, rtol=0
+    )
+
+
+def test_the_papers_networks_have_its_shapes():
+    mnist, large = Network(preset("paper-mnist", 28, 28, 1), 10), Network(preset("paper-140", 140, 140, 3), 102)
+    assert [tuple(block.weight.shape) for block in mnist.blocks] == [(50, 1, 7, 7), (128, 50, 5, 5), (200, 128, 5, 5)]
+    assert [tuple(block.weight.shape) for block in large.blocks] == [(16, 5, 16, 16), (256, 16, 6, 6)]
+    assert (mnist.q, large.q) == (200, 4096)
+    assert (large.blocks[1].filters().flatten(2).abs().sum(2) > 0).sum(1).unique().tolist() == [8]
+
+
+@pytest.mark.parametrize("name", ["compact", "compact-small", "compact-large"])
+@pytest.mark.parametrize("size", [(1, 1), (16, 16), (28, 28), (64, 64), (33, 200), (256, 256)])
+def test_compact_takes_any_input_size(name, size):
+    architecture = preset(name, *size, 3)
+    network = Network(architecture, 4).eval()
+    assert network(torch.zeros(2, *size, 3, dtype=torch.uint8)).shape == (2, 4)
+    assert network.q <= 8192
+    assert Architecture.from_dict(architecture.to_dict()) == architecture
+
+
+def test_an_input_too_small_for_the_network_is_refused():
+    with pytest.raises(KcnnError, match="too few for paper-140"):
+        preset("paper-140", 20, 20, 3).shapes()
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_orthogonalise_keeps_the_singular_vectors_and_evens_the_values(shape):
+    matrix = random(*shape)
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    middle = left.T @ orthogonalise(matrix) @ right.T
+    torch.testing.assert_close(middle, middle.diagonal().diag())
+    assert 0.6 < middle.diagonal().min() <= middle.diagonal().max() < 1.25
+
+
+def test_warps_move_pixels_as_their_matrices_say_on_an_oblong_image():
+    pixels = torch.tensor(np.random.default_rng(0).integers(0, 256, (1, 4, 8, 3), np.uint8))
+
+    def warped(matrix):
+        return augment.warp(pixels, torch.tensor(matrix)[None]).round().byte()
+
+    assert warped(np.eye(3)).equal(pixels)
+    assert warped(augment.MIRROR).equal(pixels.flip(2))
+    assert warped([[1, 0, 0.5], [0, 1, 0], [0, 0, 1]])[:, :, :-1].equal(pixels[:, :, 1:])
+    assert warped([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])[:, :, 2:6].equal(pixels[:, :, 2:6].rot90(1, (1, 2)))
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_views_are_mirrored_only_when_asked(flip):
+    warps = augment.view_warps(augment.AUGMENTATIONS["strong"], flip, count=50, views=4)
+    assert (np.sign(np.linalg.det(warps)) == ([1, -1, 1, -1] if flip else 1)).all()
+    assert (warps[:, 0] == np.eye(3)).all()

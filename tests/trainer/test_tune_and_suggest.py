@@ -1,0 +1,81 @@
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from kcnn.cli import main
+from kcnn.errors import KcnnError
+from kcnn.settings import TrainSettings
+from kcnn.trainer import Run, train, tune
+from kcnn.trainer.batches import Batches
+from kcnn.trainer.fitting import Task
+from kcnn.trainer.suggestions import representatives
+from kcnn.trainer.tuning import deal
+from tests.trainer.shapes import QUICK, examples, write_folder
+
+FLAGS = ["--steps", "10", "--batch-size", "16", "--device", "cpu", "--kernel", "rbf"]
+
+
+def test_tune_picks_the_rate_that_learns_and_train_takes_it(tmp_path, capsys):
+    data, tuned = write_folder(tmp_path / "data", 5), tmp_path / "tuned.json"
+    rates = ["--learning-rates", "1e-9", "0.01", "1e6", "--deltas", "0.1"]
+    main(["tune", str(data), "--out", str(tuned), *rates, *FLAGS])
+    best = json.loads(capsys.readouterr().out)
+    assert (best["learning_rate"], best["delta"]) == (0.01, 0.1)
+    assert len(json.loads(tuned.read_text())["trials"]) == 2  # The third diverged.
+    settings = train(data, tmp_path / "run", tuned=tuned, gamma=5.0, **QUICK | {"steps": 1}).settings
+    assert (settings["learning_rate"], settings["delta"], settings["gamma"]) == (0.01, 0.1, 5.0)
+    with pytest.raises(KcnnError, match="exists"):
+        tune(data, tuned)
+
+
+def test_tune_moves_each_setting_and_never_trains_on_the_fold_that_it_scores(tmp_path, monkeypatch):
+    pools, start = [], Batches.__init__
+
+    def record(self, *arguments, **options):
+        start(self, *arguments, **options)
+        pools.append(set(range(60)) - {*self.labelled.rows, *self.unlabelled.rows})
+
+    monkeypatch.setattr(Batches, "__init__", record)
+    trials = tune(examples(), tmp_path / "tuned.json", **QUICK | {"steps": 1})["trials"]
+    assert len(trials) == 7
+    assert all(len({trial[key] for trial in trials}) >= 3 for key in ("learning_rate", "gamma", "delta"))
+    assert sorted(row for pool in pools[:5] for row in pool) == [i for i, e in enumerate(examples()) if e.label]
+
+
+def test_folds_hold_500_labels_spread_by_class_and_keep_groups_whole():
+    def folds_of(data):
+        corpus = Task.of(data, TrainSettings(validation=0), torch.device("cpu")).corpus
+        return corpus, deal(corpus, 0)
+
+    corpus, folds = folds_of(examples(200, 0))
+    assert (folds >= 0).sum() == 500
+    assert all(np.ptp(np.bincount(corpus.targets[folds == k])) <= 1 for k in range(5))
+    corpus, folds = folds_of([replace(e, group=e.name[-5]) for e in examples(20, 0)])
+    assert len({(e.group, fold) for e, fold in zip(corpus.examples, folds, strict=True)}) == 10
+
+
+def test_one_representative_comes_from_each_cluster_the_most_doubted_first():
+    phi = torch.tensor([[0.0], [1], [2], [50], [51], [52]])
+    assert representatives(phi, torch.tensor([0.1, 0.1, 0.1, 0.9, 0.9, 0.9]), 2) == [4, 1]
+
+
+def test_suggestions_are_a_csv_that_train_reads_back_once_labelled(tmp_path, capsys):
+    data, pool = write_folder(tmp_path / "data", 3), write_folder(tmp_path / "pool", 10, seed=1)
+    sheet, common = tmp_path / "next.csv", ["train", str(data), "--unlabeled", str(pool), *FLAGS]
+    main([*common, "--out", str(tmp_path / "first")])
+    main(["suggest", str(tmp_path / "first"), "--count", "6", "--out", str(sheet)])
+    rows = list(csv.DictReader(sheet.read_text(encoding="utf-8-sig").splitlines()))
+    assert len({row["path"] for row in rows}) == 6
+    assert all(row["path"].startswith("pool/") and not row["label"] for row in rows)
+
+    sheet.write_text("path,label\n" + "".join(f"{row['path']},{row['path'].split('/')[1]}\n" for row in rows))
+    main([*common, "--out", str(tmp_path / "second"), "--more-labels", str(sheet), "--init", str(tmp_path / "first")])
+    metrics = Run.open(tmp_path / "second").metrics
+    assert (metrics["labelled"], metrics["images"]) == (15, 39)
+    with pytest.raises(SystemExit):
+        main(["suggest", str(tmp_path / "second"), "--out", str(sheet)])
+    assert "may hold labels" in capsys.readouterr().err
