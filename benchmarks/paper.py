@@ -68,13 +68,13 @@ def caltech_cells(sources: Sources) -> Iterator[Cell]:
         svm = partial(svm_cell, split_of=split_of, kernel="spm", repeats=repeats, arch="paper-140")
         yield svm(f"caltech101/SVM (SPM)/{size}", form="exact")
         yield svm(f"caltech101/SVM (SPM, Nyström)/{size}", form="nystrom")
-        options: dict[str, Any] = {"arch": "paper-140", "plain": True, "steps": 1200, "flip": True}
+        options: dict[str, Any] = {"arch": "paper-140", "plain": True, "steps": 1200}
         network: Callable[..., Cell] = partial(network_cell, split_of=split_of, **options)
         yield network(f"caltech101/CNN/{size}", kernel="none")
         yield network(f"caltech101/kCNN/{size}", kernel="spm", with_test=True, repeats=repeats, headline=last)
         yield network(f"caltech101/kCNN, δ = 1/{size}", kernel="spm", with_test=True, delta=1.0, ridge=1.0)
         if last:
-            yield network(f"caltech101/kCNN{UNSEEN}/{size}", kernel="spm", repeats=repeats, headline=True)
+            yield network(f"caltech101/kCNN{UNSEEN}/{size}", kernel="spm", flip=True, repeats=repeats, headline=True)
 
 
 def face_cells(csv: Path, column: str, person: str) -> Iterator[Cell]:

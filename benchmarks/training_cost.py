@@ -58,7 +58,9 @@ def layer(rounds: int = 5) -> None:
     _record("layer", {"ms_an_image": medians, "gradient_difference": difference})
     rows = ([name, f"{ms:.1f}", f"{ms / medians['kcnn']:.1f}"] for name, ms in medians.items())
     text = table(["Form", "ms an image", "Times kcnn's"], rows)
-    update_page("docs/paper.md", "layer", f"{text}\n\nThe gradients differ by {difference:.0e} of their norm. {_where()}")
+    update_page(
+        "docs/paper.md", "layer", f"{text}\n\nThe gradients differ by {difference:.0e} of their norm. {_where()}"
+    )
 
 
 @app.command
@@ -67,7 +69,15 @@ def growth(*, data: Path | None = None) -> None:
     figures = {}
     for size in SIZES:
         with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", __spec__.name, "one", str(Sources(data).mnist.resolve()), str(size), folder]
+            command = [
+                sys.executable,
+                "-m",
+                __spec__.name,
+                "one",
+                str(Sources(data).mnist.resolve()),
+                str(size),
+                folder,
+            ]
             environment = {**environ, "KCNN_CACHE": f"{folder}/cache", "OMP_NUM_THREADS": "1"}
             figures[str(size)] = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
     _record("growth", {"sizes": figures})
