@@ -44,14 +44,14 @@ def default_cells(sources: Sources, faces: Path | None) -> Iterator[Cell]:
         return splits.caltech101(sources.caltech101, per_class, seed)
 
     yield network_cell("MNIST, 100 labels", lambda seed: splits.mnist(sources.mnist, 100, seed), headline=True)
-    photos = partial(network_cell, split_of=caltech, flip=True)
+    photos = partial(network_cell, split_of=caltech)
     yield photos("Caltech101, 30 a class", headline=True)
     yield photos("Caltech101, 30 a class, no kernel", kernel="none")
-    yield photos("Caltech101, 30 a class, SPM", kernel="spm", plain=True, steps=4000)
+    yield photos("Caltech101, 30 a class, SPM", kernel="spm")
     yield photos("Caltech101, 30 a class, DINOv2 kernel", kernel=DINO)
     for arch in ("compact-small", "compact-large"):
         yield photos(f"Caltech101, 30 a class, {arch}", arch=arch)
-    few = partial(network_cell, split_of=partial(caltech, per_class=5), flip=True, arch=BACKBONE, steps=600)
+    few = partial(network_cell, split_of=partial(caltech, per_class=5), arch=BACKBONE, steps=600)
     yield few("Caltech101, 5 a class, ResNet-18 fine-tuned alone", kernel="none")
     yield few("Caltech101, 5 a class, ResNet-18 with the DINOv2 kernel", kernel=DINO)
 

@@ -74,7 +74,7 @@ def caltech_cells(sources: Sources) -> Iterator[Cell]:
         yield network(f"caltech101/kCNN/{size}", kernel="spm", with_test=True, repeats=repeats, headline=last)
         yield network(f"caltech101/kCNN, δ = 1/{size}", kernel="spm", with_test=True, delta=1.0, ridge=1.0)
         if last:
-            yield network(f"caltech101/kCNN{UNSEEN}/{size}", kernel="spm", flip=True, repeats=repeats, headline=True)
+            yield network(f"caltech101/kCNN{UNSEEN}/{size}", kernel="spm", repeats=repeats, headline=True)
 
 
 def face_cells(csv: Path, column: str, person: str) -> Iterator[Cell]:

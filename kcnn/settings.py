@@ -35,7 +35,7 @@ class TrainSettings(DataSettings):
     augment: Literal["none", "light", "strong"] | None = None
     """How far images are shifted, scaled, turned and lit differently."""
     flip: bool = False
-    """Also mirror images left to right. It helps with photos, and is wrong wherever a mirror changes the label."""
+    """Also mirror images left to right. For objects that face either way; wrong where a mirror changes the label."""
     target_precision: float | None = None
     """Flag predictions as uncertain so that this share of the others is right, such as 0.95. Needs held-out labels."""
     init: Path | None = None

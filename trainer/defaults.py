@@ -26,9 +26,9 @@ class Family:
 
 
 FAMILIES = {
-    "compact": Family(57, 9000, 8e-3, 450),
-    "compact-small": Family(44, 9000, 8e-3, 450),
-    "compact-large": Family(72, 9000, 8e-3, 450),
+    "compact": Family(57, 4000, 8e-3, 450),
+    "compact-small": Family(44, 4000, 8e-3, 450),
+    "compact-large": Family(72, 4000, 8e-3, 450),
     "paper-mnist": Family(28, 1000, 3e-3, 100, "strong", fixed=True),
     "paper-140": Family(140, 1200, 6e-3, 450, fixed=True),
     "hf:": Family(112, 1500, 1e-4, 100, fixed=True, channels=3),

@@ -19,8 +19,8 @@ WARM_UP = 0.1
 PSI_RATE = 0.05
 SELF_TRAINING_FROM = 0.3
 SURE_MARGIN = 0.25
-BETA_RATE = 3.0
-ALPHA_RATE = 0.5
+BETA_RATE = 5e-3
+ALPHA_RATE = 1e-3  # At higher rates the heads are noisy, and the network answers by silencing its features.
 DECAY = 0.08
 
 
@@ -77,12 +77,11 @@ class MiniBatch:
         network = learner.network
         filters = [block.weight for block in network.blocks if block.layer.kernel]
         rest = [p for p in network.body.parameters() if all(p is not weight for weight in filters)]
-        head_rate = rate if network.blocks else 3e-3  # A pretrained body takes small steps, but its heads are new.
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "peak": rate, "weight_decay": DECAY},
             {"params": [p for p in rest if p.ndim <= 1], "peak": rate * 3},
-            {"params": list(network.beta.parameters()), "peak": head_rate * BETA_RATE},
-            {"params": [learner.objective.alpha], "peak": head_rate * ALPHA_RATE},
+            {"params": list(network.beta.parameters()), "peak": BETA_RATE},
+            {"params": [learner.objective.alpha], "peak": ALPHA_RATE},
         ]
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)

@@ -17,7 +17,7 @@ import torch
 from kcnn.datasets.example import counted
 from kcnn.errors import KcnnError
 from kcnn.settings import TrainSettings
-from kcnn.trainer import calibration, devices, loop, report
+from kcnn.trainer import calibration, devices, head, loop, report
 from kcnn.trainer.batches import Batches
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.fitting import Data, Task, accuracy_of, assemble, margins_of
@@ -165,8 +165,10 @@ def _seconds_left(settings: TrainSettings, spent: float) -> float | None:
 
 
 def _finish(run: Run, learner: Learner, batches: Batches, task: Task) -> None:
-    """Calibrate, then write the files of a finished run; run.json last."""
+    """Solve for β and calibrate, then write the files of a finished run; run.json last."""
     network, held_out = learner.network, task.held_out
+    if task.settings.optimizer == "minibatch":
+        head.refit(network, batches)
     margins = None
     if len(held_out):
         margins = margins_of(network, held_out.pixels)

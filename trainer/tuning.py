@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from kcnn.errors import KcnnError
 from kcnn.files import atomic
 from kcnn.settings import TrainSettings
-from kcnn.trainer import defaults, devices, loop
+from kcnn.trainer import defaults, devices, head, loop
 from kcnn.trainer.batches import LEFT_OUT
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.fitting import Data, Task, assemble, margins_of
@@ -64,12 +64,14 @@ def tune(
         for fold in range(FOLDS):
             tested = folds == fold
             targets = np.where(tested, LEFT_OUT, np.where(folds >= 0, corpus.targets, -1))
-            learner, _, stepper = assemble(task, prior, targets, settings)
+            learner, batches, stepper = assemble(task, prior, targets, settings)
             try:
                 loop.run_steps(stepper, loop.Position(), steps=settings.steps, title=f"Fold {fold + 1}")
             except loop.DivergedError:
                 log.info("Learning rate %g, gamma %g, delta %g: diverged.", learning_rate, gamma, delta)
                 return np.inf, np.inf
+            if settings.optimizer == "minibatch":
+                head.refit(learner.network, batches)
             margins, truth = margins_of(learner.network, corpus.pixels[tested]), torch.tensor(corpus.targets[tested])
             wrong += float((margins.argmax(1) != truth).sum())
             loss += float(hinge(margins, truth).sum())

@@ -109,7 +109,8 @@ def test_leave_one_out_matches_refitting_without_each_image():
         system = gram[rest][:, rest] + 1 + choice.RIDGE * torch.eye(23)
         outputs.append((gram[i, rest] + 1) @ torch.linalg.solve(system, hot[rest]))
     outputs = torch.stack(outputs)
-    slow = (outputs.argmax(1) == targets).double().mean().item(), (outputs - hot).square().sum(1).mean().item()
+    loss = min(-(scale * outputs).log_softmax(1)[range(24), targets].mean().item() for scale in choice.SCALES)
+    slow = (outputs.argmax(1) == targets).double().mean().item(), loss
     assert 0.3 < slow[0] < 1
     assert choice.leave_one_out(gram, targets) == pytest.approx(slow)
 
@@ -119,7 +120,8 @@ def test_kernels_that_each_know_half_are_combined_and_noise_is_left_out():
     noise = torch.nn.functional.normalize(torch.randn(80, 20, generator=torch.Generator().manual_seed(0)))
     halves = [(half[:, None] == half).float() for half in (targets // 2, targets % 2)]
     weights, accuracy, alone = choice.combine([*halves, noise @ noise.T], targets)
-    assert weights.tolist() == [0.5, 0.5, 0]
+    assert min(weights[:2]) >= 0.25
+    assert weights[2] == 0
     assert accuracy == 1
     assert max(alone) <= 0.5
 

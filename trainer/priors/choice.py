@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from kcnn.trainer.priors.builder import Builder, Spec, name_of
@@ -13,27 +14,30 @@ log = logging.getLogger(__name__)
 
 MOST_SCORED = 2000
 RIDGE = 0.3
+SCALES = tuple(2 ** (k / 8) for k in range(8, 49))
 SHARES = (0.25, 0.5)
 PHOTO_SIDE = 64
 
 
 def leave_one_out(gram: Tensor, targets: Tensor) -> tuple[float, float]:
-    """The mean class accuracy and the squared error of kernel ridge regression, each image left out in turn.
+    """The mean class accuracy and the log loss of kernel ridge regression, each image left out in turn.
 
-    With G = gram + ridge · I and Y the one-hot targets, image i's residual is (G⁻¹Y)ᵢ / (G⁻¹)ᵢᵢ.
+    With G = gram + ridge · I and Y the one-hot targets, image i's residual is (G⁻¹Y)ᵢ / (G⁻¹)ᵢᵢ. The loss is
+    taken at the best of `SCALES`. Squared error would favour a kernel whose answers are merely small.
     """
     hot = (targets[:, None] == targets.unique()).to(gram.dtype)
     # The constant stands for a bias.
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + 1 + RIDGE * torch.eye(len(gram)).to(gram)))
-    residuals = inverse @ hot / inverse.diagonal()[:, None]
-    right = ((hot - residuals).argmax(1) == hot.argmax(1)).to(hot.dtype)
-    return float((right @ hot / hot.sum(0)).mean()), float(residuals.square().sum(1).mean())
+    outputs = hot - inverse @ hot / inverse.diagonal()[:, None]
+    right = (outputs.argmax(1) == hot.argmax(1)).to(hot.dtype)
+    loss = min(float(F.cross_entropy(scale * outputs, hot)) for scale in SCALES)
+    return float((right @ hot / hot.sum(0)).mean()), loss
 
 
 def combine(grams: list[Tensor], targets: Tensor) -> tuple[np.ndarray, float, list[float]]:
     """Weights that sum to 1, their kernel's accuracy, and each kernel's own.
 
-    It starts from the best kernel, and gives each next one a share if that lowers the error.
+    It starts from the best kernel, and gives each next one a share if that lowers the loss.
     """
     scores = [leave_one_out(gram, targets) for gram in grams]
     best, *others = sorted(range(len(grams)), key=lambda k: scores[k][1])
