@@ -5,8 +5,10 @@ import math
 import numpy as np
 import pytest
 import torch
+from sklearn.svm import LinearSVC
 from torch import nn
 
+from kcnn.trainer import head
 from kcnn.trainer.architecture import Architecture, Layer
 from kcnn.trainer.augment import Augmentation
 from kcnn.trainer.batches import Batches
@@ -134,3 +136,13 @@ def test_algorithm_1_steps_on_one_image_and_follows_the_gradient_on_average():
         stepper.step(step, 0)
     assert np.mean([on_label for _, on_label in seen]) == pytest.approx(N / (M + N), abs=0.04)
     assert (torch.stack([g for g, _ in seen]).mean(0) - expected).norm() < 0.15 * expected.norm()
+
+
+def test_solving_for_the_head_gives_a_linear_svm():
+    phi, targets, counts = 5 + random(60, Q), torch.arange(60) % 3, torch.arange(60) % 2 + 1
+    phi[:, :3] += nn.functional.one_hot(targets)
+    weight, bias = head.solve(phi, targets, counts, classes=3)
+    x = (phi - phi.mean(0)) / (phi - phi.mean(0)).norm(dim=1).mean()
+    # liblinear penalises the bias too, unless its feature is made large.
+    svm = LinearSVC(C=1, dual=False, tol=1e-10, intercept_scaling=100).fit(x, targets, sample_weight=counts.numpy())
+    np.testing.assert_allclose(phi @ weight.T + bias, svm.decision_function(x), atol=1e-3)

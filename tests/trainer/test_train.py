@@ -60,6 +60,13 @@ def test_each_way_of_training_learns(tmp_path, options):
     assert accuracy(train(examples(), tmp_path, **QUICK | options)) > 0.85
 
 
+def test_with_many_classes_the_head_is_solved_for_even_after_one_step(tmp_path):
+    data = [replace(e, label=e.name) for e in examples(7, 0)]
+    run = train(data, tmp_path, **QUICK | {"steps": 1})
+    images, targets = run.samples()
+    assert (run.network()(torch.tensor(images)).argmax(1).numpy() == targets).mean() > 0.9
+
+
 def test_one_image_in_a_class_against_a_hundred_still_trains(tmp_path):
     data = [e for e in examples(100, 0) if e.label == "across" or e.name == "down/0-000.png"]
     assert accuracy(train(data, tmp_path, **QUICK)) > 0.6  # A third of the new images are of neither class.

@@ -72,6 +72,10 @@ def test_suggestions_are_a_csv_that_train_reads_back_once_labelled(tmp_path, cap
     assert len({row["path"] for row in rows}) == 6
     assert all(row["path"].startswith("pool/") and not row["label"] for row in rows)
 
+    capsys.readouterr()
+    main(["suggest", str(tmp_path / "first"), "--count", "6"])
+    assert len(capsys.readouterr().out.splitlines()) == 7
+
     sheet.write_text("path,label\n" + "".join(f"{row['path']},{row['path'].split('/')[1]}\n" for row in rows))
     main([*common, "--out", str(tmp_path / "second"), "--more-labels", str(sheet), "--init", str(tmp_path / "first")])
     metrics = Run.open(tmp_path / "second").metrics

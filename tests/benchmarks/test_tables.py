@@ -1,0 +1,85 @@
+"""The accuracy tables' splits, bookkeeping and SVMs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import paper, paper_svm, splits
+from benchmarks.cells import Cell, Results, fill, network_cell
+from benchmarks.sources import Sources
+from kcnn.datasets import Example
+from kcnn.trainer.priors import kernels
+from tests.trainer.shapes import QUICK, examples
+
+
+def test_caltech101_has_at_most_30_test_images_a_class_and_hides_them_from_training(tmp_path):
+    for label, count in (("few", 31), ("many", 70)):
+        (tmp_path / label).mkdir()
+        for i in range(count):
+            (tmp_path / label / f"{i}.jpg").touch()
+    split = splits.caltech101(tmp_path, 30)
+    assert [len(part) for part in (split.labelled, split.unlabelled, split.test)] == [60, 10, 31]
+    tested = {example.name for example in split.test}
+    assert not tested & {example.name for example in split.training() + split.for_tuning(5).test}
+    assert {e.name for e in split.training(with_test=True) if e.label} == {e.name for e in split.labelled}
+    assert len(split.training(with_test=True)) == 101
+
+
+def test_no_person_is_on_both_sides():
+    people = [Example(f"{i}", Path(f"{i}"), "ab"[i % 2], f"person {i // 10}") for i in range(100)]
+    split = splits.by_person(people, 0.1)
+    assert not {e.group for e in split.test} & {e.group for e in split.training()}
+    assert [len(part) for part in (split.labelled, split.unlabelled, split.test)] == [8, 72, 20]
+
+
+def test_filling_takes_headline_cells_first_and_goes_on_where_it_stopped(tmp_path):
+    calls, results = [], Results(tmp_path / "results.json")
+
+    def cell(name, **options):
+        def measure(seed, folder):
+            calls.append(f"{name}{seed}")
+            if len(calls) == 3:
+                raise KeyboardInterrupt
+            return {"accuracy": 0.9 + seed / 50}
+
+        return Cell(name, measure, **options)
+
+    cells = [cell("a", repeats=2), cell("b"), cell("top", repeats=2, headline=True)]
+    with pytest.raises(KeyboardInterrupt):
+        fill(cells, results, "", None)
+    assert results.summary("a", "error") == "not run"
+    fill(cells, results, "", None)
+    assert calls == ["top0", "top1", "a0", "a0", "b0", "a1"]
+    assert (results.summary("a", "error"), results.summary("b", "accuracy")) == ("9.0 ± 1.4 (2)", "90.0 (1)")
+
+
+def test_every_figure_of_the_paper_has_a_cell():
+    names = {cell.name for cells in (paper.mnist_cells, paper.caltech_cells) for cell in cells(Sources(None))}
+    assert {f"mnist/{row}/{size}" for row in paper.MNIST_PAPER for size in paper.MNIST_SIZES} <= names
+    assert {f"caltech101/{row}/{size}" for row in paper.CALTECH_PAPER for size in paper.CALTECH_SIZES} <= names
+
+
+def stripes(seed):
+    return replace(splits.keep_labels(examples(40, 0), 20, seed), test=examples(10, 0, seed=1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "form"), [("rbf", "exact"), ("rbf", "nystrom"), ("graph", "cholesky"), ("spm", "exact")]
+)
+def test_each_kind_of_svm_learns(tmp_path, kernel, form):
+    assert paper_svm.svm_cell("", stripes, kernel, form, 1).measure(0, tmp_path)["accuracy"] > 0.75
+
+
+def test_a_network_cell_scores_the_test_images(tmp_path):
+    assert network_cell("", stripes, **QUICK).measure(0, tmp_path)["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("kernel", [kernels.linear, kernels.Gaussian(8.0)], ids=["linear", "rbf"])
+def test_the_solvers_for_large_sets_agree_with_the_precomputed_one(monkeypatch, kernel):
+    y = np.arange(200) % 3
+    x = (4 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(200, 3))).astype(np.float32)
+    small = paper_svm.classify([kernel], x[:100], y[:100], x[100:])
+    monkeypatch.setattr(paper_svm, "MOST_PRECOMPUTED", 10)
+    assert (paper_svm.classify([kernel], x[:100], y[:100], x[100:]) == small).mean() >= 0.97
