@@ -76,6 +76,8 @@ def train(data: Data, out: Path | str, *, resume: bool = False, overwrite: bool 
         if earlier and run.path("checkpoint").exists():
             at = loop.load_checkpoint(run, learner, stepper)
             log.info("Resuming from step %d.", at.step)
+        else:  # That of a run being replaced must never be resumed as this one's.
+            run.path("checkpoint").unlink(missing_ok=True)
         with devices.seeded(settings.seed):
             at = loop.run_steps(
                 stepper,

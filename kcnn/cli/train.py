@@ -96,4 +96,4 @@ def suggest(
     else:
         allow_any_name()
         for row in (header, *rows):
-            print(csv_line(row))
+            print(csv_line(row), end="")
