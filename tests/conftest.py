@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -6,6 +7,13 @@ import pytest
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["KCNN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_stale_log_handler():
+    """The command line logs to the standard error of the test that called it, which is closed afterwards."""
+    yield
+    logging.getLogger("kcnn").handlers.clear()
 
 
 def pytest_runtest_setup(item):

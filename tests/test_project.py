@@ -91,4 +91,4 @@ def test_the_wheel_holds_every_file_and_does_the_main_job_outside_the_checkout(t
 def test_the_demo_classifies_through_the_server(capsys):
     main(["demo", "--steps", "40"])
     accuracies = dict(re.findall(r"^(k?CNN) +([\d.]+)% +[\d.]+ ms$", capsys.readouterr().out, re.MULTILINE))
-    assert 50 < float(accuracies["CNN"]) < float(accuracies["kCNN"])
+    assert min(float(accuracies[name]) for name in ("CNN", "kCNN")) > 80

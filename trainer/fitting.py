@@ -131,7 +131,8 @@ def assemble(
         device=device,
     )
     if settings.optimizer == "minibatch":
-        return learner, batches, MiniBatch(learner, batches, settings.learning_rate, not settings.plain)
+        head_scale = settings.learning_rate / defaults.family(settings.arch).learning_rate
+        return learner, batches, MiniBatch(learner, batches, settings.learning_rate, head_scale, not settings.plain)
     if devices.processes() > 1:
         raise KcnnError("Algorithm 1 takes one image a step, so it runs in one process. Start it without torchrun.")
     return learner, batches, Algorithm1(learner, batches, settings.learning_rate)

@@ -70,7 +70,7 @@ class Stepper(Protocol):
 class MiniBatch:
     """Muon for the inner filters and AdamW for the rest, on a one-cycle schedule, with ψ in closed form."""
 
-    def __init__(self, learner: Learner, batches: Batches, rate: float, self_training: bool) -> None:
+    def __init__(self, learner: Learner, batches: Batches, rate: float, head_scale: float, self_training: bool) -> None:
         self.learner, self.batches = learner, batches
         self.every = 50 if batches.device.type == "cuda" else 5
         self.self_training = self_training and batches.counts[1] > 0
@@ -80,8 +80,8 @@ class MiniBatch:
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "peak": rate, "weight_decay": DECAY},
             {"params": [p for p in rest if p.ndim <= 1], "peak": rate * 3},
-            {"params": list(network.beta.parameters()), "peak": BETA_RATE},
-            {"params": [learner.objective.alpha], "peak": ALPHA_RATE},
+            {"params": list(network.beta.parameters()), "peak": head_scale * BETA_RATE},
+            {"params": [learner.objective.alpha], "peak": head_scale * ALPHA_RATE},
         ]
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)

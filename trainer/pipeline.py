@@ -185,7 +185,7 @@ def _finish(run: Run, learner: Learner, batches: Batches, task: Task) -> None:
         )
     else:
         temperature = calibration.temperature_without_holdout(network, batches)
-        log.info("No labels were held out, so accuracy is not measured and scores may be too sure: see --validation.")
+        log.info("No labels were held out, so accuracy is not measured and scores are only rough: see --validation.")
     network.temperature.fill_(temperature)
     run.metrics["temperature"] = temperature
     run.write("weights", learner.state_dict())

@@ -62,7 +62,7 @@ def _accuracy(run: Run) -> str:
         if run.settings["validation"] != 0:
             cause = "it takes about 150 labels, in several groups, to spare the 30 that give even a rough figure"
         return (
-            f"<p>{trained} Accuracy is not measured, since no labels were held out: {cause}. Scores may be too sure. "
+            f"<p>{trained} Accuracy is not measured, since no labels were held out: {cause}. Scores are only rough. "
             "Use <code>--validation 0.2</code>, or <code>kcnn eval</code> on new images.</p>"
         )
     low, high = held["interval"]

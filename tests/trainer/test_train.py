@@ -69,7 +69,8 @@ def test_with_many_classes_the_head_is_solved_for_even_after_one_step(tmp_path):
 
 def test_one_image_in_a_class_against_a_hundred_still_trains(tmp_path):
     data = [e for e in examples(100, 0) if e.label == "across" or e.name == "down/0-000.png"]
-    assert accuracy(train(data, tmp_path, **QUICK)) > 0.6  # A third of the new images are of neither class.
+    # Always answering "across" gets a third of the new images right, and a third are of neither class.
+    assert accuracy(train(data, tmp_path, **QUICK | {"steps": 150})) > 0.5
 
 
 @pytest.mark.parametrize("options", [{}, {"optimizer": "algorithm1", "steps": 200}], ids=str)

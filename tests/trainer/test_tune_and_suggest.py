@@ -16,7 +16,7 @@ from kcnn.trainer.suggestions import representatives
 from kcnn.trainer.tuning import deal
 from tests.trainer.shapes import QUICK, examples, write_folder
 
-FLAGS = ["--steps", "10", "--batch-size", "16", "--device", "cpu", "--kernel", "rbf"]
+FLAGS = ["--steps", "30", "--batch-size", "16", "--device", "cpu", "--kernel", "rbf"]
 
 
 def test_tune_picks_the_rate_that_learns_and_train_takes_it(tmp_path, capsys):
