@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from os import environ
 from pathlib import Path
@@ -41,7 +42,7 @@ def layer(rounds: int = 5) -> None:
     x = torch.randn(BATCH, 140, 140, 3).permute(0, 3, 1, 2)
     planes = torch.cat([x, F.conv2d(x, gradient_filters(3), padding=1)], 1)
     first, last = planes.contiguous(), planes.contiguous(memory_format=torch.channels_last)
-    forms = {
+    forms: dict[str, Callable[[], torch.Tensor]] = {
         "`conv2d`": lambda: F.max_pool2d(F.conv2d(first, weight), 5),
         "`conv2d`, channels last": lambda: F.max_pool2d(F.conv2d(last, weight), 5),
         "kcnn": lambda: conv_pool(x, fold_gradients(weight), 1, 1, 5),

@@ -46,7 +46,8 @@ def solve(phi: Tensor, targets: Tensor, weights: Tensor, classes: int) -> tuple[
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = (weights * hinge(torch.addmm(bias, x, weight.T), targets)).sum() + PENALTY * weight.square().sum()
+        hinges = hinge(torch.addmm(bias, x, weight.T), targets)
+        value: Tensor = (weights * hinges).sum() + PENALTY * weight.square().sum()
         value.backward()
         return value
 
