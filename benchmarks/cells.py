@@ -55,7 +55,8 @@ class Results:
 
     def summary(self, name: str, key: str, digits: int = 1) -> str:
         """Mean ± standard deviation (repeats), in per cent. The key `error` is 1 less the accuracy."""
-        values = [100 * (1 - v if key == "error" else v) for v in self.values(name, key.replace("error", "accuracy"))]
+        shares = [1 - share for share in self.values(name, "accuracy")] if key == "error" else self.values(name, key)
+        values = [100 * share for share in shares]
         if not values:
             return "not run"
         spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""

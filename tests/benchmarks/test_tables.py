@@ -42,7 +42,7 @@ def test_filling_takes_headline_cells_first_and_goes_on_where_it_stopped(tmp_pat
             calls.append(f"{name}{seed}")
             if len(calls) == 3:
                 raise KeyboardInterrupt
-            return {"accuracy": 0.9 + seed / 50}
+            return {"accuracy": 0.9 + seed / 50, "calibration_error": 0.03}
 
         return Cell(name, measure, **options)
 
@@ -51,6 +51,7 @@ def test_filling_takes_headline_cells_first_and_goes_on_where_it_stopped(tmp_pat
         fill(cells, results, "", None)
     assert results.summary("a", "error") == "not run"
     fill(cells, results, "", None)
+    assert results.summary("b", "calibration_error") == "3.0 (1)"
     assert calls == ["top0", "top1", "a0", "a0", "b0", "a1"]
     assert (results.summary("a", "error"), results.summary("b", "accuracy")) == ("9.0 ± 1.4 (2)", "90.0 (1)")
 
