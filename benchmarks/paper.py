@@ -17,6 +17,7 @@ from kcnn.datasets import Layout, read_dataset
 PAGE = "docs/paper.md"
 UNSEEN = ", test images kept out"
 MNIST_SIZES = (100, 600, 1000, 3000, 60000)
+MNIST_STEPS = {100: 400, 60000: 6000}
 MNIST_PAPER = {
     "SVM (RBF)": (22.73, 8.53, 6.58, 3.91, 1.41),
     "SVM (RBF, Nyström)": (24.73, 9.15, 6.92, 5.51, 5.16),
@@ -49,7 +50,7 @@ def mnist_cells(sources: Sources) -> Iterator[Cell]:
         yield svm(f"mnist/SVM (RBF, Nyström)/{size}", kernel="rbf", form="nystrom")
         yield svm(f"mnist/SVM (graph)/{size}", kernel="graph", form="exact")
         yield svm(f"mnist/SVM (graph, Cholesky)/{size}", kernel="graph", form="cholesky")
-        options: dict[str, Any] = {"arch": "paper-mnist", "plain": True, "steps": 1500 if size == 60000 else 400}
+        options: dict[str, Any] = {"arch": "paper-mnist", "plain": True, "steps": MNIST_STEPS.get(size, 1000)}
         network: Callable[..., Cell] = partial(network_cell, split_of=split_of, repeats=repeats, **options)
         yield network(f"mnist/CNN/{size}", kernel="none")
         yield network(f"mnist/kCNN (RBF)/{size}", kernel="rbf", with_test=True)
@@ -86,7 +87,7 @@ def face_cells(csv: Path, column: str, person: str) -> Iterator[Cell]:
 
         for row, form in zip(FACE_ROWS, ("exact", "nystrom"), strict=False):
             yield svm_cell(f"faces {column}/{row}/{share}", split_of, "rbf", form, 1, arch="paper-140")
-        options: dict[str, Any] = {"arch": "paper-140", "plain": True, "steps": 100, "batch_size": 32}
+        options: dict[str, Any] = {"arch": "paper-140", "plain": True, "steps": 200, "batch_size": 32}
         yield network_cell(f"faces {column}/CNN/{share}", split_of, kernel="none", **options)
         yield network_cell(f"faces {column}/kCNN/{share}", split_of, kernel="rbf", with_test=True, **options)
 
