@@ -1,7 +1,7 @@
 """Putting a network, its objective and its data together, as training and tuning both do."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from kcnn.settings import TrainSettings
 from kcnn.trainer import defaults, devices
 from kcnn.trainer.architecture import Architecture
 from kcnn.trainer.augment import AUGMENTATIONS
-from kcnn.trainer.batches import LEFT_OUT, Batches
+from kcnn.trainer.batches import LEFT_OUT, Batches, Indices
 from kcnn.trainer.data import Corpus, prepare
 from kcnn.trainer.learner import Algorithm1, Learner, MiniBatch, Stepper
 from kcnn.trainer.network import Network
@@ -139,20 +139,25 @@ def assemble(
 
 
 @torch.no_grad()
-def features_of(network: Network, pixels: NDArray[np.uint8]) -> Tensor:
-    """φ [count, q] on the network's device, as at prediction."""
+def _predict(
+    network: Network, function: Callable[[Tensor], Tensor], pixels: NDArray[np.uint8], rows: Indices | None
+) -> Tensor:
+    rows = np.arange(len(pixels)) if rows is None else rows
     was_training, device = network.training, network.temperature.device
     network.eval()
-    parts = [network.features(devices.upload(pixels[i : i + 64], device)) for i in range(0, len(pixels), 64)]
+    parts = [function(devices.upload(pixels[rows[i : i + 64]], device)) for i in range(0, len(rows), 64)]
     network.train(was_training)
     return torch.cat(parts)
 
 
-@torch.no_grad()
-def margins_of(network: Network, pixels: NDArray[np.uint8]) -> Tensor:
+def features_of(network: Network, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
+    """φ [count, q] of these `rows`, or of all, on the network's device, as at prediction."""
+    return _predict(network, network.features, pixels, rows)
+
+
+def margins_of(network: Network, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
     """βᵀφ + β₀ [count, classes], on the CPU."""
-    parts = (network.beta(features_of(network, pixels[i : i + 1024])) for i in range(0, len(pixels), 1024))
-    return torch.cat(list(parts)).cpu()
+    return _predict(network, lambda batch: network.beta(network.features(batch)), pixels, rows).cpu()
 
 
 def accuracy_of(network: Network, pixels: NDArray[np.uint8], targets: NDArray[np.int64]) -> float:

@@ -26,8 +26,7 @@ def refit(network: Network, batches: Batches) -> None:
         return
     drawn = batches.labelled.take(0, min(len(batches.labelled.rows), MOST_LABELS))
     rows, counts = np.unique(drawn, return_counts=True)
-    pixels = batches.pixels.array
-    phi = torch.cat([features_of(network, pixels[rows[i : i + 1024]]) for i in range(0, len(rows), 1024)])
+    phi = features_of(network, batches.pixels.array, rows)
     targets, weights = (torch.tensor(values, device=phi.device) for values in (batches.targets[rows], counts))
     weight, bias = solve(phi, targets, weights, network.beta.out_features)
     with torch.no_grad():

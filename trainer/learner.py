@@ -68,7 +68,7 @@ class Stepper(Protocol):
 
 
 class MiniBatch:
-    """Muon for the inner filters and AdamW for the rest, on a one-cycle schedule, with ψ in closed form."""
+    """Muon for the convolution filters and AdamW for the rest, on a one-cycle schedule, with ψ in closed form."""
 
     def __init__(self, learner: Learner, batches: Batches, rate: float, head_scale: float, self_training: bool) -> None:
         self.learner, self.batches = learner, batches

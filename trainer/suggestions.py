@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.cluster import KMeans
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from kcnn.datasets import DataSettings, Example
 from kcnn.errors import KcnnError
 from kcnn.trainer import devices
 from kcnn.trainer.data import prepare
-from kcnn.trainer.fitting import Data, features_of
+from kcnn.trainer.fitting import Data, features_of, margins_of
 from kcnn.trainer.run import Run
 
 POOL = 10
@@ -50,13 +49,10 @@ def suggest(
         raise KcnnError(f"{run} has no unlabelled images to choose from. Give some with --unlabeled.")
 
     network = trained.network().to(devices.choose_device("auto"))
-    with torch.no_grad():
-        parts = np.array_split(rows, -(-len(rows) // 1024))
-        tops = [(network.beta(features_of(network, corpus.pixels[p])) / network.temperature).softmax(1) for p in parts]
-    scores, classes = torch.cat(tops).cpu().topk(2)
+    scores, classes = (margins_of(network, corpus.pixels, rows) / float(network.temperature)).softmax(1).topk(2)
     doubt = 1 - (scores[:, 0] - scores[:, 1])
     pool = doubt.argsort(descending=True, stable=True)[: POOL * count].numpy()
-    chosen = pool[representatives(features_of(network, corpus.pixels[rows[pool]]).cpu(), doubt[pool], count)]
+    chosen = pool[representatives(features_of(network, corpus.pixels, rows[pool]).cpu(), doubt[pool], count)]
     return [Suggestion(corpus.examples[rows[i]], trained.labels[classes[i, 0]], float(scores[i, 0])) for i in chosen]
 
 
