@@ -9,7 +9,7 @@ import cyclopts
 
 from benchmarks import splits
 from benchmarks.cells import Cell, Results, fill, network_cell
-from benchmarks.paper_svm import svm_cell
+from benchmarks.paper_svm import spm_cell, svm_cell
 from benchmarks.reporting import RESULTS, table, update_page
 from benchmarks.sources import Sources
 from kcnn.datasets import Layout, read_dataset
@@ -66,9 +66,8 @@ def caltech_cells(sources: Sources) -> Iterator[Cell]:
             return splits.caltech101(sources.caltech101, size, seed)
 
         last, repeats = size == 30, 3 if size == 30 else 1
-        svm = partial(svm_cell, split_of=split_of, kernel="spm", repeats=repeats, arch="paper-140")
-        yield svm(f"caltech101/SVM (SPM)/{size}", form="exact")
-        yield svm(f"caltech101/SVM (SPM, Nyström)/{size}", form="nystrom")
+        yield spm_cell(f"caltech101/SVM (SPM)/{size}", split_of, repeats)
+        yield svm_cell(f"caltech101/SVM (SPM, Nyström)/{size}", split_of, "spm", "nystrom", repeats, arch="paper-140")
         options: dict[str, Any] = {"arch": "paper-140", "plain": True, "steps": 1200}
         network: Callable[..., Cell] = partial(network_cell, split_of=split_of, **options)
         yield network(f"caltech101/CNN/{size}", kernel="none")

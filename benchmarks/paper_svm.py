@@ -1,4 +1,4 @@
-"""The SVM rows of the paper's tables, on the same features and factors as the kCNN's priors."""
+"""The SVM rows of the paper's tables. All but SVM (SPM) use the same features and factors as the kCNN's priors."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,8 +12,10 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, LinearSVC
 
 from benchmarks.cells import Cell, Figures, accuracies
+from benchmarks.latency_setup import labelled_bytes, svm_row
 from benchmarks.splits import Split
 from kcnn.settings import TrainSettings
+from kcnn.timing import apply
 from kcnn.trainer import devices
 from kcnn.trainer.fitting import Task
 from kcnn.trainer.priors import factors, kernels
@@ -27,7 +29,7 @@ MOST_PRECOMPUTED = 5000
 
 
 def svm_cell(name: str, split_of: Callable[[int], Split], kernel: str, form: str, repeats: int, **options: Any) -> Cell:
-    """`form` is exact (the kernel itself), nystrom or cholesky (a linear SVM on that factor)."""
+    """`form` is exact (the RBF or graph kernel itself), nystrom or cholesky (a linear SVM on that factor)."""
 
     def measure(seed: int, _: Path) -> Figures:
         split = split_of(seed)
@@ -45,6 +47,17 @@ def svm_cell(name: str, split_of: Callable[[int], Split], kernel: str, form: str
     return Cell(name, measure, repeats, settings={"kernel": kernel, "form": form})
 
 
+def spm_cell(name: str, split_of: Callable[[int], Split], repeats: int) -> Cell:
+    """The latency benchmark's tuned SVM. It sees each image at its own size, which the SPM prior does not."""
+
+    def measure(seed: int, _: Path) -> Figures:
+        split = split_of(seed)
+        steps = svm_row("tuned", labelled_bytes(split.labelled)).load(threads=1)
+        return accuracies(split, (apply(steps, data) for data, _ in labelled_bytes(split.test)))
+
+    return Cell(name, measure, repeats, settings={"kernel": "spm", "form": "tuned"})
+
+
 def _features(builder: Builder, kernel: str, form: str) -> tuple[np.ndarray, list[kernels.Kernel]]:
     cpu = torch.device("cpu")
     if kernel == "graph":  # It is defined by its eigenvectors, so they are its exact form.
@@ -54,8 +67,6 @@ def _features(builder: Builder, kernel: str, form: str) -> tuple[np.ndarray, lis
         return u, [kernels.linear]
     if form == "nystrom":
         return builder.factor(kernel)[:, 0], [kernels.linear]
-    if kernel == "spm":
-        return builder.source("spm").rows, [kernels.intersection]
     pixels = builder.source("pixels").rows
     gaussian = kernels.Gaussian.fitted(factors.sample_rows(pixels, 1000, cpu))
     return pixels, [replace(gaussian, width=gaussian.width * multiple) for multiple in WIDTHS]

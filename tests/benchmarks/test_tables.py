@@ -11,6 +11,7 @@ from benchmarks.cells import Cell, Results, fill, network_cell
 from benchmarks.sources import Sources
 from kcnn.datasets import Example
 from kcnn.trainer.priors import kernels
+from tests.benchmarks.test_svm import stripes as jpeg_stripes
 from tests.trainer.shapes import QUICK, examples
 
 
@@ -67,10 +68,19 @@ def stripes(seed):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "form"), [("rbf", "exact"), ("rbf", "nystrom"), ("graph", "cholesky"), ("spm", "exact")]
+    ("kernel", "form"), [("rbf", "exact"), ("rbf", "nystrom"), ("graph", "cholesky"), ("spm", "nystrom")]
 )
 def test_each_kind_of_svm_learns(tmp_path, kernel, form):
     assert paper_svm.svm_cell("", stripes, kernel, form, 1).measure(0, tmp_path)["accuracy"] > 0.75
+
+
+def test_the_spatial_pyramid_svm_learns_from_files(tmp_path):
+    rng = np.random.default_rng(0)
+    files = [Example(f"{i}", tmp_path / f"{i}.jpg", "ab"[i % 2]) for i in range(40)]
+    for i, example in enumerate(files):
+        example.source.write_bytes(jpeg_stripes(i % 2, rng))
+    cell = paper_svm.spm_cell("", lambda seed: splits.Split(files[:30], [], files[30:]), 1)
+    assert cell.measure(0, tmp_path)["accuracy"] == 1
 
 
 def test_a_network_cell_scores_the_test_images(tmp_path):
