@@ -1,6 +1,7 @@
 """Random changes that leave an image's label as it is. They are drawn on the host and applied on the device."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -27,6 +28,10 @@ class Augmentation:
     contrast: float = 0.0
     """The logarithm of the gain; brightness moves by up to 64 times as many levels."""
 
+    def halved(self) -> Self:
+        """For a view that has a target of its own: enough that it is never seen twice, yet the target still holds."""
+        return type(self)(*(most / 2 for most in astuple(self)))
+
     def warps(self, random: np.random.Generator, count: int) -> Matrices:
         turn, zoom, wide, tall, shear, across, down = random.uniform(-1, 1, (7, count))
         cos, sin = np.cos(turn * self.turn), np.sin(turn * self.turn)
@@ -50,8 +55,6 @@ AUGMENTATIONS = {
     "light": Augmentation(turn=0.1, zoom=0.1, shear=0.05, shift=0.1, contrast=0.15),
     "strong": Augmentation(turn=0.2, zoom=0.15, shear=0.2, shift=0.15, contrast=0.3),
 }
-JITTER = Augmentation(turn=0.04, zoom=0.04, shear=0.04, shift=0.05)
-"""What is added to a view that has a target of its own: too little to change the target."""
 
 
 def view_warps(augmentation: Augmentation, flip: bool, count: int, views: int) -> Matrices:

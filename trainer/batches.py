@@ -6,15 +6,15 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.trainer import devices
-from kcnn.trainer.augment import JITTER, MIRROR, Augmentation, relight, view_warps, warp
+from kcnn.trainer.augment import MIRROR, Augmentation, relight, view_warps, warp
 from kcnn.trainer.priors.prior import Prior
 
 Indices = NDArray[np.int64]
-LEAST_LABELLED = 3 / 8
 LEFT_OUT = -2
 """A target that keeps its image out of training. That of an unlabelled image is -1."""
 
@@ -69,6 +69,7 @@ class Batches:
         *,
         flip: bool,
         size: int,
+        least_labelled: float,
         seed: int,
         device: torch.device,
     ) -> None:
@@ -76,6 +77,7 @@ class Batches:
         self.present = np.flatnonzero(targets != LEFT_OUT)
         self.pixels = Table(pixels, device)
         self.factors = [(Table(part.factor, device), part.weight**0.5) for part in prior.parts]
+        self.projection = None if prior.projection is None else torch.tensor(prior.projection, device=device)
         self.warps = view_warps(augmentation, flip, len(targets), prior.views)
 
         # A class with a hundredth of another's labels is drawn ten times as often an image, so that it is learnt.
@@ -86,8 +88,8 @@ class Batches:
         self.labelled = Stream(np.repeat(labelled, self.repeats[labelled]), [seed, 1])
         self.unlabelled = Stream(np.flatnonzero((targets == -1) & bool(prior.parts)), [seed, 2])
 
-        share = max(LEAST_LABELLED, len(labelled) / (len(labelled) + len(self.unlabelled.rows)))
-        first = min(round(size * share / 4) * 4, size - 4) if len(self.unlabelled.rows) else size
+        share = max(least_labelled, len(labelled) / (len(labelled) + len(self.unlabelled.rows)))
+        first = min(max(1, round(size * share / 4)) * 4, size - 4) if len(self.unlabelled.rows) else size
         self.counts = [count + -count % devices.processes() for count in (first, size - first)]
 
     def draw(self, step: int) -> Batch:
@@ -103,20 +105,27 @@ class Batches:
         random = np.random.default_rng([self.seed, 0, step])
         count, views = len(rows), self.warps.shape[1]
         view = random.integers(views, size=count)
-        warps = self.warps[rows, view] @ (JITTER if views > 2 else self.augmentation).warps(random, count)
+        warps = self.warps[rows, view] @ (self.augmentation.halved() if views > 2 else self.augmentation).warps(
+            random, count
+        )
         if self.flip and views == 1:
             warps = np.where(random.random((count, 1, 1)) < 0.5, MIRROR @ warps, warps)
         lights = self.augmentation.lights(random, count)
 
         rows, view, warps, lights, shares = rows[part], view[part], warps[part], lights[part], shares[part]
         original = self.pixels.take(rows)
-        # A kernel that has one target an image gives it to all the image's views.
-        u = [weight * table.take(rows, view % table.array.shape[1]) for table, weight in self.factors]
         targets = self.targets[rows]
         return Batch(
             original,
             relight(warp(original, devices.upload(warps, self.device)), devices.upload(lights, self.device)),
             devices.upload(targets[targets >= 0], self.device),
-            torch.cat(u, 1) if u else torch.zeros(len(rows), 0, device=self.device),
+            self._u(rows, view),
             devices.upload(shares.astype(np.float32), self.device),
         )
+
+    def _u(self, rows: Indices, view: Indices) -> Tensor:
+        if not self.factors:
+            return torch.zeros(len(rows), 0, device=self.device)
+        # A kernel that has one target an image gives it to all the image's views.
+        u = torch.cat([weight * table.take(rows, view % table.array.shape[1]) for table, weight in self.factors], 1)
+        return u if self.projection is None else F.normalize(u @ self.projection)

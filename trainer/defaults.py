@@ -26,9 +26,9 @@ class Family:
 
 
 FAMILIES = {
-    "compact": Family(57, 4000, 8e-3, 450),
-    "compact-small": Family(44, 4000, 8e-3, 450),
-    "compact-large": Family(72, 4000, 8e-3, 450),
+    "compact": Family(57, 8000, 8e-3, 450),
+    "compact-small": Family(44, 8000, 8e-3, 450),
+    "compact-large": Family(72, 8000, 8e-3, 450),
     "paper-mnist": Family(28, 1000, 3e-3, 100, "strong", fixed=True),
     "paper-140": Family(140, 1200, 6e-3, 450, fixed=True),
     "hf:": Family(112, 1500, 1e-4, 100, fixed=True, channels=3),
@@ -37,6 +37,12 @@ DELTA = 0.02
 RIDGE_SHARE = 0.25
 PASSES = 100
 LEAST_STEPS = 600
+LONG_STEPS = 2000
+"""A run of this length would memorise lightly augmented images."""
+VIEWS = 8
+MOST_VIEWED = 10_000
+"""More images than this are varied enough without targets for their views, which would be costly."""
+DIRECTIONS = 128
 TUNED = ("learning_rate", "gamma", "delta")
 
 
@@ -78,12 +84,25 @@ def with_tuned(settings: TrainSettings) -> TrainSettings:
         raise KcnnError(f"{settings.tuned} is not a file that `kcnn tune` wrote.") from error
 
 
+def beyond_paper(settings: TrainSettings) -> bool:
+    """Whether the additions that were chosen for the compact networks apply."""
+    return settings.arch.startswith("compact") and not settings.plain and settings.optimizer == "minibatch"
+
+
+def least_labelled(settings: TrainSettings, labels: int) -> float:
+    """The least share of a batch. Very few labels are soon learnt, and the room is better spent on other images."""
+    return min(3 / 8, max(1 / 8, labels / 1024)) if beyond_paper(settings) else 3 / 8
+
+
 def resolve(settings: TrainSettings, corpus: Corpus) -> TrainSettings:
     """`settings` with every choice made."""
     chosen = family(settings.arch)
     one_by_one = settings.optimizer == "algorithm1"
     delta = settings.delta or DELTA
     steps = min(chosen.most_steps, max(LEAST_STEPS, round(PASSES * len(corpus) / 64, -2)))
+    long = beyond_paper(settings) and min(steps, settings.steps or steps) >= LONG_STEPS
+    augment = settings.augment or ("strong" if long else chosen.augment)
+    viewed = long and augment != "none" and len(corpus) <= MOST_VIEWED and not settings.minutes
     return replace(
         settings,
         steps=settings.steps or (None if settings.minutes else int(steps) * (16 if one_by_one else 1)),
@@ -91,6 +110,6 @@ def resolve(settings: TrainSettings, corpus: Corpus) -> TrainSettings:
         delta=delta,
         gamma=settings.gamma or (len(corpus) if one_by_one else chosen.prior_weight * len(corpus.labels)) * delta,
         ridge=settings.ridge or RIDGE_SHARE * delta,
-        augment=settings.augment or chosen.augment,
-        views=settings.views or 1 + settings.flip,
+        augment=augment,
+        views=settings.views or (VIEWS if viewed else 1 + settings.flip),
     )

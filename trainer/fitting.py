@@ -70,7 +70,10 @@ class Task:
         return cls(corpus, held_out, defaults.resolve(settings, corpus), architecture, earlier, device)
 
     def prior(self) -> Prior:
-        return choose_prior(Builder(self.corpus, self.held_out, self.settings, self.device))
+        prior = choose_prior(Builder(self.corpus, self.held_out, self.settings, self.device))
+        if not defaults.beyond_paper(self.settings):
+            return prior
+        return prior.condensed(max(defaults.DIRECTIONS, len(self.corpus.labels)))
 
 
 @torch.no_grad()
@@ -127,6 +130,7 @@ def assemble(
         augmentation,
         flip=settings.flip,
         size=settings.batch_size,
+        least_labelled=defaults.least_labelled(settings, objective.n),
         seed=settings.seed,
         device=device,
     )

@@ -18,7 +18,9 @@ TERMS = ("loss", "hinge", "spread")
 WARM_UP = 0.1
 PSI_RATE = 0.05
 SELF_TRAINING_FROM = 0.3
-SURE_MARGIN = 0.25
+SURE_MARGIN = 0.05
+PRIOR_LEFT = 0.01
+"""The share of its prior's weight that a self-labelled image has left at the end. The network outgrows the kernel."""
 BETA_RATE = 5e-3
 ALPHA_RATE = 1e-3  # At higher rates the heads are noisy, and the network answers by silencing its features.
 DECAY = 0.08
@@ -30,20 +32,27 @@ class Learner(nn.Module):
         self.network, self.objective = network, objective
 
     def features(self, pixels: Tensor) -> Tensor:
-        """φ, by a network that runs in bf16 on a GPU. The heads and the losses stay in full precision."""
-        with torch.autocast("cuda", torch.bfloat16, enabled=pixels.is_cuda):
+        """φ, by a network that runs in bf16 where that is faster. The heads and the losses stay in full precision."""
+        large = self.network.architecture.backbone is not None
+        halved = pixels.is_cuda or (large and devices.cpu_has_bf16())
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=halved):
             return self.network.features(pixels).to(self.objective.alpha.dtype)
 
-    def forward(self, batch: Batch, psi_rate: float, guesses: Tensor | None = None) -> Tensor:
-        """`TERMS`. For a fixed ψ and no guessed labels, the loss is an unbiased estimate of L."""
+    def forward(self, batch: Batch, psi_rate: float, guesses: Tensor | None = None, fade: float = 1.0) -> Tensor:
+        """`TERMS`. For a fixed ψ and no guessed labels, the loss is an unbiased estimate of L.
+
+        An unlabelled image with a guess is trained as that class, and its prior counts `fade` times.
+        """
         phi = self.features(batch.pixels)
         labelled = len(batch.targets)
         loss = supervised = self.objective.supervised(self.network.beta, phi[:labelled], batch.targets).mean()
-        if batch.u.shape[1]:
-            self.objective.solve_psi(phi, batch.shares, psi_rate)
-            loss = loss + (batch.shares * self.objective.regulariser(phi, batch.u)).sum()
+        shares = batch.shares
         if guesses is not None:
             loss = loss + (hinge(self.network.beta(phi[labelled:]), guesses) * (guesses >= 0)).mean()
+            shares = torch.cat([shares[:labelled], shares[labelled:] * torch.where(guesses >= 0, fade, 1.0)])
+        if batch.u.shape[1]:
+            self.objective.solve_psi(phi, batch.shares, psi_rate)
+            loss = loss + (shares * self.objective.regulariser(phi, batch.u)).sum()
         return torch.stack([loss, supervised.detach(), phi.detach().var(0, correction=0).sum()])
 
     @torch.no_grad()
@@ -97,7 +106,8 @@ class MiniBatch:
         batch = self.batches.draw(number)
         guessing = self.self_training and progress >= SELF_TRAINING_FROM
         guesses = self.learner.guess(batch.original[len(batch.targets) :]) if guessing else None
-        terms: Tensor = self.model(batch, max(PSI_RATE, 1 / (number + 1)), guesses)
+        fade = PRIOR_LEFT ** max(0, (progress - SELF_TRAINING_FROM) / (1 - SELF_TRAINING_FROM))
+        terms: Tensor = self.model(batch, max(PSI_RATE, 1 / (number + 1)), guesses, fade)
         terms[0].backward()
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:

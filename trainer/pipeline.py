@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,9 @@ def train(data: Data, out: Path | str, *, resume: bool = False, overwrite: bool 
     """
     out, settings = Path(out), TrainSettings(**options)
     earlier = _claim(out, resume, overwrite)
+    if earlier:  # It goes on with the defaults of the version that started it.
+        names = ("augment", "views") if settings.minutes else ("augment", "views", "steps")
+        settings = replace(settings, **{name: getattr(settings, name) or earlier.settings[name] for name in names})
     device = devices.choose_device(settings.device)
     seconds: dict[str, float] = {}
     with devices.process_group(device), _first_process_speaks():
@@ -61,6 +64,9 @@ def train(data: Data, out: Path | str, *, resume: bool = False, overwrite: bool 
         _announce(task)
         with _timed(seconds, "prior"):
             prior = task.prior()
+        resuming = earlier is not None and run.path("checkpoint").exists()
+        if resuming and run.read("checkpoint")["objective.alpha"].shape[1] > prior.p:
+            prior = replace(prior, projection=None)  # The version that started it trained on the whole of U.
         learner, batches, stepper = assemble(task, prior, corpus.targets, settings)
 
         def checkpoint(at: loop.Position) -> None:
@@ -73,7 +79,7 @@ def train(data: Data, out: Path | str, *, resume: bool = False, overwrite: bool 
             return accuracy_of(learner.network, held_out.pixels[rows], held_out.targets[rows])
 
         at = loop.Position()
-        if earlier and run.path("checkpoint").exists():
+        if resuming:
             at = loop.load_checkpoint(run, learner, stepper)
             log.info("Resuming from step %d.", at.step)
         else:  # That of a run being replaced must never be resumed as this one's.

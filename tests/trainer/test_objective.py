@@ -74,7 +74,9 @@ def problem(delta, targets, size=12):
     learner.objective.second_moment.copy_(random(Q, seed=3).square())
     learner.objective.log_psi.data = -torch.log1p(M * learner.objective.second_moment)
     prior, cpu = Prior((Part("u", u),)), torch.device("cpu")
-    batches = Batches(pixels, targets, prior, Augmentation(), flip=False, size=size, seed=0, device=cpu)
+    batches = Batches(
+        pixels, targets, prior, Augmentation(), flip=False, size=size, least_labelled=3 / 8, seed=0, device=cpu
+    )
     return learner, batches, torch.tensor(pixels), torch.tensor(u[:, 0])
 
 
@@ -146,3 +148,13 @@ def test_solving_for_the_head_gives_a_linear_svm():
     # liblinear penalises the bias too, unless its feature is made large.
     svm = LinearSVC(C=1, dual=False, tol=1e-10, intercept_scaling=100).fit(x, targets, sample_weight=counts.numpy())
     np.testing.assert_allclose(phi @ weight.T + bias, svm.decision_function(x), atol=1e-3)
+
+
+def test_fading_takes_the_prior_only_from_images_with_a_guess():
+    learner, batches, _, _ = problem(0.02, TARGETS)
+    batch = batches.draw(0)
+    guesses = torch.full([len(batch.u) - len(batch.targets)], -1)
+    guesses[-1] = 1
+    last = batch.shares[-1] * learner.objective.regulariser(learner.features(batch.pixels), batch.u)[-1]
+    whole, faded = (learner(batch, 0, guesses, fade)[0] for fade in (1.0, 0.25))
+    assert (whole - faded).item() == pytest.approx(0.75 * last.item())

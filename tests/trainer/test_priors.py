@@ -13,6 +13,7 @@ from kcnn.settings import TrainSettings
 from kcnn.trainer.augment import MIRROR
 from kcnn.trainer.fitting import Task, assemble
 from kcnn.trainer.priors import factors
+from kcnn.trainer.priors.prior import Part, Prior
 from tests.trainer.shapes import examples
 
 
@@ -108,6 +109,24 @@ def test_a_python_function_is_a_kernel(factor):
     np.testing.assert_allclose(part.factor[:, 0] @ part.factor[:, 0].T, cosine(*[task.corpus.pixels] * 2), atol=1e-3)
     with pytest.raises(KcnnError, match="the kernel must give"):
         task_of(kernel=lambda a, b: np.ones(len(a)), factor=factor).prior()
+
+
+def test_a_condensed_prior_gives_the_leading_eigenvectors_of_the_mixed_kernel():
+    task = task_of(kernel=("rbf", "hog"), plain=True)
+    parts = tuple(
+        Part(name, task_of(kernel=name).prior().parts[0].factor, w) for name, w in (("rbf", 0.8), ("hog", 0.2))
+    )
+    values, vectors = np.linalg.eigh(sum(p.weight * p.factor[:, 0] @ p.factor[:, 0].T for p in parts))
+    leading = vectors[:, -5:] * values[-5:] ** 0.5
+    leading /= np.linalg.norm(leading, axis=1, keepdims=True)
+    batches = assemble(task, Prior(parts).condensed(5), task.corpus.targets, task.settings)[1]
+    u = batches.load(np.arange(60), np.ones(60), 0).u
+    np.testing.assert_allclose(u @ u.T, leading @ leading.T, atol=1e-3)
+
+
+@pytest.mark.parametrize(("options", "p"), [({}, 128), ({"plain": True}, 210), ({"arch": "paper-mnist"}, 210)], ids=str)
+def test_only_a_compact_network_gets_a_condensed_prior(options, p):
+    assert task_of(examples(80, 0), kernel="rbf", **options).prior().p == p
 
 
 def test_auto_says_what_it_chose(caplog):

@@ -6,13 +6,15 @@ import sys
 import time
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
 
 from kcnn.errors import KcnnError
-from kcnn.trainer import Run, loop, train
+from kcnn.settings import TrainSettings
+from kcnn.trainer import Run, defaults, loop, train
 from kcnn.trainer.learner import Learner, MiniBatch
 from tests.trainer.shapes import QUICK, accuracy, examples, write_folder
 
@@ -73,9 +75,7 @@ def test_one_image_in_a_class_against_a_hundred_still_trains(tmp_path):
     assert accuracy(train(data, tmp_path, **QUICK | {"steps": 150})) > 0.5
 
 
-@pytest.mark.parametrize("options", [{}, {"optimizer": "algorithm1", "steps": 200}], ids=str)
-def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, options):
-    whole = train(examples(), tmp_path / "whole", **QUICK | options)
+def train_until_first_checkpoint(monkeypatch, *arguments, **options):
     save = loop.save_checkpoint
 
     def interrupt(*arguments):
@@ -85,7 +85,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, o
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
         patch.setattr(loop, "save_checkpoint", interrupt)
-        train(examples(), tmp_path / "cut", **QUICK | options)
+        train(*arguments, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": "algorithm1", "steps": 200}], ids=str)
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, options):
+    whole = train(examples(), tmp_path / "whole", **QUICK | options)
+    train_until_first_checkpoint(monkeypatch, examples(), tmp_path / "cut", **QUICK | options)
     with pytest.raises(KcnnError, match="has not finished"):
         Run.open(tmp_path / "cut")
     with pytest.raises(KcnnError, match=r"--seed \(it was 0\)"):
@@ -95,6 +101,37 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, o
     resumed = train(examples(), tmp_path / "cut", resume=True, **QUICK | options)
     assert same_weights(whole, resumed)
     assert resumed.metrics["history"] == whole.metrics["history"]
+
+
+def test_a_run_resumes_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):
+    options = QUICK | {"steps": None}
+    monkeypatch.setattr(defaults, "PASSES", 1)
+    monkeypatch.setattr(defaults, "LEAST_STEPS", 10)
+    train_until_first_checkpoint(monkeypatch, examples(), tmp_path, **options)
+    for name, value in {"LEAST_STEPS": 30, "LONG_STEPS": 1, "DIRECTIONS": 5}.items():
+        monkeypatch.setattr(defaults, name, value)
+    resumed = train(examples(), tmp_path, resume=True, **options)
+    assert [resumed.settings[name] for name in ("steps", "augment", "views")] == [10, "light", 1]
+    assert resumed.read("weights")["objective.alpha"].shape[1] > 5
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "expected"),
+    [
+        (300, {}, (600, "light", 1)),
+        (3200, {}, (5000, "strong", 8)),
+        (60_000, {"flip": True}, (8000, "strong", 2)),
+        (3200, {"steps": 400}, (400, "light", 1)),
+        (3200, {"minutes": 5}, (None, "strong", 1)),
+        (3200, {"augment": "none"}, (5000, "none", 1)),
+        (3200, {"plain": True}, (5000, "light", 1)),
+    ],
+    ids=str,
+)
+def test_length_augmentation_and_views_follow_from_the_data(images, options, expected):
+    corpus = MagicMock(labels="ab", __len__=lambda _: images)
+    settings = defaults.resolve(TrainSettings(**options), corpus)
+    assert (settings.steps, settings.augment, settings.views) == expected
 
 
 def test_a_killed_process_resumes_to_the_same_weights(tmp_path):

@@ -1,8 +1,14 @@
 """What training takes from the kernels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import torch
 
 from kcnn.trainer.priors.store import Rows
+
+MOST_SAMPLED = 10_000
 
 
 @dataclass(frozen=True)
@@ -22,11 +28,25 @@ class Prior:
     """Σ's own accuracy on the labelled images, leaving each out in turn."""
     candidates: dict[str, float] = field(default_factory=dict)
     """The same for each kernel that was tried."""
+    projection: Rows | None = None
+    """[columns of U, p]. If there is one, a target is a row of U times this, at unit length."""
 
     @property
     def p(self) -> int:
+        if self.projection is not None:
+            return self.projection.shape[1]
         return sum(part.factor.shape[2] for part in self.parts)
 
     @property
     def views(self) -> int:
         return max((part.factor.shape[1] for part in self.parts), default=1)
+
+    def condensed(self, directions: int) -> Self:
+        """With only Σ's leading eigenvectors. The rest is detail that a small network can memorise but not learn."""
+        if self.p <= directions:
+            return self
+        rows = np.sort(np.random.default_rng(0).permutation(len(self.parts[0].factor))[:MOST_SAMPLED])
+        u = torch.cat([part.weight**0.5 * torch.tensor(part.factor[rows, 0]) for part in self.parts], 1)
+        vectors = torch.linalg.eigh(u.T @ u).eigenvectors[:, -directions:]
+        signs = vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()  # The same in every process.
+        return replace(self, projection=(vectors * signs).contiguous().numpy())
