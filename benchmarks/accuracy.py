@@ -47,13 +47,18 @@ def default_cells(sources: Sources, faces: Path | None) -> Iterator[Cell]:
     photos = partial(network_cell, split_of=caltech)
     yield photos("Caltech101, 30 a class", headline=True)
     yield photos("Caltech101, 30 a class, no kernel", kernel="none")
-    yield photos("Caltech101, 30 a class, SPM", kernel="spm")
+    yield photos("Caltech101, 30 a class, codes alone", kernel="codes")
     yield photos("Caltech101, 30 a class, DINOv2 kernel", kernel=DINO)
     for arch in ("compact-small", "compact-large"):
         yield photos(f"Caltech101, 30 a class, {arch}", arch=arch)
-    few = partial(network_cell, split_of=partial(caltech, per_class=5), arch=BACKBONE, steps=600)
-    yield few("Caltech101, 5 a class, ResNet-18 fine-tuned alone", kernel="none")
-    yield few("Caltech101, 5 a class, ResNet-18 with the DINOv2 kernel", kernel=DINO)
+    yield photos("Caltech101, 30 a class, ResNet-18 fine-tuned alone", arch=BACKBONE, steps=600, kernel="none")
+    # One step at this rate leaves the backbone as it is, and then β is solved for.
+    yield photos("Caltech101, 30 a class, DINOv2, linear head", arch=DINO, kernel="none", steps=1, learning_rate=1e-12)
+    few = partial(network_cell, split_of=partial(caltech, per_class=5))
+    yield few("Caltech101, 5 a class", steps=1500)
+    yield few("Caltech101, 5 a class, DINOv2 kernel", steps=1500, kernel=DINO)
+    yield few("Caltech101, 5 a class, ResNet-18 fine-tuned alone", arch=BACKBONE, steps=600, kernel="none")
+    yield few("Caltech101, 5 a class, ResNet-18 with the DINOv2 kernel", arch=BACKBONE, steps=600, kernel=DINO)
 
     def digits(seed: int) -> Split:
         return small_mnist(sources, 100, seed)
