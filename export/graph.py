@@ -11,7 +11,7 @@ from kcnn.export.chain import Chain, Convolution
 from kcnn.metadata import INPUT_NAME
 from kcnn.trainer.network import Network
 
-Form = Literal["plain", "folded", "fourier", "winograd", "fourier-winograd"]
+Form = Literal["plain", "folded", "interleaved", "fourier", "winograd", "fourier-winograd"]
 FORMS: tuple[Form, ...] = get_args(Form)
 """Simplest first. Every form after `folded` includes it."""
 
@@ -29,13 +29,17 @@ def build(network: Network, form: Form) -> onnx.ModelProto:
     x = g.op("Sub", x, np.tile(chain.mean, (architecture.width, 1)))
     if chain.std is not None:
         x = g.op("Div", x, np.tile(chain.std, (architecture.width, 1)))
-    x = g.op("Transpose", x, perm=[0, 3, 1, 2])
+    interleaved = form == "interleaved" and architecture.channels > 1 and not architecture.layers[0].residual
+    if interleaved:
+        x = g.reshape(x, 1, architecture.height, architecture.width * architecture.channels)
+    else:
+        x = g.op("Transpose", x, perm=[0, 3, 1, 2])
     if chain.gradients is not None:
         x = g.op("Concat", x, g.op("Conv", x, chain.gradients, pads=[1] * 4), axis=1)
 
     for number, conv in enumerate(chain.layers, 1):
         g.scope = f"layer{number}"
-        x = _layer(g, x, conv, form)
+        x = _layer(g, x, conv, form, interleaved and number == 1)
 
     g.scope = "head"
     classes = len(chain.head)
@@ -43,13 +47,19 @@ def build(network: Network, form: Form) -> onnx.ModelProto:
     return g.model((architecture.height, architecture.width, architecture.channels), classes)
 
 
-def _layer(g: Builder, x: str, conv: Convolution, form: Form) -> str:
+def _layer(g: Builder, x: str, conv: Convolution, form: Form, interleaved: bool) -> str:
+    """An `interleaved` x is one plane, whose rows hold each pixel's channels in turn."""
     layer = conv.layer
     transform = ("fourier" in form and transforms.fourier(conv)) or ("winograd" in form and transforms.winograd(conv))
     if transform:
         y = transforms.pooled_convolution(g, x, conv, transform)
     else:
-        y = g.op("Conv", x, conv.weight, conv.bias, strides=[layer.stride] * 2, pads=[layer.padding] * 4)
+        weight, step = conv.weight, 1
+        if interleaved:
+            outputs, step, rows, _ = weight.shape
+            weight = weight.transpose(0, 2, 3, 1).reshape(outputs, 1, rows, -1)
+        strides, pads = [layer.stride, layer.stride * step], [layer.padding, layer.padding * step] * 2
+        y = g.op("Conv", x, weight, conv.bias, strides=strides, pads=pads)
         if layer.pool > 1:
             window = {"kernel_shape": [layer.pool] * 2, "strides": [layer.pool] * 2}
             if form != "plain" and layer.activation == "relu" and not layer.residual:

@@ -13,7 +13,7 @@ def export(
     out: Path,
     precision: Literal["fp32", "fp16", "int8"] = "fp32",
     target: Literal["cpu", "cuda"] | None = None,
-    form: Literal["auto", "plain", "folded", "fourier", "winograd", "fourier-winograd"] = "auto",
+    form: Literal["auto", "plain", "folded", "interleaved", "fourier", "winograd", "fourier-winograd"] = "auto",
     overwrite: bool = False,
 ) -> None:
     """Write a run's network as one ONNX file, in its fastest form, checked against PyTorch.

@@ -85,10 +85,17 @@ def test_forms_differ_where_they_apply(run):
     assert transformed == {
         "plain": set(),
         "folded": set(),
+        "interleaved": set(),
         "fourier": {"layer1"},
         "winograd": {"layer2"},
         "fourier-winograd": {"layer1", "layer2"},
     }
+
+
+def test_the_interleaved_form_needs_no_transpose(tmp_path):
+    network = make_run(tmp_path, preset("compact", 48, 64, 3), samples=3).network()
+    kinds = {form: {node.op_type for node in build(network, form).graph.node} for form in ("folded", "interleaved")}
+    assert kinds["folded"] - kinds["interleaved"] == {"Transpose"}
 
 
 def test_traced_graph_has_a_free_batch_and_no_paths(tmp_path):
