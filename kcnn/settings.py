@@ -43,7 +43,7 @@ class TrainSettings(DataSettings):
     tuned: Path | None = None
     """Take the learning rate, gamma and delta from this file, which `kcnn tune` wrote."""
     plain: bool = False
-    """The paper's plain objective, with no self-training."""
+    """The paper's plain objective, with no self-training, no views by default and the whole of the prior."""
     learning_rate: float | None = None
     """The peak step size."""
     gamma: float | None = None
