@@ -47,13 +47,18 @@ def apply(steps: Stages, value: Any) -> Any:
 def interleave(
     contenders: Mapping[str, Stages], inputs: Sequence[Any], clock: Callable[[], float] = time.perf_counter
 ) -> dict[str, dict[str, Timing]]:
-    """Time each contender once on every input. Returns, for each, the timing of every stage and of their `total`."""
+    """Time each contender once on every input. Returns, for each, the timing of every stage and of their `total`.
+
+    Each starts at another place in the inputs. A JPEG that another has just decoded decodes up to a tenth faster.
+    """
     marks: dict[str, list[list[float]]] = {name: [] for name in contenders}
     for start in range(0, len(inputs), TURN):
-        for name, steps in contenders.items():
+        for number, (name, steps) in enumerate(contenders.items()):
+            offset = number * len(inputs) // len(contenders)
             for back in range(WARM_UP):  # On other inputs than those to be timed, which must not be in the cache.
-                apply(steps, inputs[(start - 1 - back) % len(inputs)])
-            for value in inputs[start : start + TURN]:
+                apply(steps, inputs[(offset + start - 1 - back) % len(inputs)])
+            for place in range(start, min(start + TURN, len(inputs))):
+                value = inputs[(offset + place) % len(inputs)]
                 times = [clock()]
                 for step in steps.values():
                     value = step(value)

@@ -39,7 +39,8 @@ def test_contenders_take_turns_and_warm_up_is_not_counted():
     }
     assert found["b"]["total"] == {"median_ms": 5, "p99_ms": 5}
     turns = [(name, value) for name, value in calls if name != "a2"]
-    assert turns[:25] == [*((name, value) for name in "ab" for value in (100, 99, *range(10))), ("a", 9)]
+    assert turns[:12] == [("a", value) for value in (100, 99, *range(10))]
+    assert turns[12:25] == [*(("b", value) for value in (49, 48, *range(50, 60))), ("a", 9)]
 
 
 def test_the_timed_steps_are_a_prediction(model, tmp_path):
