@@ -43,9 +43,12 @@ def default_cells(sources: Sources, faces: Path | None) -> Iterator[Cell]:
     def caltech(seed: int, per_class: int = 30) -> Split:
         return splits.caltech101(sources.caltech101, per_class, seed)
 
-    yield network_cell("MNIST, 100 labels", lambda seed: splits.mnist(sources.mnist, 100, seed), headline=True)
+    mnist = partial(network_cell, split_of=lambda seed: splits.mnist(sources.mnist, 100, seed))
+    yield mnist("MNIST, 100 labels", headline=True, repeats=3)
+    yield mnist("MNIST, 100 labels, compact-large", arch="compact-large")
     photos = partial(network_cell, split_of=caltech)
-    yield photos("Caltech101, 30 a class", headline=True)
+    yield photos("Caltech101, 30 a class", headline=True, repeats=3)
+    yield photos("Caltech101, 30 a class, trained for longer", steps=24000)
     yield photos("Caltech101, 30 a class, no kernel", kernel="none")
     yield photos("Caltech101, 30 a class, codes alone", kernel="codes")
     yield photos("Caltech101, 30 a class, DINOv2 kernel", kernel=DINO)
