@@ -24,7 +24,7 @@ from kcnn.trainer.learner import Algorithm1, Learner, MiniBatch, Stepper
 from kcnn.trainer.network import Network
 from kcnn.trainer.objective import Objective
 from kcnn.trainer.priors.builder import Builder, parse
-from kcnn.trainer.priors.choice import choose_prior
+from kcnn.trainer.priors.choice import Veto, choose_prior
 from kcnn.trainer.priors.prior import Prior
 from kcnn.trainer.run import Run
 
@@ -69,8 +69,8 @@ class Task:
         architecture.shapes()  # Refuses an input that is too small, before the prior is paid for.
         return cls(corpus, held_out, defaults.resolve(settings, corpus), architecture, earlier, device)
 
-    def prior(self) -> Prior:
-        prior = choose_prior(Builder(self.corpus, self.held_out, self.settings, self.device))
+    def prior(self, veto: Veto | None = None) -> Prior:
+        prior = choose_prior(Builder(self.corpus, self.held_out, self.settings, self.device), veto)
         if not defaults.beyond_paper(self.settings):
             return prior
         return prior.condensed(max(defaults.DIRECTIONS, len(self.corpus.labels)))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ import torch
 from kcnn.datasets.example import counted
 from kcnn.errors import KcnnError
 from kcnn.settings import TrainSettings
-from kcnn.trainer import calibration, devices, head, loop, report
+from kcnn.trainer import calibration, devices, head, loop, pilot, report
 from kcnn.trainer.batches import Batches
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.fitting import Data, Task, accuracy_of, assemble, margins_of
 from kcnn.trainer.learner import Learner
 from kcnn.trainer.priors.builder import name_of
+from kcnn.trainer.priors.prior import Prior
 from kcnn.trainer.run import Run
 
 log = logging.getLogger(__name__)
@@ -62,11 +64,9 @@ def train(data: Data, out: Path | str, *, resume: bool = False, overwrite: bool 
                 log.info("%s has already finished.", out)
                 return earlier
         _announce(task)
-        with _timed(seconds, "prior"):
-            prior = task.prior()
         resuming = earlier is not None and run.path("checkpoint").exists()
-        if resuming and run.read("checkpoint")["objective.alpha"].shape[1] > prior.p:
-            prior = replace(prior, projection=None)  # The version that started it trained on the whole of U.
+        with _timed(seconds, "prior"):
+            prior = _resumed_prior(task, run) if resuming else task.prior(partial(pilot.outdoes, task))
         learner, batches, stepper = assemble(task, prior, corpus.targets, settings)
 
         def checkpoint(at: loop.Position) -> None:
@@ -145,6 +145,13 @@ def _check_same(earlier: Run, run: Run) -> None:
     if changes or earlier.architecture.to_dict()["layers"] != run.architecture.to_dict()["layers"]:
         changed = ", ".join(changes) or "the network"
         raise KcnnError(f"{run.folder} cannot resume, since these changed: {changed}. Or start anew with --overwrite.")
+
+
+def _resumed_prior(task: Task, run: Run) -> Prior:
+    """The prior that the checkpoint was trained on: none, the condensed one, or an earlier version's whole U."""
+    p = run.read("checkpoint")["objective.alpha"].shape[1]
+    prior = task.prior(lambda rows, accuracy: p == 0)
+    return replace(prior, projection=None) if p > prior.p else prior
 
 
 def _announce(task: Task) -> None:

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from kcnn.errors import KcnnError
 from kcnn.files import atomic
 from kcnn.settings import TrainSettings
-from kcnn.trainer import defaults, devices, head, loop
+from kcnn.trainer import defaults, devices, head, loop, pilot
 from kcnn.trainer.batches import LEFT_OUT
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.fitting import Data, Task, assemble, margins_of
@@ -50,7 +50,7 @@ def tune(
     if asked.minutes:
         raise KcnnError("Trials must be of one length to be compared. Give --steps, not --minutes.")
     task = Task.of(data, asked, devices.choose_device(asked.device))
-    corpus, prior = task.corpus, task.prior()
+    corpus, prior = task.corpus, task.prior(partial(pilot.outdoes, task))
     folds = deal(corpus, asked.seed)
     start = replace(task.settings, steps=asked.steps or min(task.settings.steps or MOST_STEPS, MOST_STEPS))
     trials: list[dict[str, float]] = []

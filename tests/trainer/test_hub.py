@@ -11,7 +11,7 @@ from kcnn import Classifier
 from kcnn.errors import KcnnError
 from kcnn.export import export
 from kcnn.settings import TrainSettings
-from kcnn.trainer import train
+from kcnn.trainer import pilot, train
 from kcnn.trainer.devices import seeded
 from kcnn.trainer.fitting import Task
 from tests.trainer.shapes import QUICK, accuracy, examples
@@ -61,6 +61,14 @@ def test_a_backbone_starts_pretrained_and_exports_without_its_source(tmp_path):
     images = run.samples()[0]
     scores = Classifier(tmp_path / "model.onnx", "cpu").session.run(images)
     np.testing.assert_allclose(scores, run.network()(torch.tensor(images)).detach(), atol=1e-4)
+
+
+def test_autos_kernels_must_beat_a_backbones_own_features(tmp_path):
+    save(tmp_path, "resnet")
+    task = Task.of(examples(10, 0), TrainSettings(arch=f"hf:{tmp_path}", size="32"), torch.device("cpu"))
+    assert pilot.outdoes(task, np.arange(30), 0.5)
+    task.corpus.targets[:] = np.arange(30) % 3
+    assert not pilot.outdoes(task, np.arange(30), 0.5)
 
 
 def test_a_folder_that_holds_no_model_is_refused(tmp_path):

@@ -16,6 +16,7 @@ from kcnn.errors import KcnnError
 from kcnn.settings import TrainSettings
 from kcnn.trainer import Run, defaults, loop, train
 from kcnn.trainer.learner import Learner, MiniBatch
+from tests.trainer.interruption import train_until_first_checkpoint
 from tests.trainer.shapes import QUICK, accuracy, examples, write_folder
 
 
@@ -73,19 +74,6 @@ def test_one_image_in_a_class_against_a_hundred_still_trains(tmp_path):
     data = [e for e in examples(100, 0) if e.label == "across" or e.name == "down/0-000.png"]
     # Always answering "across" gets a third of the new images right, and a third are of neither class.
     assert accuracy(train(data, tmp_path, **QUICK | {"steps": 150})) > 0.5
-
-
-def train_until_first_checkpoint(monkeypatch, *arguments, **options):
-    save = loop.save_checkpoint
-
-    def interrupt(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(loop, "save_checkpoint", interrupt)
-        train(*arguments, **options)
 
 
 @pytest.mark.parametrize("options", [{}, {"optimizer": "algorithm1", "steps": 200}], ids=str)

@@ -1,10 +1,12 @@
 """Choosing kernels, and their weights, by how well they alone classify the labelled images."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.trainer.priors.builder import Builder, Spec, name_of
@@ -17,6 +19,9 @@ RIDGE = 0.3
 SCALES = tuple(2 ** (k / 8) for k in range(8, 49))
 SHARES = (0.25, 0.5)
 PHOTO_SIDE = 64
+
+Veto = Callable[[NDArray[np.int64], float], bool]
+"""Given the rows that were scored and the accuracy of `auto`'s mix on them, whether to do without it."""
 
 
 def leave_one_out(gram: Tensor, targets: Tensor) -> tuple[float, float]:
@@ -55,7 +60,7 @@ def candidates(native_size: tuple[int, int]) -> list[Spec]:
     return ["rbf", "hog", "graph:hog", "codes" if min(native_size) >= PHOTO_SIDE else "graph"]
 
 
-def choose_prior(builder: Builder) -> Prior:
+def choose_prior(builder: Builder, veto: Veto | None) -> Prior:
     settings, corpus = builder.settings, builder.corpus
     if settings.kernel == ("none",):
         return Prior()
@@ -70,10 +75,16 @@ def choose_prior(builder: Builder) -> Prior:
     log.info("Each kernel's own accuracy: %s.", ", ".join(f"{name} {value:.1%}" for name, value in tried.items()))
 
     chance = 1 / len(targets.unique())
-    if auto and accuracy < 0.9 and min(corpus.native_size) >= PHOTO_SIDE:
-        log.info("On photos a pretrained model is often a far better kernel: try --kernel hf:facebook/dinov2-small.")
+    if auto and accuracy < 0.9 and min(corpus.native_size) >= PHOTO_SIDE and not settings.arch.startswith("hf:"):
+        log.info(
+            "On photos, pretrained weights are often far more accurate, though slower: "
+            "try --arch hf:timm/resnet18.a1_in1k --kernel hf:facebook/dinov2-small."
+        )
     if auto and accuracy < chance + 2 * (chance * (1 - chance) / len(rows)) ** 0.5:
         log.info("No kernel is clearly better than chance, so this trains a plain CNN.")
+        return Prior(candidates=tried)
+    if auto and veto and veto(rows, accuracy):
+        log.info("The kernels together reach only %.1f%%, so this trains a plain CNN.", 100 * accuracy)
         return Prior(candidates=tried)
 
     def views(spec: Spec) -> int:

@@ -34,7 +34,7 @@ class Prior:
     @property
     def p(self) -> int:
         if self.projection is not None:
-            return self.projection.shape[1]
+            return int(self.projection.shape[1])
         return sum(part.factor.shape[2] for part in self.parts)
 
     @property
