@@ -12,7 +12,7 @@ from kcnn.trainer.report import filter_picture
 
 def main(cnn: Path, kcnn: Path, /, *, out: Path = ROOT / "docs" / "filters.png") -> None:
     """Draw the first layers of two runs, one trained with --kernel none, side by side."""
-    figure = Figure((8, 4.2), layout="constrained")
+    figure = Figure((8, 4.5), layout="constrained")
     for axes, title, folder in zip(figure.subplots(1, 2), ("CNN", "kCNN"), (cnn, kcnn), strict=True):
         network = Run.open(folder).network()
         axes.imshow(filter_picture(network, columns=round(len(network.blocks[0].weight) ** 0.5)))
