@@ -144,7 +144,7 @@ def write_tables(results: Results, cells: list[Cell]) -> None:
         flags = ""
         for key, value in cell.settings.items():
             for each in value if isinstance(value, tuple) else [value]:
-                flags += f" `--{key}`" if each is True else f" `--{key} {each}`"
+                flags += f" `--{key.replace('_', '-')} {each}`"
         seconds = results.values(cell.name, "cpu_seconds")
         minutes = f"{np.mean(seconds) / 60:.1f}" if seconds else ""
         return [cell.name, flags.strip(), results.summary(cell.name, "mean_class_accuracy"), minutes]
