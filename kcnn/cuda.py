@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import importlib.metadata
+import io
 import queue
 import re
-import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -41,9 +41,12 @@ _ADVICE = {
     r"no kernel image|ARCH_MISMATCH": "this build of ONNX Runtime has no code for this GPU ({})",
     r"busy or unavailable": "another program has the GPU to itself ({}). Stop it, or choose another with cuda:N",
     r"did not start|Failed to load|cannot open shared object|cuDNN is unavailable": (
-        "ONNX Runtime could not load CUDA or cuDNN ({}). Install kcnn's [cuda] extra"
+        "ONNX Runtime could not load CUDA or cuDNN ({}). They need a driver that supports CUDA 13, and kcnn's [cuda] "
+        'extra: run pip install ".[cuda]" in a clone of kcnn'
     ),
 }
+_LOG_WARNINGS, _LOG_FATAL = 2, 4
+"""Two of ONNX Runtime's log levels. The first is its default."""
 
 _failure: str | None = None
 _starting = threading.Lock()
@@ -94,7 +97,21 @@ class CudaRunner:
 
 
 def _append(buckets: list["_Bucket"], build: Callable[[], "_Bucket"]) -> None:
-    buckets.append(build())
+    with _quiet_log():
+        buckets.append(build())
+
+
+@contextlib.contextmanager
+def _quiet_log() -> Iterator[None]:
+    """Silence ONNX Runtime's process-wide log, to which a provider that cannot start writes several errors.
+
+    ONNX Runtime has no way to read the level, so the log is left at its default.
+    """
+    ort.set_default_logger_severity(_LOG_FATAL)
+    try:
+        yield
+    finally:
+        ort.set_default_logger_severity(_LOG_WARNINGS)
 
 
 def _run(buckets: list["_Bucket"], images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
@@ -111,6 +128,7 @@ class _Bucket:
     ) -> None:
         self.size = shape[0]
         options = ort.SessionOptions()
+        options.log_severity_level = _LOG_FATAL  # Each error also arrives as an exception.
         options.intra_op_num_threads = 1
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         # With the batch fixed, arithmetic on shapes, which ONNX Runtime would give to the CPU, folds into constants.
@@ -202,7 +220,7 @@ def _brief(cause: str) -> str:
 
 def _check_started(session: ort.InferenceSession) -> None:
     if session.get_providers()[0] != PROVIDER:
-        raise RuntimeError("the CUDA provider did not start")
+        raise RuntimeError(_load_libraries() or "the CUDA provider did not start")
 
 
 def _check_setup(gpu: int) -> None:
@@ -218,6 +236,10 @@ def _check_setup(gpu: int) -> None:
 
 
 @functools.cache
-def _load_libraries() -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # It prints its complaints, and standard output is for results.
+def _load_libraries() -> str | None:
+    """Load CUDA and cuDNN. If a library is missing, return the first such failure that ONNX Runtime prints."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
         ort.preload_dlls()
+    # A failure that names a full path is not final, since the system's folders are tried next.
+    missing = re.search(r"Failed to load [\w.]+: .*", printed.getvalue())
+    return missing[0] if missing else None

@@ -1,5 +1,9 @@
 """The CUDA path. Without a GPU, its buckets and bindings run on the CPU provider behind a thin disguise."""
 
+import os
+import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +16,7 @@ from kcnn import KcnnError, cuda, runtime
 from kcnn.runtime import Session
 from kcnn.serve import create_app
 from tests.models import colour_model, colour_scores, picture, write_model
+from tests.serve import empty_cuda
 
 
 def pretend_gpus(monkeypatch, count):
@@ -159,3 +164,32 @@ def test_auto_takes_the_gpu_only_where_it_measures_faster(disguised, monkeypatch
     monkeypatch.setattr(runtime, "_seconds", lambda run: run() and next(times) / 1000)
     assert (Session(colour_model(), "auto", workers=workers).provider == cuda.PROVIDER) == on_gpu
     assert Session(colour_model(), "cuda", workers=workers).provider == cuda.PROVIDER
+
+
+@pytest.mark.skipif(not (empty_cuda.PROVIDER.exists() and shutil.which("gcc")), reason="needs onnxruntime-gpu and gcc")
+def test_with_a_driver_but_no_libraries_there_is_one_message(tmp_path):
+    driver = "int cuInit(int flags) { return 0; } int cuDeviceGetCount(int *count) { *count = 1; return 0; }"
+    compiler = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(compiler, input=driver, text=True, check=True)
+    (tmp_path / "libcudart.so.13").write_text("not a library, so that none of the machine's is found")
+    (image := tmp_path / "red.png").write_bytes(picture("red"))
+    script = (  # ONNX Runtime looks for NVIDIA's wheels beside its own folder.
+        f"import kcnn.cli, onnxruntime; onnxruntime.__file__ = {str(tmp_path / 'onnxruntime' / '__init__.py')!r}; "
+        "kcnn.cli.main()"
+    )
+    command = [sys.executable, "-c", script, "predict", write_model(tmp_path / "m.onnx"), image]
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    (message,) = ended.stderr.splitlines()
+    assert "runs on the CPU" in message and ".so." in message and 'pip install ".[cuda]"' in message
+    assert len(ended.stdout.splitlines()) == 1
+
+
+@pytest.mark.rehearsal
+def test_a_full_gpu_gives_one_message_too(tmp_path):
+    environment = os.environ | empty_cuda.build(tmp_path) | {"EMPTY_CUDA": str(tmp_path)}
+    (tmp_path / "full").touch()
+    command = [sys.executable, "-m", "kcnn", "bench", write_model(tmp_path / "m.onnx"), "--device", "cuda"]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True)
+    (message,) = ended.stderr.splitlines()
+    assert "out of memory" in message and (ended.returncode, ended.stdout) == (1, "")
