@@ -1,13 +1,26 @@
-"""How many cores and GPUs this process can really use."""
+"""How many cores and GPUs this process can really use, and what to tell the user when a GPU's memory runs out."""
 
 import ctypes
 import functools
 import math
 import os
+import re
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-__all__ = ["gpu_count", "usable_cores"]
+from kcnn.errors import KcnnError
+
+__all__ = ["driver_is_inherited", "explaining_gpu_memory", "gpu_count", "usable_cores"]
+
+_OUT_OF_MEMORY = r"(?i)cuda.*out of memory|CU\w+_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED"
+"""PyTorch's allocator has an error class of its own, but CUDA, cuBLAS and cuDNN can be told only by their messages."""
+_USE_THE_CPU = "To use the CPU instead, give --device cpu if the command has it, or else set CUDA_VISIBLE_DEVICES=-1."
+
+_driver_process: int | None = None
+"""The ID of the process that started the NVIDIA driver."""
 
 
 def usable_cores() -> int:
@@ -43,13 +56,47 @@ def _read(path: Path) -> str:
         return ""
 
 
-@functools.cache
 def gpu_count() -> int:
-    """The CUDA devices that the driver shows. ONNX Runtime lists its CUDA provider even where there is none."""
+    """The CUDA devices that this process can use. ONNX Runtime lists its CUDA provider even where there is none."""
+    return 0 if driver_is_inherited() else _ask_driver()
+
+
+def driver_is_inherited() -> bool:
+    """Whether this process was forked from one that had found a GPU. CUDA does not work in such a process."""
+    return _driver_process not in (None, os.getpid())
+
+
+@functools.cache
+def _ask_driver() -> int:
+    global _driver_process
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return 0
-    count = ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
-    return 0 if failed else count.value
+    count, _driver_process = ctypes.c_int(), os.getpid()  # Another thread may fork while the driver starts.
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
+        _driver_process = None
+        return 0
+    return count.value
+
+
+@contextmanager
+def explaining_gpu_memory(advice: str = _USE_THE_CPU) -> Iterator[None]:
+    """Turn PyTorch's running out of GPU memory into a KcnnError that ends with `advice`. It also serves as a decorator.
+
+    The errors before the last one count too, since a CUDA graph's capture can raise another as it ends.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        chain: list[BaseException] = [error]
+        while earlier := chain[-1].__context__:
+            chain.append(earlier)
+        messages = "\n".join(map(str, chain))
+        if not re.search(_OUT_OF_MEMORY, messages):
+            raise
+        for each in chain:  # The frames hold tensors, and a caller may try again while it handles the error.
+            traceback.clear_frames(each.__traceback__)
+        size = re.search(r"Tried to allocate ([\d.]+ \w+)", messages)
+        wanted = f" when it needed {size[1]} more" if size else ""
+        raise KcnnError(f"The GPU ran out of memory{wanted}. Stop other programs that use it. {advice}") from error

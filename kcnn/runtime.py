@@ -1,12 +1,16 @@
 """An exported model, loaded into ONNX Runtime on the CPU or a GPU."""
 
+import ctypes
 import hashlib
 import logging
 import os
 import re
 import timeit
+import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnxruntime as ort
@@ -15,7 +19,7 @@ from numpy.typing import NDArray
 from kcnn import cuda
 from kcnn.checksum import checksum_of
 from kcnn.errors import KcnnError
-from kcnn.hardware import gpu_count, usable_cores
+from kcnn.hardware import driver_is_inherited, gpu_count, usable_cores
 from kcnn.metadata import EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Metadata
 
 __all__ = ["Session", "read_model"]
@@ -28,6 +32,10 @@ USUAL_BATCH = 16
 TIMINGS = 4
 HANDOVER_SECONDS = 3e-4
 """About what it takes to send a batch to another process and get its answer."""
+_FORKED = (
+    "%s runs on the CPU in this process, since CUDA does not work after a fork. "
+    'To use the GPU, start processes with multiprocessing.get_context("spawn").'
+)
 
 Outputs = dict[str, NDArray[np.float32]]
 
@@ -36,6 +44,8 @@ log = logging.getLogger(__name__)
 
 class Session:
     """A checked and warmed-up model. It may be run from several threads at once.
+
+    If a process has found a GPU, its forked children run every model on the CPU, whatever `device` says.
 
     Args:
         model: The path of a file from `kcnn export`, or its bytes.
@@ -66,19 +76,24 @@ class Session:
         name = name or ("The model" if isinstance(model, bytes) else os.fspath(model))
         content = model if isinstance(model, bytes) else read_model(Path(model))
         self.content, self.sha256 = content, hashlib.sha256(content).hexdigest()
-        self._cpu = _cpu_session(content, name, threads or min(usable_cores(), MAX_DEFAULT_THREADS), spin)
-        self.metadata = _metadata(self._cpu, content, name)
+        self._load = partial(_cpu_session, content, name, threads or min(usable_cores(), MAX_DEFAULT_THREADS), spin)
+        self._cpu: ort.InferenceSession | None = (cpu := self._load())
+        """It is None in a forked child until the child first runs the model."""
+        self.metadata = _metadata(cpu, content, name)
         recipe = self.metadata.recipe
         self.image_shape = (recipe.height, recipe.width, recipe.channels)
-        batch_axis = self._check_signature(name)
-        further, classes = _further_outputs(self._cpu), len(self.metadata.labels)
+        batch_axis = self._check_signature(cpu, name)
+        further, classes = _further_outputs(cpu), len(self.metadata.labels)
         self.output_widths = {OUTPUT_NAME: classes, **further}
         """Each output's name, and how many values it has for an image."""
         self._output_names = list(self.output_widths)
 
         self._gpu: cuda.CudaRunner | None = None
         kind, _, index = device.partition(":")
-        if kind == "cuda" or (kind == "auto" and gpu_count()):
+        self._name, self._asked_for_gpu = name, kind == "cuda"
+        if kind == "cuda" and driver_is_inherited():  # An error while a task is unpickled would hang a whole pool.
+            log.warning(_FORKED, name)
+        elif kind == "cuda" or (kind == "auto" and gpu_count()):
             gpu = int(index or 0)
             try:
                 self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, classes, gpu, tf32, further)
@@ -86,10 +101,18 @@ class Session:
                 if kind == "cuda":
                     raise KcnnError(f"{name} cannot run on {device}: {error}. Or use --device cpu.") from error
                 log.warning("%s runs on the CPU: %s.", name, error)
-        if self._gpu and kind == "auto" and not self._gpu_is_faster(self._gpu, workers, name):
+        if self._gpu and kind == "auto" and not self._gpu_is_faster(self._gpu, cpu, workers, name):
             self._gpu = None
         self.provider = cuda.PROVIDER if self._gpu else CPU_PROVIDER
+        _sessions.add(self)
         self._warm_up(name)
+
+    def __copy__(self) -> Self:
+        """A copy shares the loaded model, so a fork must find the copy too."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        _sessions.add(copied)
+        return copied
 
     def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Class probabilities [batch, classes] of uint8 `images` [batch, H, W, C]."""
@@ -108,8 +131,14 @@ class Session:
     def _unchecked(self, images: NDArray[np.uint8]) -> Outputs:
         if self._gpu:
             return self._gpu.outputs(images)
-        names, values = self._output_names, self._cpu.run(self._output_names, {INPUT_NAME: images})
+        names, values = self._output_names, (self._cpu or self._reload()).run(self._output_names, {INPUT_NAME: images})
         return {OUTPUT_NAME: values[0]} if len(names) == 1 else dict(zip(names, values, strict=True))
+
+    def _reload(self) -> ort.InferenceSession:
+        if self._asked_for_gpu:
+            log.warning(_FORKED, self._name)
+        self._cpu = self._load()
+        return self._cpu
 
     def check_weights(self, name: str) -> None:
         """Refuse a model that has no checksum and ignores its input, as one with a zeroed layer does.
@@ -124,19 +153,19 @@ class Session:
         if first.size > 1 and first.max() < SURE and all(np.array_equal(self.run(image), first) for image in others):
             raise KcnnError(f"{name} is damaged: it gives the same scores for every image. Export it again.")
 
-    def _check_signature(self, name: str) -> str:
+    def _check_signature(self, cpu: ort.InferenceSession, name: str) -> str:
         """Check that the graph is the one that the metadata describes, and return the name of its batch axis."""
-        inputs = self._cpu.get_inputs()
+        inputs = cpu.get_inputs()
         found = [(node.name, node.type, node.shape[1:]) for node in inputs]
         if found != [(INPUT_NAME, "tensor(uint8)", list(self.image_shape))] or not isinstance(inputs[0].shape[0], str):
             raise KcnnError(f"{name} does not take the batch of images that its metadata describes. Export it again.")
         return inputs[0].shape[0]
 
-    def _gpu_is_faster(self, gpu: cuda.CudaRunner, workers: int, name: str) -> bool:
+    def _gpu_is_faster(self, gpu: cuda.CudaRunner, cpu: ort.InferenceSession, workers: int, name: str) -> bool:
         """Both for one worker's batch, and at full batches against all the workers' CPUs together."""
         full = np.zeros((cuda.BUCKETS[-1], *self.image_shape), np.uint8)
         usual = full[:USUAL_BATCH]
-        on_cpu = _seconds(lambda: self._cpu.run(self._output_names, {INPUT_NAME: usual}))
+        on_cpu = _seconds(lambda: cpu.run(self._output_names, {INPUT_NAME: usual}))
         on_gpu = _seconds(lambda: gpu.outputs(usual)) + HANDOVER_SECONDS * (workers > 1)
         shared = _seconds(lambda: gpu.outputs(full)) * workers * len(usual) / len(full)
         if (slower := max(on_gpu, shared)) >= on_cpu:
@@ -151,6 +180,24 @@ class Session:
             raise KcnnError(f"{name} fails on a test image ({_cause(error)}). Export it again.") from error
         if scores.shape != (1, len(self.metadata.labels)) or not np.isfinite(scores).all():
             raise KcnnError(f"{name} is damaged: it does not give a finite score for each label. Export it again.")
+
+
+_sessions = weakref.WeakSet[Session]()
+
+
+def _abandon_inherited_models() -> None:
+    """Keep a forked child from running or freeing what its parent loaded.
+
+    The child has neither the GPU's thread nor ONNX Runtime's, and their locks may be held. Freeing a model would wait
+    for those threads or call CUDA, so each gets a reference that is never given back, even at exit.
+    """
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((session._cpu, session._gpu)))
+        session._cpu, session._gpu, session.provider = None, None, CPU_PROVIDER
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited_models)
 
 
 def _seconds(run: Callable[[], object]) -> float:
