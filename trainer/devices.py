@@ -78,6 +78,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def free_memory(gpu: torch.device) -> int:
+    torch.cuda.empty_cache()  # The driver counts what an earlier fold freed as used, for as long as PyTorch caches it.
     return torch.cuda.mem_get_info(gpu)[0]
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from kcnn.errors import KcnnError
+from kcnn.hardware import explaining_gpu_memory
 from kcnn.settings import TrainSettings
 from kcnn.stages import time_networks
 from kcnn.trainer import devices, progress
@@ -36,6 +37,10 @@ log = logging.getLogger(__name__)
 SCORED = 300
 
 
+@explaining_gpu_memory(
+    "Then add --resume to go on, which also works with --device cpu. "
+    "Or start anew with --overwrite and a lower --batch-size, --size or --landmarks."
+)
 def train(data: Data, out: Path | str, *, resume: bool = False, overwrite: bool = False, **options: Any) -> Run:
     """Train a classifier and write the run folder `out`.
 

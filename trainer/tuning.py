@@ -14,6 +14,7 @@ import torch
 
 from kcnn.errors import KcnnError
 from kcnn.files import atomic
+from kcnn.hardware import explaining_gpu_memory
 from kcnn.settings import TrainSettings
 from kcnn.stages import time_networks
 from kcnn.trainer import devices
@@ -32,6 +33,7 @@ MOST_LABELS = 500
 MOST_STEPS = 400
 
 
+@explaining_gpu_memory("Or give a lower --batch-size, --size or --landmarks, or use --device cpu.")
 def tune(
     data: Data,
     out: Path | str,

@@ -14,6 +14,7 @@ from cyclopts import App, CycloptsPanel, Group, Parameter
 from kcnn import __version__
 from kcnn.cli.flag_groups import in_groups
 from kcnn.errors import KcnnError, PrintableFormatter
+from kcnn.hardware import explaining_gpu_memory
 from kcnn.video.addresses import without_passwords
 
 MAKE, IMPROVE, OTHER = (
@@ -80,7 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.handlers[0].setFormatter(PrintableFormatter())
     log.setLevel(logging.INFO)
     try:
-        app(_with_values(sys.argv[1:] if arguments is None else arguments))
+        with explaining_gpu_memory():
+            app(_with_values(sys.argv[1:] if arguments is None else arguments))
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -55,7 +55,7 @@ def consult(task: Task, plan: Plan, kernels: Prior, budget: Budget) -> Tuned | N
         targets = without(corpus, corpus.targets, tested)
         data = replace(task, earlier=None).data(plan.architecture, targets)  # An earlier run has seen these labels.
         seconds, title = budget.allowance(BUDGET_SHARE / len(folds)), f"Teacher: tuning {number} of {len(folds)}"
-        fits.append(fit(plan, data, Prior(), seconds=seconds, title=title))
+        fits.append(_without_stepper(fit(plan, data, Prior(), seconds=seconds, title=title)))
         own.append(fits[-1].margins_of(tested))
         theirs.append(kernels.logits(targets, classes, tested))
         truth = corpus.targets[np.concatenate(folds[:number])]
@@ -77,6 +77,11 @@ def consult(task: Task, plan: Plan, kernels: Prior, budget: Budget) -> Tuned | N
         answers[rows] = trained.margins_of(rows) / temperature
         opinions.append(Opinion(trained.data.targets, answers))
     return devices.from_first_process(lambda: Tuned(tuple(opinions), weight, alone, mixed))
+
+
+def _without_stepper(trained: Fit) -> Fit:
+    """The result can still predict. The stepper holds the fold's tables, optimisers and CUDA graph on the device."""
+    return replace(trained, stepper=None)  # type: ignore[arg-type]
 
 
 def _right(logits: Tensor, truth: Indices) -> np.ndarray:

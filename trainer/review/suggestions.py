@@ -11,6 +11,7 @@ from kcnn import likeness
 from kcnn.datasets import DataSettings, Example
 from kcnn.datasets.example import in_order, some
 from kcnn.errors import KcnnError
+from kcnn.hardware import explaining_gpu_memory
 from kcnn.trainer import devices
 from kcnn.trainer.cache.space import within_limit
 from kcnn.trainer.data.store import Store
@@ -36,6 +37,7 @@ class Suggestion:
     score: float | None = None
 
 
+@explaining_gpu_memory()
 def suggest(
     run: Path | str,
     count: int = 100,

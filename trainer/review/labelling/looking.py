@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kcnn.hardware import explaining_gpu_memory
 from kcnn.trainer.priors.regression import evenly
 from kcnn.trainer.review import guessing
 from kcnn.trainer.review.pile import CHUNK, SAMPLE, Indices, Pile, directions
@@ -53,13 +54,14 @@ class Looker:
 
     def look(self, stop: threading.Event) -> None:
         try:
-            for rows in self._turns():
-                if stop.is_set():
-                    break
-                for readable, features in self.pile.chunks(np.sort(rows)):
-                    fresh = ~self.tried[readable]
-                    self._add(readable[fresh], features[fresh])
-                self.tried[rows] = True
+            with explaining_gpu_memory():
+                for rows in self._turns():
+                    if stop.is_set():
+                        break
+                    for readable, features in self.pile.chunks(np.sort(rows)):
+                        fresh = ~self.tried[readable]
+                        self._add(readable[fresh], features[fresh])
+                    self.tried[rows] = True
         except Exception as error:  # A full disk or GPU must not end the labelling.
             log.error("The teacher has stopped looking at new images: %s", error)
             self.failed = True
