@@ -1,7 +1,8 @@
 """The benchmarks' seeded divisions of data into labelled, unlabelled and test images."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,6 +29,19 @@ class Split:
         """A split for choosing settings: it is scored on images from the unlabelled pool, and has no test image."""
         pool = keep_labels(self.unlabelled, per_class, 0)
         return Split(self.labelled, pool.unlabelled, pool.labelled)
+
+
+def files(examples: Iterable[Example]) -> list[Path]:
+    return [example.source for example in examples if isinstance(example.source, Path)]
+
+
+def labelled_bytes(examples: Sequence[Example]) -> list[tuple[bytes, str]]:
+    return [(path.read_bytes(), str(example.label)) for path, example in zip(files(examples), examples, strict=True)]
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    """A short name for something in the cache, which changes with any of `parts`."""
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:12]
 
 
 def _by_class(examples: Iterable[Example], seed: int) -> list[list[Example]]:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.accuracy.cells import Figures
-from benchmarks.latency.setup import files
-from benchmarks.splits import Split
+from benchmarks.splits import Split, files
 from kcnn.datasets import Example, write_csv
+from kcnn.runtime import Session
 
 
 def _kcnn(*arguments: object) -> str:
@@ -23,6 +23,15 @@ def _listed(path: Path, examples: Sequence[Example]) -> Path:
     return path
 
 
+def _tested(model: Path) -> Figures:
+    # The rivals are scored on every test image, so look-alikes of training images stay in.
+    figures = json.loads(_kcnn("eval", model, model.with_name("test.csv"), "--json", "--include-seen"))
+    return {
+        **{key: figures[key] for key in ("accuracy", "mean_class_accuracy", "expected_calibration_error")},
+        "worst_class": min(row["accuracy"] for row in figures["classes"].values() if row["count"]),
+    }
+
+
 def through_commands(split: Split, flags: Sequence[str], folder: Path) -> Figures:
     """Leaves `model.onnx` in `folder`. An interrupted run goes on where it stopped."""
     run, model, started = folder / "run", folder / "model.onnx", time.monotonic()
@@ -32,13 +41,11 @@ def through_commands(split: Split, flags: Sequence[str], folder: Path) -> Figure
     _kcnn("train", _listed(folder / "train.csv", split.training()), "--out", run, *flags, *again)
     _kcnn("export", run, "--out", model)
     seconds = round(time.monotonic() - started)
-    # The rivals are scored on every test image, so look-alikes of training images stay in.
-    figures = json.loads(_kcnn("eval", model, _listed(folder / "test.csv", split.test), "--json", "--include-seen"))
+    _listed(folder / "test.csv", split.test)
     recorded = json.loads((run / "run.json").read_bytes())
     metrics, network = recorded["metrics"], recorded["architecture"]
     return {
-        **{key: figures[key] for key in ("accuracy", "mean_class_accuracy", "expected_calibration_error")},
-        "worst_class": min(row["accuracy"] for row in figures["classes"].values() if row["count"]),
+        **_tested(model),
         "estimate": metrics.get("estimate"),
         "network": f"{network['name']} at {network['width']} x {network['height']}",
         "teacher": {key: metrics["prior"][key] for key in ("weights", "tuned_weight", "accuracy")},
@@ -46,3 +53,10 @@ def through_commands(split: Split, flags: Sequence[str], folder: Path) -> Figure
         "warnings": len(metrics["warnings"]),
         "seconds": seconds,
     }
+
+
+def in_int8(folder: Path) -> Figures:
+    """Export the run that `through_commands` left in `folder` as `int8.onnx`, and test it. A refusal raises."""
+    (model := folder / "int8.onnx").unlink(missing_ok=True)
+    _kcnn("export", folder / "run", "--out", model, "--precision", "int8")
+    return _tested(model) | {"gate": Session(model, "cpu", 1).metadata.export["check"]}

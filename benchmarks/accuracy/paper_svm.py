@@ -12,10 +12,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, LinearSVC
 
 from benchmarks.accuracy.cells import Cell, Figures, accuracies
-from benchmarks.latency.setup import labelled_bytes, svm_row
-from benchmarks.splits import Split
+from benchmarks.latency import svm_training
+from benchmarks.splits import Split, labelled_bytes
 from kcnn.settings import TrainSettings
-from kcnn.timing import apply
 from kcnn.trainer import devices
 from kcnn.trainer.priors import factors, similarities
 from kcnn.trainer.priors.builder import Builder
@@ -52,8 +51,8 @@ def spm_cell(name: str, split_of: Callable[[int], Split], repeats: int) -> Cell:
 
     def measure(seed: int, _: Path) -> Figures:
         split = split_of(seed)
-        steps = svm_row("tuned", labelled_bytes(split.labelled)).load(threads=1)
-        return accuracies(split, (apply(steps, data) for data, _ in labelled_bytes(split.test)))
+        svm = svm_training.cached("tuned", labelled_bytes(split.labelled))
+        return accuracies(split, (svm.predict(data) for data, _ in labelled_bytes(split.test)))
 
     return Cell(name, measure, repeats, settings={"kernel": "spm", "form": "tuned"})
 

@@ -11,13 +11,14 @@ import numpy as np
 import onnxruntime as ort
 import torch
 from numpy.typing import NDArray
+from onnxruntime.quantization import quantize_dynamic
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from benchmarks.latency.setup import files
+from benchmarks.splits import files
 from kcnn.datasets import Example
 from kcnn.files import atomic, cache_folder
 from kcnn.images import load_image
@@ -34,6 +35,7 @@ GRID = {"scale": [StandardScaler(), StandardScaler(with_std=False)], "head__C": 
 class Rival:
     model: str
     side: int
+    int8: bool = False
 
     @property
     def recipe(self) -> Recipe:
@@ -44,7 +46,7 @@ class Rival:
 
     def features(self, examples: Sequence[Example]) -> NDArray[np.float32]:
         paths = files(examples)
-        if self.model != TEACHER:
+        if self.model != TEACHER or self.int8:
             return np.stack([_features(self, path) for path in paths])
         describer = Describer(self.side, torch.device("cpu"))  # Through the cache that training fills.
         parts = (np.stack([load_image(p, self.recipe) for p in paths[i : i + 64]]) for i in range(0, len(paths), 64))
@@ -71,7 +73,11 @@ class Rival:
         }
 
 
-RIVALS = {"dinov2": [Rival(TEACHER, 224)], "mobilenet": [Rival(mobile.MODEL, side) for side in (128, 160, 224)]}
+RIVALS = {
+    "dinov2": [Rival(TEACHER, 224)],
+    "dinov2-int8": [Rival(TEACHER, 224, int8=True)],
+    "mobilenet": [Rival(mobile.MODEL, side) for side in (128, 160, 224)],
+}
 """Each at the sizes that it may choose from."""
 
 
@@ -99,6 +105,11 @@ def _session(rival: Rival) -> ort.InferenceSession:
         example, network = torch.zeros(1, rival.side, rival.side, 3, dtype=torch.uint8), _Features(rival).eval()
         with atomic(path) as temporary, warnings.catch_warnings(action="ignore"):
             torch.onnx.export(network, (example,), temporary, input_names=["image"], external_data=False, verbose=False)
+    if rival.int8:  # ONNX Runtime's guide advises dynamic quantisation for transformers.
+        exact, path = path, path.with_suffix(".int8.onnx")
+        if not path.exists():
+            with atomic(path) as temporary:
+                quantize_dynamic(exact, temporary, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     return ort.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,15 +19,13 @@ from threadpoolctl import threadpool_limits
 from benchmarks import splits
 from benchmarks.accuracy import rival, suite_report
 from benchmarks.accuracy.cells import Cell, Figures, Results, accuracies, fill
-from benchmarks.accuracy.commands import through_commands
-from benchmarks.latency.setup import files, labelled_bytes, svm_row
-from benchmarks.latency.svm_features import shrunk
+from benchmarks.accuracy.commands import in_int8, through_commands
+from benchmarks.latency import svm_training
 from benchmarks.reporting import RESULTS
-from benchmarks.splits import Split
+from benchmarks.splits import Split, files, labelled_bytes
+from kcnn import Classifier
 from kcnn.datasets import read_dataset
-from kcnn.images import load_image
-from kcnn.runtime import Session
-from kcnn.timing import Stages, apply, interleave, stages
+from kcnn.timing import Stages, interleave
 
 LABELS = 15
 DRAWS = 2
@@ -34,10 +33,16 @@ TIMED = 20
 FLAGS = {
     "default": (),
     "fast": ("--arch", "compact"),
+    "detail": ("--arch", "mobile-detail"),
+    "fifth": ("--max-ms",),  # It is followed by a fifth of DINOv2's time, as measured here.
     "no-pretrained": ("--no-pretrained",),
     # A plain CNN's folds share nothing with it, so leaving them out changes no weight.
     "none": ("--kernel", "none", "--folds", "0", "--validation", "0"),
 }
+TWICE = ("default", "fifth")
+"""The columns that have every draw. The others have the first."""
+INT8 = {"int8": "default", "detail-int8": "detail"}
+"""The columns that export another column's runs as int8."""
 
 
 def draw(folder: Path, seed: int) -> Split:
@@ -56,13 +61,9 @@ def _frozen(name: str, folder: Path, seed: int, _: Path) -> Figures:
     return {**_scored(split, head.predict(network.features(split.test))), "side": network.side}
 
 
-def _svm_stages(split: Split) -> Stages:
-    return svm_row("tuned", labelled_bytes(split.labelled)).load(1)
-
-
 def _svm(folder: Path, seed: int, _: Path) -> Figures:
-    steps = _svm_stages(split := draw(folder, seed))
-    return _scored(split, [apply(steps, data) for data, _ in labelled_bytes(split.test)])
+    svm = svm_training.cached("tuned", labelled_bytes((split := draw(folder, seed)).labelled))
+    return _scored(split, [svm.predict(data) for data, _ in labelled_bytes(split.test)])
 
 
 def place(runs: Path, name: str, column: str, seed: int) -> Path:
@@ -77,14 +78,28 @@ def _ours(column: str, folder: Path, runs: Path, results: Results, seed: int, _:
         return dict(default)
     if (out / "test.csv").exists():  # That run was measured, and its row deleted.
         shutil.rmtree(out)
-    return through_commands(draw(folder, seed), FLAGS[column], out)
+    limit = [f"{_dinov2_ms() / 5:.3g}"] if column == "fifth" else []
+    return through_commands(draw(folder, seed), (*FLAGS[column], *limit), out)
+
+
+def _dinov2_ms() -> float:
+    (teacher,) = rival.RIVALS["dinov2"]
+    images = np.random.default_rng(0).integers(0, 256, (TIMED, teacher.side, teacher.side, 3), np.uint8)
+    return interleave({"": {"model": teacher.run}}, list(images), time.thread_time)[""]["total"]["median_ms"]
+
+
+def _int8(column: str, name: str, runs: Path, seed: int, _: Path) -> Figures:
+    return in_int8(place(runs, name, column, seed))
 
 
 def accuracy_cells(sets: list[Path], runs: Path, results: Results) -> Iterator[Cell]:
     for folder in sets:
         for column, flags in FLAGS.items():
-            measure, repeats = partial(_ours, column, folder, runs, results), DRAWS if column == "default" else 1
+            measure, repeats = partial(_ours, column, folder, runs, results), DRAWS if column in TWICE else 1
             yield Cell(f"{folder.name}/{column}", measure, repeats, column == "default", {"flags": flags})
+        for name, column in INT8.items():
+            measure = partial(_int8, column, folder.name, runs)
+            yield Cell(f"{folder.name}/{name}", measure, DRAWS if column in TWICE else 1)
         for name in rival.RIVALS:
             yield Cell(f"{folder.name}/{name}", partial(_frozen, name, folder), DRAWS)
         yield Cell(f"{folder.name}/svm", partial(_svm, folder))
@@ -104,15 +119,17 @@ def _inputs(split: Split) -> dict[str, list[Any]]:
     return {"file": [path.read_bytes() for path in paths], "jpeg": jpegs, "frame": frames}
 
 
-def _model(path: Path, bgr: bool) -> Stages:
-    session = Session(path, "cpu", 1)
-    recipe = session.metadata.recipe
-    return {**stages(session), "decode": lambda data: load_image(data, recipe, bgr=bgr)[None]}
+def _models(name: str, runs: Path, seed: int) -> dict[str, Classifier]:
+    """The exports of that set and draw that have been made, by column."""
+    paths = {column: place(runs, name, column, seed) / "model.onnx" for column in FLAGS}
+    paths |= {int8: paths[column].with_name("int8.onnx") for int8, column in INT8.items()}
+    return {column: Classifier(path, "cpu", 1) for column, path in paths.items() if path.exists()}
 
 
 def speed(sets: list[Path], runs: Path, results: Results, seed: int, _: Path) -> Figures:
-    """Each set's models of the first draw and the rivals, taking turns on the same inputs."""
+    """Each set's models of one draw and the rivals, taking turns on the same inputs."""
     figures: dict[str, dict[str, dict[str, float]]] = {}
+    cv2.setNumThreads(1)
     for folder in sets:
         split, cells, frozen = draw(folder, seed), results.read(), {}
         for name, sizes in rival.RIVALS.items():
@@ -120,12 +137,17 @@ def speed(sets: list[Path], runs: Path, results: Results, seed: int, _: Path) ->
                 each for each in sizes if each.side == cells[f"{folder.name}/{name}"]["seeds"][str(seed)]["side"]
             )
             frozen[name] = network, network.fit_head(split.labelled)
+        models, svm = _models(folder.name, runs, seed), svm_training.cached("tuned", labelled_bytes(split.labelled))
         for kind, inputs in _inputs(split).items():
-            bgr, svm = kind == "frame", _svm_stages(split)
-            models = {column: place(runs, folder.name, column, seed) / "model.onnx" for column in ("default", "fast")}
-            contenders = {column: _model(path, bgr) for column, path in models.items()}
-            contenders |= {name: network.stages(head, bgr) for name, (network, head) in frozen.items()}
-            contenders["svm"] = {**svm, "decode": lambda x: shrunk(cv2.cvtColor(x, cv2.COLOR_BGR2GRAY))} if bgr else svm
+            bgr = kind == "frame"
+            contenders: dict[str, Stages] = {
+                **{column: {"predict": partial(model.predict, top=1, bgr=bgr)} for column, model in models.items()},
+                **{name: network.stages(head, bgr) for name, (network, head) in frozen.items()},
+                "svm": {
+                    **({"grey": partial(cv2.cvtColor, code=cv2.COLOR_BGR2GRAY)} if bgr else {}),
+                    "predict": svm.predict,
+                },
+            }
             with threadpool_limits(1):
                 timings = interleave(contenders, inputs)
             figures.setdefault(kind, {})[folder.name] = {n: t["total"]["median_ms"] for n, t in timings.items()}
@@ -149,7 +171,7 @@ def main(
     store = Results(results or RESULTS / "suite.json")
     runs = runs or store.folder("runs", 0)
     fill(list(accuracy_cells(folders, runs, store)), store, only, repeats)
-    fill([Cell("speed", partial(speed, folders, runs, store))], store, only, None)
+    fill([Cell("speed", partial(speed, folders, runs, store), DRAWS)], store, only, None)
     if results is None:
         suite_report.publish(store, [folder.name for folder in folders])
 

@@ -1,20 +1,23 @@
 """The suite's tables in docs/results.md, and its headline and picture in the README."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean, mean
 
 from matplotlib.figure import Figure
 
+from benchmarks import reporting
 from benchmarks.accuracy.cells import Figures, Results
-from benchmarks.reporting import ROOT, table, update_page
+from benchmarks.reporting import table, update_page
 
 PAGE = "docs/results.md"
 KEY = "mean_class_accuracy"
 TIMED = {
     "default": "kcnn",
+    "int8": "kcnn, int8",
     "fast": "kcnn `--arch compact`",
     "dinov2": "Frozen DINOv2-small",
+    "dinov2-int8": "Frozen DINOv2-small, int8",
     "mobilenet": "Frozen MobileNetV4",
     "svm": "Tuned SVM(SPM)",
 }
@@ -32,11 +35,13 @@ INPUTS = {"file": "From the sets' JPEGs", "jpeg": "From a 1080p JPEG", "frame": 
 
 def publish(results: Results, sets: Sequence[str]) -> None:
     update_page(PAGE, "suite", f"{_accuracies(results, sets)}\n\n{results.origin()}")
-    if timed := _runs(results, "speed"):
+    if _runs(results, "speed"):
         for page in (PAGE, "README.md"):
-            update_page(page, "headline", _headline(results, sets, timed[0]))
-        update_page(PAGE, "picks", _picks(results, sets, timed[0]["median_ms"]["file"]))
-        _plot(results, sets, timed[0]["median_ms"]["file"], ROOT / "docs" / "headline.png")
+            update_page(page, "headline", _headline(results, sets))
+        update_page(PAGE, "picks", _picks(results, sets))
+        update_page(PAGE, "int8", _int8(results, sets))
+        update_page(PAGE, "fifth", _fifth(results, sets))
+        _plot(results, sets, reporting.ROOT / "docs" / "headline.png")
 
 
 def _runs(results: Results, name: str) -> list[Figures]:
@@ -46,6 +51,16 @@ def _runs(results: Results, name: str) -> list[Figures]:
 def _mean(results: Results, sets: Sequence[str], column: str) -> float | None:
     values = [results.values(f"{name}/{column}", KEY) for name in sets]
     return 100 * mean(map(mean, values)) if all(values) else None
+
+
+def _ms(results: Results, sets: Sequence[str], column: str, kind: str = "file") -> float:
+    """The geometric mean over those sets, and over the draws that the column has."""
+    times = (draw["median_ms"][kind][name] for draw in _runs(results, "speed") for name in sets)
+    return geometric_mean(each[column] for each in times if column in each)
+
+
+def _networks(runs: Sequence[Figures]) -> str:
+    return ", ".join(dict.fromkeys(run["network"].replace(" at", "").replace(" x ", "×") for run in runs))
 
 
 def _accuracies(results: Results, sets: Sequence[str]) -> str:
@@ -62,41 +77,71 @@ def _accuracies(results: Results, sets: Sequence[str]) -> str:
     return table(["Set", *map(COLUMNS.__getitem__, shown)], [*map(row, sets), ["Mean", *cells(sets)]])
 
 
-def _picks(results: Results, sets: Sequence[str], times: dict[str, dict[str, float]]) -> str:
+def _picks(results: Results, sets: Sequence[str]) -> str:
     def row(name: str) -> list[str]:
         runs = _runs(results, f"{name}/default")
-        networks = dict.fromkeys(run["network"].replace(" at", "").replace(" x ", "×") for run in runs)
-        milliseconds = (f"{times[name][column]:.2f}" for column in ("default", "fast", "mobilenet"))
-        return [f"`{name}`", ", ".join(networks), *milliseconds, f"{max(run['cpu_seconds'] for run in runs) / 60:.1f}"]
+        milliseconds = (f"{_ms(results, [name], column):.2f}" for column in ("default", "fast", "mobilenet"))
+        return [f"`{name}`", _networks(runs), *milliseconds, f"{max(run['cpu_seconds'] for run in runs) / 60:.1f}"]
 
     header = ["Set", "`auto` picked", "kcnn, ms", "`compact`, ms", "MobileNetV4, ms", "Core-minutes"]
     return table(header, map(row, sets))
 
 
-def _ms(times: dict[str, dict[str, float]], column: str) -> float:
-    return geometric_mean(each[column] for each in times.values())
+def _int8(results: Results, sets: Sequence[str]) -> str:
+    def rows(exact: str, reduced: str, flag: str) -> Iterator[list[str]]:
+        for name in sets:
+            before, after = (_runs(results, f"{name}/{column}") for column in (exact, reduced))
+            if after:
+                ms, changes = (
+                    _ms(results, [name], reduced),
+                    (b[KEY] - a[KEY] for a, b in zip(before, after, strict=True)),
+                )
+                speed = [f"{ms:.2f}", f"{_ms(results, [name], exact) / ms:.2f}"]
+                yield [f"`{name}`{flag}", *speed, ", ".join(f"{100 * change:+.1f}" for change in changes)]
+
+    ms = _ms(results, sets, "int8")
+    change = (_mean(results, sets, "int8") or 0) - (_mean(results, sets, "default") or 0)
+    overall = ["Mean", f"{ms:.2f}", f"{_ms(results, sets, 'default') / ms:.2f}", f"{change:+.2f}"]
+    header = ["Set", "int8, ms", "Times as fast as fp32", "Change in accuracy for each draw, points"]
+    return table(header, [*rows("default", "int8", ""), overall, *rows("detail", "detail-int8", ", `mobile-detail`")])
 
 
-def _headline(results: Results, sets: Sequence[str], timed: Figures) -> str:
-    times = timed["median_ms"]
+def _fifth(results: Results, sets: Sequence[str]) -> str:
+    def row(name: str) -> list[str]:
+        ms = _ms(results, [name], "fifth")
+        speed = [f"{ms:.1f}", f"{_ms(results, [name], 'dinov2') / ms:.1f}"]
+        accuracies = (f"{_mean(results, [name], column):.1f}" for column in ("fifth", "default", "dinov2"))
+        return [f"`{name}`", _networks(_runs(results, f"{name}/fifth")), *speed, *accuracies]
+
+    header = ["Set", "`auto` picked", "ms", "Times as fast as DINOv2", "Accuracy", "The default's", "DINOv2's"]
+    return table(header, (row(name) for name in sets if _runs(results, f"{name}/fifth")))
+
+
+def _headline(results: Results, sets: Sequence[str]) -> str:
+    def ratio(ours: str, theirs: str) -> str:
+        return f"{_ms(results, sets, theirs) / _ms(results, sets, ours):.0f} times"
+
     rows = (
-        [title, f"{_mean(results, sets, column):.1f}%", *(f"{_ms(times[kind], column):.3g} ms" for kind in INPUTS)]
+        [title, f"{_mean(results, sets, column):.1f}%"] + [f"{_ms(results, sets, column, k):.3g} ms" for k in INPUTS]
         for column, title in TIMED.items()
     )
-    ratio = _ms(times["file"], "dinov2") / _ms(times["file"], "default")
+    timed = _runs(results, "speed")[0]
     return (
-        f"{table(['', 'Accuracy', *INPUTS.values()], rows)}\n\nOn the sets' own files, kcnn is **{ratio:.0f} times** "
-        f"as fast as DINOv2. One core of an {timed['device']}, at commit {timed['commit']}."
+        f"{table(['', 'Accuracy', *INPUTS.values()], rows)}\n\nOn the sets' own files, kcnn is "
+        f"**{ratio('default', 'dinov2')}** as fast as DINOv2. In int8 it is **{ratio('int8', 'dinov2')}** as fast, or "
+        f"{ratio('int8', 'dinov2-int8')} if DINOv2 is in int8 too. One core of an {timed['device']}, at commit "
+        f"{timed['commit']}."
     )
 
 
-def _plot(results: Results, sets: Sequence[str], times: dict[str, dict[str, float]], path: Path) -> None:
+def _plot(results: Results, sets: Sequence[str], path: Path) -> None:
     figure = Figure((7, 3.4), layout="constrained")
     axes = figure.subplots()
     for column, title in TIMED.items():
-        point, ours = (_ms(times, column), _mean(results, sets, column) or 0), title.startswith("kcnn")
+        point, ours = (_ms(results, sets, column), _mean(results, sets, column) or 0), title.startswith("kcnn")
         axes.plot(*point, "o" if ours else "s", ms=9, color="C0" if ours else "C7")
-        axes.annotate(title.replace("`", ""), point, (0, 9), textcoords="offset points", ha="center")
+        text, offset = ("int8", -17) if "int8" in column else (title.replace("`", ""), 9)
+        axes.annotate(text, point, (0, offset), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Milliseconds from a JPEG of 35 to 384 pixels to its label, on one core")
     axes.set(ylabel=f"Accuracy over {len(sets)} sets, %")
     axes.xaxis.set_major_formatter("{x:g}")

@@ -1,7 +1,6 @@
 """Exported models on the device: their answers against the CPU provider's, and their speed against the SVM's."""
 
-from pathlib import Path
-
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from onnx.helper import set_model_props
@@ -10,16 +9,15 @@ from threadpoolctl import threadpool_limits
 from benchmarks.gpu_check import material
 from benchmarks.gpu_check.job import LABELS_PER_CLASS, Finding, Job, require
 from benchmarks.latency import svm_training
-from benchmarks.latency.rows import Row
-from benchmarks.latency.setup import labelled_bytes
-from benchmarks.splits import keep_labels
+from benchmarks.latency.svm_features import decode
+from benchmarks.splits import keep_labels, labelled_bytes
 from kcnn.datasets import read_dataset
 from kcnn.export.graph import FORMS, build
 from kcnn.images import load_image
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.runtime import Session
-from kcnn.timing import Stages, apply, interleave, throughput
+from kcnn.timing import Stages, apply, interleave, stages, throughput
 
 BATCHES = (1, 3, 4, 17, 64, 70, 1)
 """Each bucket full and padded, a batch past the largest, and a return to the first."""
@@ -60,18 +58,19 @@ def precisions(job: Job) -> Finding:
 
 def speed(job: Job) -> Finding:
     """From a file's bytes to its label, taking turns, with one CPU thread each. The SVM has no GPU form."""
-    rows = {
-        "SVM(SPM), CPU": Row("", "", "svm", _svm(job)),
-        "kcnn, CPU": Row("", "", "cpu", job.model(device="cpu")),
-        **{f"kcnn, GPU, {kind}": Row("", "", job.device, job.model(kind)) for kind in ("fp32", "fp16")},
+    labelled = labelled_bytes(keep_labels(read_dataset(job.data / "train"), LABELS_PER_CLASS, 0).labelled)
+    contenders: dict[str, Stages] = {
+        "SVM(SPM), CPU": {"decode": decode, "model": svm_training.train("tuned", labelled).predict},
+        "kcnn, CPU": stages(Session(job.model(device="cpu"), "cpu", 1)),
+        **{f"kcnn, GPU, {kind}": stages(Session(job.model(kind), job.device, 1)) for kind in ("fp32", "fp16")},
     }
-    contenders, test = {name: row.load(threads=1) for name, row in rows.items()}, job.images("test")
+    (svm, cpu, *others), test = contenders, job.images("test")
+    cv2.setNumThreads(1)
     inputs = [test[i] for i in np.random.default_rng(0).permutation(len(test))[:TIMED]]
     with threadpool_limits(1):
         right = {name: np.mean([apply(s, data) == label for data, label in inputs]) for name, s in contenders.items()}
         timings = interleave(contenders, files := [data for data, _ in inputs])
-        rates = {name: _rate(contenders[name], files) for name, row in rows.items() if row.engine != "svm"}
-    svm, cpu, *others = rows
+        rates = {name: _rate(contenders[name], files) for name in (cpu, *others)}
     require(all(right[name] >= right[cpu] - 0.03 for name in others), "the timed models lose accuracy on the device")
     ms = {name: timing["total"]["median_ms"] for name, timing in timings.items()}
     rates[svm] = 1000 / (ms[svm] - timings[svm]["decode"]["median_ms"])  # It gains nothing from a batch.
@@ -86,17 +85,10 @@ def speed(job: Job) -> Finding:
                 "Decoded images/s": rates[name],
                 "Over the SVM's": rates[name] / rates[svm],
             }
-            for name in rows
+            for name in contenders
         ],
     )
 
 
 def _rate(steps: Stages, files: list[bytes]) -> float:
     return throughput(steps["model"], np.concatenate([steps["decode"](data) for data in files[:64]]), 64, seconds=0.5)
-
-
-def _svm(job: Job) -> Path:
-    """With as many labels as the network had."""
-    labelled = labelled_bytes(keep_labels(read_dataset(job.data / "train"), LABELS_PER_CLASS, 0).labelled)
-    svm_training.train("tuned", labelled).save(path := job.folder / "svm.npz")
-    return path

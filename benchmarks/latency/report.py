@@ -1,43 +1,90 @@
-"""The latency benchmark's table in docs/results.md, and the README's claim against the SVM."""
+"""The latency benchmark's table and plot in docs/results.md, and the README's claim against the SVM."""
 
+from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
+
+from benchmarks import reporting
 from benchmarks.reporting import table, update_page
 
 Result = dict[str, Any]
 
-TUNED = "SVM(SPM), tuned"
+TUNED, STOCK = "SVM, tuned", "SVM, stock"
+TIMES = {"bytes_ms": "From a file's bytes", "pixels_ms": "From decoded pixels"}
+REMAKE = """These figures were recorded. To measure them on this machine, give Caltech101's folder of class folders:
+
+    python -m benchmarks.latency --data FOLDER
+
+It trains four networks and two SVMs first, which takes about an hour on one core. You can stop it, and run it again."""
 
 
-def _ms(row: Result) -> float:
-    return float(row["stages"]["total"]["median_ms"])
+def text(result: Result) -> str:
+    return f"{summary(result)}\n\n{claim(result)}"
 
 
 def summary(result: Result) -> str:
     rows = result["rows"]
-    lines = (
-        [name, f"{row['mean_class_accuracy']:.1%}", f"{_ms(row):.2f}", f"{_ms(rows[TUNED]) / _ms(row):.1f}"]
+
+    def timed(ms: float, kind: str) -> str:
+        return f"{ms:.3g} ms ({rows[TUNED][kind] / ms:.1f}×)"
+
+    lines = [
+        [name, row.get("network", "").replace(" x ", " × "), f"{row['accuracy']:.1%}"]
+        + [timed(row[kind], kind) for kind in TIMES]
         for name, row in rows.items()
+    ]
+    lines += [
+        [f"Decoding alone, {name}", "", "", timed(ms, "bytes_ms"), ""] for name, ms in result["decoding_ms"].items()
+    ]
+    origin = (
+        f"Brackets say how many times as fast as the tuned SVM a row is. There are {result['labels']:,} labels and "
+        f"{result['test_images']:,} test images of about {result['median_size']} pixels. Measured on one core of an "
+        f"{result['cpu']}, at commit {result['commit']}."
     )
-    figures = table(["Classifier", "Accuracy", "Bytes to label, ms", "Times as fast as the tuned SVM"], lines)
-    origin = f"Measured on: {result['cpu']}. Commit: {result['commit']}."
+    figures = table(["Classifier", "Network", "Accuracy", *TIMES.values()], lines)
     return "\n\n".join([figures, *(f"Not exported: {reason}" for reason in result["refused"]), origin])
 
 
+def fastest_as_accurate(result: Result) -> str | None:
+    """The fastest network that is no less accurate than either SVM. It must run on the CPU, as they do."""
+    rows = result["rows"]
+    least = max(rows[TUNED]["accuracy"], rows[STOCK]["accuracy"])
+    names = [name for name, row in rows.items() if row.get("device") == "cpu" and row["accuracy"] >= least]
+    return min(names, key=lambda name: rows[name]["bytes_ms"], default=None)
+
+
 def claim(result: Result) -> str:
-    """The fastest of kcnn's models that is at least as accurate as the tuned SVM."""
     svm = result["rows"][TUNED]
-    ours = [row for row in result["rows"].values() if row["model"] != svm["model"]]
-    if not (as_good := [row for row in ours if row["mean_class_accuracy"] >= svm["mean_class_accuracy"]]):
-        return f"No model was as accurate as the tuned SVM, which gets {svm['mean_class_accuracy']:.1%}."
-    best = min(as_good, key=_ms)
+    if not (name := fastest_as_accurate(result)):
+        return f"No network was as accurate as the SVMs. The tuned one gets {svm['accuracy']:.1%}."
+    best = result["rows"][name]
+    from_bytes, from_pixels = (svm[kind] / best[kind] for kind in TIMES)
     return (
-        f"On the paper's Caltech101 (JPEGs of about 300 × 200), `{best['model']}` gets "
-        f"{best['mean_class_accuracy']:.1%} and is **{_ms(svm) / _ms(best):.1f} times** as fast as a tuned SVM on the "
-        f"spatial pyramid kernel, which gets {svm['mean_class_accuracy']:.1%}."
+        f"On the same CPU core and with the same labels, kcnn's `{best['network'].partition(' at ')[0]}`, which is "
+        f"pretrained, labels a JPEG of about {result['median_size']} pixels **{from_bytes:.1f} times** as fast as a "
+        f"tuned SVM on the spatial pyramid kernel ({from_pixels:.1f} times from decoded pixels), and gets "
+        f"{best['accuracy']:.1%} right to the SVM's {svm['accuracy']:.1%}."
     )
+
+
+def plot(result: Result, path: Path) -> None:
+    """A network's size does not depend on the number of labels, so its one time is drawn as a level line."""
+    figure = Figure((7, 3.6), layout="constrained")
+    axes, growth = figure.subplots(), result["tuned_svm_ms_by_labels"]
+    labels = [int(count) for count in growth]
+    axes.plot(labels, list(growth.values()), "s-", color="C7", label=TUNED)
+    for name, row in result["rows"].items():
+        if name.endswith(", optimised"):
+            axes.plot([labels[0], labels[-1]], [row["bytes_ms"]] * 2, label=name.removesuffix(", optimised"))
+    axes.set(xlabel="Labelled images", ylabel="Milliseconds from a JPEG to its label", xlim=0, ylim=0)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.grid(alpha=0.25)
+    axes.legend()
+    figure.savefig(path, dpi=110)
 
 
 def publish(result: Result) -> None:
     update_page("docs/results.md", "latency", summary(result))
-    update_page("README.md", "speed", claim(result))
+    update_page("README.md", "speed", claim(result).replace("On the same", "On Caltech101, on the same", 1))
+    plot(result, reporting.ROOT / "docs" / "growth.png")

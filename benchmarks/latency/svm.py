@@ -11,12 +11,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.latency.svm_features import Floats, decode, dense_row, dense_sift, opencv_sift, pyramid, sparse_row
+from benchmarks.latency import svm_features as spm
+from benchmarks.latency.svm_features import Floats, Grey
 from kcnn.files import atomic
-from kcnn.timing import Stages
 
 Kind = Literal["stock", "tuned"]
-SIFT = {"stock": opencv_sift, "tuned": dense_sift}
+SIFT = {"stock": spm.opencv_sift, "tuned": spm.dense_sift}
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,14 @@ class Svm:
     intercept: Floats
     labels: NDArray[np.str_]
 
-    def stages(self) -> Stages:
-        """From a file's bytes to its label."""
-        row = dense_row if self.kind == "stock" else sparse_row
-        return {
-            "decode": decode,
-            "features": lambda grey: pyramid(SIFT[self.kind](grey), self.words),
-            "model": lambda query: row(query, self.table) @ self.dual + self.intercept,
-            "label": lambda margins: str(self.labels[margins.argmax()]),
-        }
+    def margins(self, image: bytes | Grey) -> Floats:
+        """Each class's margin for a file's bytes, or for its grey pixels."""
+        grey = spm.decode(image) if isinstance(image, bytes) else spm.shrunk(image)
+        row = spm.dense_row if self.kind == "stock" else spm.sparse_row
+        return row(spm.pyramid(SIFT[self.kind](grey), self.words), self.table) @ self.dual + self.intercept
+
+    def predict(self, image: bytes | Grey) -> str:
+        return str(self.labels[self.margins(image).argmax()])
 
     def resized(self, images: int) -> Self:
         """Takes as long as an SVM with this many training images, by dropping or repeating some. For timing only."""

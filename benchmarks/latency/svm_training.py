@@ -12,12 +12,24 @@ from sklearn.svm import SVC
 
 from benchmarks.latency.svm import SIFT, Kind, Svm
 from benchmarks.latency.svm_features import WORDS, Floats, decode, pyramid, sparse_row
+from benchmarks.splits import digest
+from kcnn.files import cache_folder
 
 C_GRID = (0.3, 1.0, 3.0, 10.0, 100.0)
 FOLDS = 3
 VOCABULARY_DESCRIPTORS = 100_000
 
 log = logging.getLogger(__name__)
+
+
+def cached(kind: Kind, examples: Sequence[tuple[bytes, str]]) -> Svm:
+    """The SVM of `train`. It is trained again only if the examples or their descriptors have changed."""
+    descriptors = SIFT[kind](decode(examples[0][0])).tobytes()
+    name = digest([descriptors, *(data + label.encode() for data, label in examples)])
+    if not (path := cache_folder() / "latency" / f"{name}.{kind}.npz").exists():
+        log.info("Training the %s SVM", kind)
+        train(kind, examples).save(path)
+    return Svm.load(path)
 
 
 def train(kind: Kind, examples: Sequence[tuple[bytes, str]]) -> Svm:

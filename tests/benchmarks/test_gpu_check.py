@@ -51,7 +51,6 @@ def faulty_device(job, monkeypatch):
                 return self.fault(super().run(images))
 
         monkeypatch.setattr(inference, "Session", Faulty)
-        monkeypatch.setattr("benchmarks.latency.rows.Session", Faulty)
         return replace(job, device="cuda")
 
     return install

@@ -5,78 +5,120 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
-from benchmarks import reporting
-from benchmarks.latency import comparison, report, setup
-from benchmarks.latency.rows import Row
+from benchmarks import reporting, splits
+from benchmarks.accuracy.cells import accuracies, margins_on_test
+from benchmarks.latency import comparison, networks, report, svm_training
+from kcnn.trainer import Run
+from kcnn.trainer.loop.steppers import MiniBatch
 from kcnn.trainer.networks.architecture import Architecture, Layer
 from tests.benchmarks.test_svm import stripes
 from tests.export.runs import make_run
-from tests.models import colour_model
+from tests.trainer.shapes import QUICK
+
+OURS = ["small, optimised", "small, int8", "given, optimised", "given, int8"]
 
 
 @pytest.fixture(scope="module")
-def result(tmp_path_factory):
-    """One whole run of the benchmark, on three classes of stripes."""
+def benchmark(tmp_path_factory):
+    """Runs the benchmark on three classes of stripes, with one small network, and a copy of the docs to write in."""
     folder, rng = tmp_path_factory.mktemp("latency"), np.random.default_rng(0)
     for angle in range(3):
-        (pictures := folder / "data" / f"class {angle}").mkdir(parents=True)
-        for number in range(8):
+        (pictures := folder / "data" / "caltech101" / f"class {angle}").mkdir(parents=True)
+        for number in range(10):
             (pictures / f"{number}.jpg").write_bytes(stripes(angle, rng))
     make_run(folder / "run", Architecture("tiny", 16, 16, 3, (Layer(8, 3, pool=2),)), classes=3, samples=32)
-    (folder / "other.onnx").write_bytes(colour_model(("class 0", "class 1", "class 2")))
+    (folder / "docs").mkdir()
+    for page in ("README.md", "docs/results.md"):
+        shutil.copy(reporting.ROOT / page, folder / page)
+
+    def run(**options):
+        comparison.main(data=folder / "data", run=[f"given={folder / 'run'}"], per_class=7, images=4, **options)
+        return folder
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Row, "measure_memory", lambda row, images: 10**8)
-        comparison.main(
-            data=folder / "data",
-            run=[f"compact={folder / 'run'}"],
-            model=[f"other={folder / 'other.onnx'}"],
-            per_class=6,
-            images=4,
-            stock=True,
-            out=folder / "latency.json",
-        )
-    return json.loads((folder / "latency.json").read_bytes())
+        patch.setenv("KCNN_CACHE", str(folder / "cache"))
+        patch.setattr(networks, "NETWORKS", {"small": QUICK | {"arch": "compact-small", "size": "16", "steps": 40}})
+        patch.setattr(networks, "gpu_count", lambda: 0)
+        patch.setattr(reporting, "ROOT", folder)
+        patch.setattr(comparison, "RESULTS", folder)
+        yield run
 
 
-def test_every_row_has_its_own_accuracy_and_times(result):
-    accuracy = {name: row["mean_class_accuracy"] for name, row in result["rows"].items() if "CUDA" not in name}
-    assert list(accuracy) == [
-        "SVM(SPM), stock",
-        "SVM(SPM), tuned",
-        *(f"compact, {variant}" for variant in ("optimised", "int8")),
-        "other, as given",
-    ]
-    assert accuracy["SVM(SPM), tuned"] == 1
-    assert accuracy["other, as given"] == 0.3333  # All grey, so always its first class.
-    assert all({"decode", "model", "label", "total"} <= row["stages"].keys() for row in result["rows"].values())
-    assert list(result["growth"]["svm"]) == ["3", "9", "18", "36", "72"]
+@pytest.fixture(scope="module")
+def recorded(benchmark):
+    """The first try is stopped while it trains, and the second goes on."""
+
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="same command goes on"):
+        patch.setattr(MiniBatch, "step", stop)
+        benchmark()
+    return benchmark(record=True)
 
 
-def test_the_claim_is_for_the_fastest_model_that_is_as_accurate_as_the_svm(result, tmp_path, monkeypatch):
-    result = copy.deepcopy(result)
-    figures = {"SVM(SPM), tuned": (10, 0.6), "compact, optimised": (4, 0.7), "compact, int8": (2, 0.59)}
-    for name, (ms, accuracy) in figures.items():
-        result["rows"][name]["stages"]["total"]["median_ms"], result["rows"][name]["mean_class_accuracy"] = ms, accuracy
-    assert re.findall(r"\d+\.\d%?", report.claim(result)) == ["70.0%", "2.5", "60.0%"]
-    shutil.copytree(reporting.ROOT / "docs", tmp_path / "docs")
-    shutil.copy(reporting.ROOT / "README.md", tmp_path)
-    monkeypatch.setattr(reporting, "ROOT", tmp_path)
-    report.publish(result)
-    assert "| compact, optimised | 70.0% | 4.00 | 2.5 |" in (tmp_path / "docs" / "results.md").read_text("utf-8")
-    assert report.claim(result) in (tmp_path / "README.md").read_text("utf-8")
+@pytest.fixture
+def result(recorded):
+    return json.loads((recorded / "latency.json").read_bytes())
 
 
-def test_scores_are_cached_by_the_models_content(tmp_path):
-    path, image, test = tmp_path / "model.onnx", tmp_path / "image.png", []
-    for colour, label in (("red", "a"), ("lime", "b"), ("blue", "c")):
-        Image.new("RGB", (8, 8), colour).save(image)
-        test.append((image.read_bytes(), label))
-    row, found = Row("model", "", "cpu", path), []
-    for labels in ("abc", "bca"):
-        path.write_bytes(colour_model(labels))
-        found.append(setup.score(row, row.load(1), test, [image]))
-    assert [scores["mean_class_accuracy"] for scores in found] == [1, 0]
-    steps = {**row.load(1), "model": lambda _: pytest.fail("scored again")}
-    assert setup.score(row, steps, test, [image]) == found[1]
+def test_it_needs_only_the_data_and_every_row_has_its_own_accuracy_and_times(result, recorded):
+    rows = result["rows"]
+    assert list(rows) == [report.TUNED, report.STOCK, *OURS]
+    assert rows[report.TUNED]["accuracy"] == 1 and rows["small, optimised"]["accuracy"] > 0.6
+    run, split = Run.open(recorded / "run"), splits.caltech101(recorded / "data" / "caltech101", 7)
+    expected = accuracies(split, (run.labels[k] for k in margins_on_test(run, split).argmax(1)))
+    assert rows["given, optimised"]["accuracy"] == pytest.approx(expected["mean_class_accuracy"], abs=1e-4)
+    assert all(row["bytes_ms"] > 0 and row["pixels_ms"] > 0 for row in rows.values())
+    assert (result["labels"], result["test_images"], result["median_size"]) == (21, 9, "56 × 48")
+    assert list(result["tuned_svm_ms_by_labels"]) == ["4", "10", "21", "42", "84", "168"]
+    assert report.summary(result) in (recorded / "docs" / "results.md").read_text("utf-8")
+    assert (recorded / "docs" / "growth.png").exists()
+
+
+def test_a_second_run_trains_exports_and_scores_nothing_and_records_only_if_asked(
+    benchmark, recorded, monkeypatch, capsys
+):
+    def again(*arguments, **options):
+        pytest.fail("It was done again.")
+
+    for module, name in ((networks, "train"), (svm_training, "train"), (comparison, "balanced_accuracy_score")):
+        monkeypatch.setattr(module, name, again)
+    monkeypatch.setattr("kcnn.export.export", again)
+    before = (recorded / "latency.json").read_bytes()
+    benchmark()
+    printed = capsys.readouterr().out
+    assert all(f"| {name} |" in printed for name in (*OURS, "Decoding alone, whole"))
+    assert (recorded / "latency.json").read_bytes() == before
+
+
+def test_with_a_gpu_there_are_rows_for_it(recorded, monkeypatch):
+    monkeypatch.setattr(networks, "gpu_count", lambda: 1)
+    monkeypatch.setattr("kcnn.export.export", lambda run, file, **flags: file.write_text(json.dumps(flags)))
+    (folder := recorded / "gpu").mkdir()
+    exports = networks.exports(Run.open(recorded / "run"), folder)
+    flags = [json.loads(export.file.read_text()) for export in exports if export.device == "cuda"]
+    assert flags == [{"target": "cuda"}, {"target": "cuda", "precision": "fp16"}]
+
+
+def test_the_claim_is_for_the_fastest_network_on_the_cpu_that_is_as_accurate_as_both_svms(result):
+    result, rows = (changed := copy.deepcopy(result)), changed["rows"]
+    figures = [(10, 0.6), (50, 0.62), (4, 0.7), (2, 0.61), (1, 0.9), (5, 0.8)]
+    for row, (ms, accuracy) in zip(rows.values(), figures, strict=True):
+        row |= {"bytes_ms": ms, "pixels_ms": ms - 2, "accuracy": accuracy}
+    rows["given, optimised"]["device"] = "cuda"
+    assert re.findall(r"\d+\.\d%?", report.claim(result)) == ["2.5", "4.0", "70.0%", "60.0%"]
+    rows[report.STOCK]["accuracy"] = 0.81
+    assert report.claim(result).startswith("No network")
+
+
+def test_with_no_flags_it_prints_the_recorded_table_and_how_to_remake_it(result, capsys):
+    comparison.main()
+    printed = capsys.readouterr().out
+    assert report.summary(result) in printed and "--data FOLDER" in printed
+
+
+def test_data_with_nothing_to_test_is_refused(recorded):
+    with pytest.raises(SystemExit, match="none is left to test"):
+        comparison.main(data=recorded / "data")

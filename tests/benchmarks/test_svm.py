@@ -7,9 +7,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 from benchmarks.latency import svm_features as spm
-from benchmarks.latency.svm import Svm
+from benchmarks.latency.svm import SIFT, Svm
 from benchmarks.latency.svm_training import train
-from kcnn.timing import apply
 
 
 def stripes(angle, rng, size=(48, 56)):
@@ -84,12 +83,15 @@ def test_the_svm_is_scikit_learns(tmp_path, kind):
     training, test = ([(stripes(angle, rng), f"{angle}") for angle in (0, 1, 2) * count] for count in (6, 3))
     train(kind, training).save(tmp_path / "svm.npz")
     svm = Svm.load(tmp_path / "svm.npz")
-    steps = svm.stages()
-    assert [apply(steps, data) for data, _ in test] == [label for _, label in test]
+    assert [svm.predict(data) for data, _ in test] == [label for _, label in test]
 
-    known, new = (np.array([steps["features"](spm.decode(data)) for data, _ in part]) for part in (training, test))
-    gram, rows = (np.minimum(part[:, None], known).sum(2) / spm.SCALE for part in (known, new))
+    def pyramids(examples):
+        return np.array([spm.pyramid(SIFT[kind](spm.decode(data)), svm.words) for data, _ in examples])
+
+    known = pyramids(training)
+    gram, rows = (np.minimum(part[:, None], known).sum(2) / spm.SCALE for part in (known, pyramids(test)))
     reference = OneVsRestClassifier(SVC(C=svm.c, kernel="precomputed")).fit(gram, [label for _, label in training])
-    np.testing.assert_allclose([steps["model"](query) for query in new], reference.decision_function(rows), atol=2e-3)
+    for images in ([data for data, _ in test], [spm.decode(data) for data, _ in test]):
+        np.testing.assert_allclose(list(map(svm.margins, images)), reference.decision_function(rows), atol=2e-3)
     assert svm.resized(40).table.size == 40 * 21 * spm.WORDS
-    assert apply(svm.resized(36).stages(), test[0][0]) == test[0][1]
+    assert svm.resized(36).predict(test[0][0]) == test[0][1]
