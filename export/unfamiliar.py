@@ -16,7 +16,7 @@ from scipy.stats import betabinom
 
 from kcnn.datasets.example import counted
 from kcnn.export.builder import Builder
-from kcnn.export.distance import Described, Distance, Indices, alarm_rank, unit_weights
+from kcnn.export.distance import WEIGHTS, Described, Distance, Indices, alarm_rank, unit_weights
 from kcnn.export.embedding import head_input
 from kcnn.export.summary import Images, summarise
 from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY
@@ -79,12 +79,27 @@ def with_unfamiliarity(
     classes = np.array([pair[OUTPUT_NAME][0].argmax() for pair in pairs])
     classes[:labelled] = familiar.targets
 
-    size = sum(weights.numel() for weights in network.parameters())
-    rank = int(np.clip(WEIGHTS_SHARE * size / count, *RANKS))
+    rank = _rank(network, count)
     described = Described(own[:, :width], dull[:, :width], own[:, width:], classes, familiar.units)
     described = trusted(described, labelled, rank)
     Distance.fit(described, rank).write(g, early, late, unit_weights(described, rank))
     return g.extend(model, UNFAMILIARITY, 1), {"images": len(described), "left_out": len(images) - len(described)}
+
+
+def with_mock_check(model: onnx.ModelProto, network: Network, images: Images) -> onnx.ModelProto:
+    """`model` with a check that is fitted to noise. It has the nodes and shapes of a real one, so it takes as long."""
+    g, random = Builder(UNFAMILIARITY), np.random.default_rng(0)
+    (early, width), (late, count) = summarise(g, model, network, images), head_input(g, model)
+    rank, classes = _rank(network, count), network.beta.out_features
+    rows = np.arange(2 * (classes + rank))
+    own, dull, last = (random.normal(size=(len(rows), size)) for size in (width, width, count))
+    Distance.fit(Described(own, dull, last, rows % classes, rows), rank).write(g, early, late, WEIGHTS)
+    return g.extend(model, UNFAMILIARITY, 1)
+
+
+def _rank(network: Network, features: int) -> int:
+    size = sum(weights.numel() for weights in network.parameters())
+    return int(np.clip(WEIGHTS_SHARE * size / features, *RANKS))
 
 
 def trusted(images: Described, labelled: int, rank: int) -> Described:
