@@ -15,7 +15,7 @@ from kcnn.images.geometry import Pixels, plan, render
 from kcnn.images.guards import check_parts
 from kcnn.images.jpeg import load_jpeg, load_plain_jpeg
 from kcnn.images.opening import Picture, from_array, from_bytes, from_pil, opened
-from kcnn.images.rasters import checked, deep_reader, image_reader, render_array
+from kcnn.images.rasters import checked, deep_reader, image_reader, load_plain_array, render_array
 from kcnn.images.sources import Frame
 from kcnn.recipe import Recipe
 
@@ -37,6 +37,8 @@ def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> t
     """`load_image`, and whether the image has over 8 bits and is mostly outside the range that the model knows."""
     if type(source) is bytes:
         return _load_bytes(source, recipe)
+    if type(source) is np.ndarray and (pixels := load_plain_array(source, recipe, bgr)) is not None:
+        return pixels, False
     if isinstance(source, (bytes, bytearray, memoryview)):
         return _load_bytes(bytes(source), recipe)
     if isinstance(source, Frame):

@@ -12,11 +12,12 @@ from kcnn.images.colour import flatten
 from kcnn.images.depth import Deep
 from kcnn.images.formats import check_pixels, open_image
 from kcnn.images.geometry import Box, Pixels, Plan, Reader, placed, render, resized
-from kcnn.images.resampling import LARGE_PIXELS
+from kcnn.images.resampling import LARGE_PIXELS, resample
 from kcnn.recipe import Levels, Recipe
 
 _FRAME_PIXELS = 2**25
 """An array up to this size, which holds 8K video, may be copied whole."""
+_BYTE = np.dtype(np.uint8)
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
@@ -57,15 +58,33 @@ def array_reader(pixels: Pixels, profile: object, recipe: Recipe) -> Reader:
 def render_array(pixels: Pixels, steps: Plan, recipe: Recipe) -> Pixels:
     """What `render` gives for 8-bit pixels. A camera's frame is resized first, and converted when it is small."""
     count, channels = pixels.shape[0] * pixels.shape[1], pixels.shape[2]
-    if channels == 4 or count < LARGE_PIXELS:
+    if channels == 4 or (count < LARGE_PIXELS and channels != recipe.channels):
         return render(array_reader(pixels, None, recipe), steps, recipe)
     is_reversed = channels == 3 and pixels.strides[2] < 0  # A view of BGR, whose memory is in the other order.
     stored = pixels[..., ::-1] if is_reversed else pixels
     small = resized(lambda box: _cut(stored, box), steps, at_once=_FRAME_PIXELS)
-    if is_reversed:
-        small, bgr = small.copy(), small
-        small[..., 0], small[..., 2] = bgr[..., 2], bgr[..., 0]  # Several times as fast as copying a reversed view.
+    small = _swapped(small) if is_reversed else small
     return placed(small if channels == recipe.channels else flatten(_as_image(small), None, recipe), steps, recipe)
+
+
+def load_plain_array(array: NDArray[Any], recipe: Recipe, bgr: bool) -> Pixels | None:
+    """Give the general way's pixels in fewer steps, if an array needs only a resize. Otherwise return None."""
+    if array.dtype != _BYTE or recipe.bands or recipe.region or recipe.fit != "stretch":
+        return None
+    pixels = array[..., None] if array.ndim == 2 else array
+    if pixels.shape[2:] != (recipe.channels,) or not 0 < pixels.size <= _FRAME_PIXELS or pixels.strides[2] < 0:
+        return None
+    rows, columns, channels = pixels.shape
+    check_pixels(columns, rows)
+    small = resample(pixels, (0, 0, columns, rows), recipe.width, recipe.height)
+    return _swapped(small) if bgr and channels == 3 else small.copy()
+
+
+def _swapped(bgr: Pixels) -> Pixels:
+    """Copy the pixels with red and blue exchanged. This is several times as fast as copying a reversed view."""
+    rgb = bgr.copy()
+    rgb[..., 0], rgb[..., 2] = bgr[..., 2], bgr[..., 0]
+    return rgb
 
 
 def loaded(image: Image.Image) -> Image.Image:

@@ -2,49 +2,55 @@
 
 import functools
 import threading
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 try:
-    import cykooz_resizer as simd  # type: ignore[import-untyped]
+    import cykooz_resizer  # type: ignore[import-untyped]
+
+    # The package's Python wrappers would add a quarter to the time of a small resize.
+    from cykooz_resizer import rust_lib as simd
 except ImportError:  # No wheels for Linux or Windows on ARM. Pillow gives the same to within rounding, more slowly.
     simd = None
 else:
-    _FILTER = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
-    _TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
+    _FILTER = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
+    _TYPES = {1: cykooz_resizer.PixelType.U8.value, 3: cykooz_resizer.PixelType.U8x3.value}
+
+_Box = tuple[float, float, float, float]
 
 LARGE_PIXELS = 2**18
 """From this size on, copying an image into the resizer would take as long as resizing it."""
+_STRIP_BYTES = 2**18
+"""The horizontal pass copies its input twice. Copies of this size stay in the processor's cache."""
 
 
 class _OfThread(threading.local):
     def __init__(self) -> None:
-        self.resizer = simd and simd.Resizer()  # Threads that shared one would queue.
+        self.resizer = simd and simd.RustResizer()  # Threads that shared one would queue.
 
 
 _OWN = _OfThread()
 
 
-def resample(
-    pixels: NDArray[np.uint8], box: tuple[float, float, float, float], width: int, height: int
-) -> NDArray[np.uint8]:
+def resample(pixels: NDArray[np.uint8], box: _Box, width: int, height: int) -> NDArray[np.uint8]:
     """The `box` (left, top, right, bottom) of `pixels` [rows, columns, 1 or 3], as [height, width, 1 or 3]."""
     rows, columns, channels = pixels.shape
-    if box == (0, 0, columns, rows) == (0, 0, width, height):
+    if columns == width and rows == height and box == (0, 0, width, height):
         return pixels
     if simd is None:
         image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
         data = image.resize((width, height), Image.Resampling.BILINEAR, box).tobytes()
+    elif rows * columns >= LARGE_PIXELS and 2 * height <= rows:
+        shortened, step = _shortened(pixels, box[1], box[3], height), -(-_STRIP_BYTES // (columns * channels))
+        strips = (shortened[row : row + step] for row in range(0, height, step))
+        return np.concatenate([resample(each, (box[0], 0, box[2], len(each)), width, len(each)) for each in strips])
     else:
-        if rows * columns >= LARGE_PIXELS and 2 * height <= rows:
-            pixels = _shortened(pixels, box[1], box[3], height)
-            rows, box = height, (box[0], 0, box[2], height)
-        source = simd.ImageData(columns, rows, _TYPES[channels], pixels.tobytes())
-        result = simd.ImageData(width, height, _TYPES[channels])
-        _OWN.resizer.resize(source, result, _options(box))
-        data = result.get_buffer()
+        result = simd.Image(width, height, _TYPES[channels], None)
+        _OWN.resizer.resize(simd.Image(columns, rows, _TYPES[channels], pixels.tobytes()), result, _options(box))
+        data = result.buffer()
     return np.ndarray((height, width, channels), np.uint8, data)
 
 
@@ -53,7 +59,8 @@ def _shortened(pixels: NDArray[np.uint8], top: float, bottom: float, height: int
     result = np.empty((height, *pixels.shape[1:]), np.uint8)
     source, target = _as_grey(np.ascontiguousarray(pixels)), _as_grey(result)
     target.readonly = False  # Or it would be copied before it is written.
-    _OWN.resizer.resize_pil(source, target, _options((0, top, source.width, bottom)))
+    options = _options((0, top, source.width, bottom))
+    _OWN.resizer.resize_pil(simd.PilImageWrapper(source), simd.PilImageWrapper(target), options)
     return result
 
 
@@ -62,6 +69,7 @@ def _as_grey(pixels: NDArray[np.uint8]) -> Image.Image:
 
 
 @functools.lru_cache(maxsize=1024)
-def _options(box: tuple[float, float, float, float]) -> "simd.ResizeOptions":
+def _options(box: _Box) -> Any:
     left, top, right, bottom = box
-    return simd.ResizeOptions(_FILTER, crop_box=simd.CropBox(left, top, right - left, bottom - top))
+    crop = cykooz_resizer.CropBox(left, top, right - left, bottom - top)
+    return cykooz_resizer.ResizeOptions(_FILTER, crop_box=crop).rust_options

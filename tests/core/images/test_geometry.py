@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from kcnn.images import geometry, jpeg, load_image, resampling
+from kcnn.images import geometry, jpeg, load_image, rasters, resampling
 from kcnn.recipe import Recipe
 from tests.core.images.samples import difference, encode, exif, scene
 
@@ -114,6 +114,16 @@ def test_a_camera_frame_against_the_plain_steps(way, monkeypatch):
         assert difference(result, plainly(data, recipe)).max() <= 2, recipe
         assert np.array_equal(load_image(bgr, recipe, bgr=True), result)
         assert np.array_equal(load_image(bgr[..., ::-1], recipe), result)
+
+
+def test_the_short_way_for_an_array_gives_the_general_ways_pixels_in_an_array_of_their_own():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        recipe, bgr = Recipe(*rng.integers(1, 9, 2).tolist(), int(rng.choice([1, 3]))), rng.random() < 0.5
+        array = rng.integers(0, 256, (*rng.integers(1, 12, 2), recipe.channels), np.uint8)[:: rng.choice([1, 2, -1])]
+        result, rgb = rasters.load_plain_array(array, recipe, bgr), array[..., ::-1] if bgr else array
+        assert np.array_equal(result, load_image(Image.fromarray(rgb if rgb.shape[2] == 3 else rgb[..., 0]), recipe))
+        assert result.flags.writeable and not np.shares_memory(result, array)
 
 
 @pytest.mark.parametrize("side", [64, 160])
