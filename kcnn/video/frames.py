@@ -1,7 +1,9 @@
 """A clip's frames as sources. Decoders stay open between reads, so that frames in order are decoded once."""
 
 import bisect
+import ctypes
 import functools
+import os
 import threading
 from array import array
 from dataclasses import dataclass, field
@@ -20,6 +22,17 @@ _INDEXED = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 
 _idle: list[tuple[bytes, Clip]] = []
 _lock = threading.Lock()
+
+
+def _abandon_inherited_decoders() -> None:
+    """A forked child lacks its parent's decoding threads, so it would hang if it used or freed those decoders."""
+    global _idle, _lock
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_idle))
+    _idle, _lock = [], threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited_decoders)
 
 
 @dataclass

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.clips import write_clip
+from tests.clips import blocks, write_clip
 from tests.models import colour_model, picture, with_checksum
 from tests.serve import empty_cuda
 
@@ -124,3 +124,18 @@ with multiprocessing.get_context("spawn").Pool(1) as pool:
     print(pool.apply(hardware.gpu_count))
 """
     assert run(script, libraries) == ([GPU, "1", "0", CPU, "1"], [])
+
+
+def test_a_child_reads_frames_of_a_clip_that_its_parent_has_open(run, tmp_path):
+    write_clip(tmp_path / "clip.mp4", map(blocks, range(30)))
+    script = """
+from pathlib import Path
+from kcnn.video.frames import ClipFrame
+def show(number):
+    print(ClipFrame(Path("clip.mp4"), number).read().sum(), flush=True)
+show(1)
+fork(lambda: show(20))
+show(20)
+"""
+    (first, child, parent), _ = run(script)
+    assert child == parent != first
