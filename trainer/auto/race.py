@@ -53,6 +53,7 @@ def race(plans: Sequence[Plan], task: Task, teacher: Prior, budget: Budget, ms: 
                 seconds = budget.allowance(BUDGET_SHARE * share / sum(ROUNDS) / len(running))
                 trained = fit(plan, data, task.prior(plan, teacher.opinions), seconds=seconds, title=f"Trying {name}")
                 found = expected_accuracy(trained.margins_of(rows), wanted[rows])
+                del trained  # Its tables and CUDA graph would otherwise stay on the device while the next one trains.
                 accuracy = devices.from_first_process(lambda found=found: found)  # type: ignore[misc]
             log.debug("After %.0f%% of its training, %s scores %.1f%%.", 100 * share, name, 100 * accuracy)
             scores[name] = replace(scores[name], rounds=(*rounds, accuracy))

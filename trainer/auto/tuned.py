@@ -16,7 +16,7 @@ from kcnn.trainer.auto.budget import Budget
 from kcnn.trainer.groups.folds import folds_to_test, without
 from kcnn.trainer.head.calibration import fit_temperature
 from kcnn.trainer.loop.data import Indices
-from kcnn.trainer.loop.fitting import Fit, fit
+from kcnn.trainer.loop.fitting import Trained, fit
 from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Opinion, Prior
 from kcnn.trainer.priors.regression import class_weights
@@ -50,12 +50,12 @@ def consult(task: Task, plan: Plan, kernels: Prior, budget: Budget) -> Tuned | N
     if not budget.affords(plan, 2 * BUDGET_SHARE / FOLDS):
         return None
     progress.expect(len(folds) * progress.work_of(plan) + progress.UNPLANNED)
-    fits, own, theirs = list[Fit](), list[Tensor](), list[Tensor]()
+    fits, own, theirs = list[Trained](), list[Tensor](), list[Tensor]()
     for number, tested in enumerate(folds, 1):
         targets = without(corpus, corpus.targets, tested)
         data = replace(task, earlier=None).data(plan.architecture, targets)  # An earlier run has seen these labels.
         seconds, title = budget.allowance(BUDGET_SHARE / len(folds)), f"Teacher: tuning {number} of {len(folds)}"
-        fits.append(_without_stepper(fit(plan, data, Prior(), seconds=seconds, title=title)))
+        fits.append(fit(plan, data, Prior(), seconds=seconds, title=title).without_stepper())
         own.append(fits[-1].margins_of(tested))
         theirs.append(kernels.logits(targets, classes, tested))
         truth = corpus.targets[np.concatenate(folds[:number])]
@@ -77,11 +77,6 @@ def consult(task: Task, plan: Plan, kernels: Prior, budget: Budget) -> Tuned | N
         answers[rows] = trained.margins_of(rows) / temperature
         opinions.append(Opinion(trained.data.targets, answers))
     return devices.from_first_process(lambda: Tuned(tuple(opinions), weight, alone, mixed))
-
-
-def _without_stepper(trained: Fit) -> Fit:
-    """The result can still predict. The stepper holds the fold's tables, optimisers and CUDA graph on the device."""
-    return replace(trained, stepper=None)  # type: ignore[arg-type]
 
 
 def _right(logits: Tensor, truth: Indices) -> np.ndarray:

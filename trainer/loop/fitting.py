@@ -27,11 +27,12 @@ MOST_SOLVED = 20_000
 
 
 @dataclass(frozen=True)
-class Fit:
+class Trained:
+    """A network, with the images that it was trained on."""
+
     plan: Plan
     data: Data
     learner: Learner
-    stepper: Stepper
     position: Position
 
     @property
@@ -53,8 +54,19 @@ class Fit:
         parts = np.array_split(rows, len(rows) // 4096 + 1)
         return torch.cat([self.network.beta(self.features_of(part)).cpu() for part in parts])
 
+
+@dataclass(frozen=True)
+class Fit(Trained):
+    """A trained network that can be trained further."""
+
+    stepper: Stepper
+
     def state(self) -> State:
         return state_of(self.learner, self.stepper, self.position)
+
+    def without_stepper(self) -> Trained:
+        """The result can still predict. The stepper holds tables, optimisers and a CUDA graph on the device."""
+        return Trained(self.plan, self.data, self.learner, self.position)
 
 
 def fit(
@@ -76,7 +88,7 @@ def fit(
     at = Position() if start is None else restore(start, learner, stepper)
     if not seconds:  # `start` may come from a plan of another length.
         at.step = round(at.progress * plan.steps)
-    result = Fit(plan, data, learner, stepper, at)
+    result = Fit(plan, data, learner, at, stepper)
     if plan.gentle and start is None and not plan.freeze:
         regress_heads(learner, data, prior, probabilities, result.features_of)
     if not plan.freeze:
