@@ -8,6 +8,7 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kcnn import __version__
 from kcnn.keeping import MEGABYTES
@@ -79,6 +80,26 @@ def build_app(service: Service) -> FastAPI:
     if service.settings.api_key:
         _describe_key(app)
     return app
+
+
+def with_shortcut(app: FastAPI, service: Service) -> ASGIApp:
+    """Send `POST /predict` through the gate straight to its handler, and every other request to `app`.
+
+    FastAPI's middleware, router and dependencies do nothing for that route, and cost a third of a small model's time.
+    `create_app` has no shortcut, since a user's own middleware must see every request.
+    """
+
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        reply = await predict.predict(Request(scope, receive))
+        await reply(scope, receive, send)
+
+    shortcut = with_front(Gate(handle, service), service.settings)
+    paths = ("/predict", f"{service.settings.root_path}/predict")
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        await (shortcut if scope.get("method") == "POST" and scope["path"] in paths else app)(scope, receive, send)
+
+    return dispatch
 
 
 async def _routing_error(request: Request, error: HTTPException) -> Response:

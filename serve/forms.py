@@ -1,23 +1,27 @@
 """The parts of a multipart/form-data body (RFC 7578).
 
-Starlette's forms use the same parser, but write large files to disk and ignore `filename*`.
+Starlette's forms write large files to disk and ignore `filename*`. Their parser is made for streams, and is several
+times slower than searching a body that is already in memory.
 """
 
-import io
+import re
 from collections.abc import Iterator
 from email.message import Message
 from email.utils import collapse_rfc2231_value
 from typing import Any, NamedTuple
 
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import MultipartParser, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from kcnn.errors import KcnnError
 
-STEP_BYTES = 2**16
-"""Parsed at a time, so that a caller can stop early in a body of countless parts."""
+MAX_BOUNDARY = 256
 CHARSETS = ("utf-8", "iso-8859-1")
 """Those of RFC 8187. Python has many other codecs, and not all give valid text."""
+_FIRST = re.compile(rb"[\r\n]*+--")
+_LINE_END = re.compile(rb"(?:--|[ \t]*+\r\n)")
+# After a delimiter come padding, up to 8 headers of about 4 KB each, and a blank line.
+_HEAD = re.compile(rb"[ \t]{0,256}+\r\n(?:[!-9;-~]{1,128}+:[^\r]{0,4096}+\r\n){0,8}+\r\n")
+_DISPOSITION = re.compile(rb"\r\ncontent-disposition:([^\r]+)", re.IGNORECASE)
 
 
 class Part(NamedTuple):
@@ -31,62 +35,39 @@ def is_form(content_type: bytes) -> bool:
 
 
 def parts(body: bytes, content_type: bytes) -> Iterator[Part]:
-    boundary = parse_options_header(content_type)[1].get(b"boundary")
-    if not boundary:
-        raise KcnnError("The Content-Type names no boundary. Let your HTTP library set that header for a form.")
-    form = _Form()
-    try:
-        parser = MultipartParser(
-            boundary,
-            {
-                "on_header_field": form.add_to_header,
-                "on_header_value": form.add_to_header,
-                "on_header_end": form.end_header,
-                "on_part_data": form.add_to_content,
-                "on_part_end": form.end_part,
-                "on_end": form.end,
-            },
-        )
-        for start in range(0, len(body), STEP_BYTES):
-            parser.write(body[start : start + STEP_BYTES])
-            while form.done:
-                yield _part(*form.done.pop(0))
-    except FormParserError as error:
-        raise KcnnError(f"The multipart body is malformed: {error}.") from None
-    if not form.ended:
-        raise KcnnError("The multipart body is malformed or cut short.")
+    """Yield the parts one by one, so that a caller can stop early in a body of countless parts."""
+    boundary = parse_options_header(content_type)[1].get(b"boundary", b"")
+    if not 0 < len(boundary) <= MAX_BOUNDARY:
+        raise KcnnError("The Content-Type names no usable boundary. Let your HTTP library set that header for a form.")
+    delimiter = b"\r\n--" + boundary
+    first = _FIRST.match(body)  # The first delimiter needs no line break before it.
+    end = first.end() - 4 if first and body.startswith(boundary, first.end()) else _find(body, delimiter, 0)
+    while end is not None:
+        if body.startswith(b"--", start := end + len(delimiter)):
+            return
+        if not (head := _HEAD.match(body, start)):
+            break
+        # In a part with no content, the blank line after the headers may begin the delimiter.
+        if (end := _find(body, delimiter, head.end() - 2)) is not None:
+            yield _part(head[0], body[head.end() : end])
+    raise KcnnError("The multipart body is malformed or cut short.")
 
 
-class _Form:
-    """Gathers the pieces that the parser reports."""
-
-    def __init__(self) -> None:
-        self.done: list[tuple[bytes, bytes]] = []
-        self.ended = False
-        self._header, self._disposition, self._content = b"", b"", io.BytesIO()
-
-    def add_to_header(self, data: bytes, start: int, end: int) -> None:
-        self._header += data[start:end]
-
-    def end_header(self) -> None:
-        if self._header.lower().startswith(b"content-disposition"):
-            self._disposition = self._header[len(b"content-disposition") :]
-        self._header = b""
-
-    def add_to_content(self, data: bytes, start: int, end: int) -> None:
-        self._content.write(data[start:end])
-
-    def end_part(self) -> None:
-        self.done.append((self._disposition, self._content.getvalue()))
-        self._disposition, self._content = b"", io.BytesIO()
-
-    def end(self) -> None:
-        self.ended = True
+def _find(body: bytes, delimiter: bytes, start: int) -> int | None:
+    """Return where the next delimiter is. A line that only begins like one is content."""
+    if (found := body.find(delimiter, start)) < 0:
+        return None
+    if _LINE_END.match(body, found + len(delimiter)):
+        return found
+    # Compiling is too slow for every form, but a loop would be too slow for a body that is full of such lines.
+    match = re.compile(re.escape(delimiter) + _LINE_END.pattern).search(body, found)
+    return match.start() if match else None
 
 
-def _part(disposition: bytes, content: bytes) -> Part:
-    if not disposition:
+def _part(head: bytes, content: bytes) -> Part:
+    if not (header := _DISPOSITION.search(head)):
         raise KcnnError("The multipart body is malformed: a part has no Content-Disposition.")
+    disposition = header[1]
     found = {key: value.decode(errors="replace") for key, value in parse_options_header(disposition)[1].items()}
     return Part(found.get(b"name", ""), _encoded_filename(disposition) or found.get(b"filename"), content)
 

@@ -2,11 +2,11 @@
 
 import hmac
 import logging
+from functools import lru_cache
 from time import perf_counter
 from urllib.parse import quote
 
 from fastapi import Response
-from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kcnn.errors import KcnnError
@@ -45,8 +45,7 @@ class Gate:
                 status = message["status"]
                 service.metrics.count_request(route, status, perf_counter() - began)
                 if version := scope.get("kcnn.version"):
-                    # It begins with the name of the user's run folder.
-                    MutableHeaders(scope=message).append(VERSION_HEADER, quote(version[-100:], safe=""))
+                    message["headers"] = [*message["headers"], _version_header(version)]
             elif len(body := message.get("body", b"")) > LARGE_REPLY and path not in PUBLIC:
                 # It counts as held until the client has read it, which the second message waits for.
                 with Held(service) as held:
@@ -66,6 +65,12 @@ class Gate:
         if reply.status_code == 503:
             await service.brake.hold()
         await reply(scope, receive, send_counted)
+
+
+@lru_cache
+def _version_header(version: str) -> tuple[bytes, bytes]:
+    """A version begins with the name of the user's run folder, so it may hold any character."""
+    return VERSION_HEADER.lower().encode(), quote(version[-100:], safe="").encode()
 
 
 def _check_key(key: bytes, headers: dict[bytes, bytes]) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -43,6 +43,7 @@ class Metrics:
     def _add(self, kind: Any, name: str, text: str, **labels: Iterable[object]) -> Any:
         """Each series starts at 0, since Prometheus sees no increase in the first sample of one."""
         metric = kind(f"kcnn_{name}", text, list(labels), registry=self._registry)
+        metric.labels = cache(metric.labels)  # Finding a series costs as much as counting in it.
         for values in itertools.product(*labels.values()) if labels else ():
             metric.labels(*values)
         return metric

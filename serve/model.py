@@ -22,7 +22,7 @@ class Model:
     name: str
     session: Session
 
-    @property
+    @cached_property
     def version(self) -> str:
         return printable(self.session.metadata.version or self.session.sha256[:12])
 

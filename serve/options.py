@@ -20,6 +20,8 @@ LIKENESS = 0.82
 
 
 def from_query(query: bytes, known: Collection[str] = OPTIONS) -> Options:
+    if not query:
+        return {}
     try:
         pairs = parse_qsl(query.decode(errors="replace"), keep_blank_values=True, max_num_fields=MAX_VALUES)
     except ValueError:
@@ -43,8 +45,9 @@ def model_of(options: Options) -> str | None:
 
 
 def top_of(options: Options) -> int:
-    top = options.get("top_k", [str(DEFAULT_TOP)])[0]
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", top):
+    if "top_k" not in options:
+        return DEFAULT_TOP
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", top := options["top_k"][0]):
         raise KcnnError(f"top_k must be a positive whole number, not {top[:40]!r}.")
     return int(top)
 

@@ -14,7 +14,7 @@ from typing import Any, cast
 import uvicorn
 
 from kcnn.errors import KcnnError
-from kcnn.serve.app import build_app
+from kcnn.serve.app import build_app, with_shortcut
 from kcnn.serve.connections import Connection
 from kcnn.serve.logs import start_log
 from kcnn.serve.metrics import Metrics
@@ -52,7 +52,7 @@ def work(assignment: Assignment, pipe: Any) -> None:
 
 def server_for(service: Service, listening: Listening) -> uvicorn.Server:
     config = uvicorn.Config(
-        build_app(service),
+        with_shortcut(build_app(service), service),
         loop=LOOP,
         backlog=BACKLOG,
         http=Connection,

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kcnn import KcnnError
-from kcnn.serve import forms
 from kcnn.serve.forms import parts
 
 TYPE = b"multipart/form-data; boundary=edge"
@@ -28,6 +27,8 @@ def test_what_httpx_encodes_comes_back(sent):
     [
         (TYPE, BODY),
         (TYPE, b"A preamble\r\n" + BODY + b"\r\nAn epilogue"),
+        (TYPE, b"\n" + BODY.replace(b"\r\npixels", b"")),
+        (TYPE, BODY.replace(b"pixels", b"a\r\n--edges\r\n--edge-b --edge--")),
         (TYPE, BODY.replace(b"edge\r\n", b"edge \t\r\nContent-Type: image/png\r\n")),
         (
             TYPE,
@@ -37,7 +38,17 @@ def test_what_httpx_encodes_comes_back(sent):
         (TYPE, BODY.replace(b'"file"', b"file; filename=a.png; filename*=utf-8''a.png")),
         (b'Multipart/Form-Data; charset=utf-8; boundary="a; b"', BODY.replace(b"edge", b"a; b")),
     ],
-    ids=["plain", "preamble", "padding", "case", "quotes", "as .NET writes", "quoted boundary"],
+    ids=[
+        "plain",
+        "preamble",
+        "no content",
+        "near miss",
+        "padding",
+        "case",
+        "quotes",
+        "as .NET writes",
+        "quoted boundary",
+    ],
 )
 def test_variants_agree_with_the_standard_library(content_type, body):
     message = email.message_from_bytes(b"Content-Type: %b\r\n\r\n%b" % (content_type, body), policy=email.policy.HTTP)
@@ -64,10 +75,20 @@ def test_an_encoded_file_name_wins(parameters, filename):
     assert part.filename == filename
 
 
-def test_a_part_may_span_the_steps_of_parsing(monkeypatch):
-    for step in range(1, len(BODY)):
-        monkeypatch.setattr(forms, "STEP_BYTES", step)
-        assert list(parts(BODY, TYPE)) == [("file", None, b"pixels")]
+@pytest.mark.parametrize(
+    "body",
+    [
+        BODY.replace(b"edge\r\n", b"edge\r\n" + b"A: b\r\n" * 8),
+        BODY.replace(b"file", b"f" * 5000),
+        BODY.replace(b"Content-Disposition", b"X-Content-Disposition"),
+        BODY.replace(b"\r\n\r\n", b"\r\n"),
+        BODY.replace(b"\r\n", b"\n"),
+    ],
+    ids=["many headers", "a long header", "no disposition", "no blank line", "no carriage returns"],
+)
+def test_a_part_with_a_bad_head_is_refused(body):
+    with pytest.raises(KcnnError, match="malformed"):
+        list(parts(body, TYPE))
 
 
 def test_a_body_cut_anywhere_is_refused():

@@ -1,5 +1,7 @@
 """HEAD, CORS and a root path."""
 
+import itertools
+
 import pytest
 from fastapi.testclient import TestClient
 
@@ -69,3 +71,16 @@ def test_create_app_takes_both_and_a_root_may_begin_like_a_route(model_files):
 def test_a_setting_that_could_not_work_is_refused(model_files, setting):
     with pytest.raises(KcnnError, match=f"--{next(iter(setting)).replace('_', '-')}"):
         create_app(model_files, **setting)
+
+
+def test_the_servers_shortcut_to_predict_answers_as_the_app_does(proxied, model_files):
+    def answer(client, path, body, key):
+        response = client.post(path, **body, headers={"x-api-key": key, "origin": SITE})
+        headers = {name: value for name, value in response.headers.items() if name not in ("date", "server-timing")}
+        return response.status_code, headers, response.content
+
+    app = create_app(model_files[0], device="cpu", api_key="s3cret", cors_origins=SITE, root_path="/vision")
+    paths, bodies = ("/predict", "/vision/predict?top_k=1"), ({"files": {"file": RED}}, {"content": b"damaged"})
+    with TestClient(app) as client:
+        for request in itertools.product(paths, bodies, ("s3cret", "wrong")):
+            assert answer(proxied.client, *request) == answer(client, *request)
