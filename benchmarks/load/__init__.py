@@ -1,1 +1,1 @@
-"""The server under load, beside plain FastAPI."""
+"""The server under load, beside plain FastAPI and LitServe."""

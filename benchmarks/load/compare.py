@@ -1,45 +1,72 @@
-"""Requests a second, processor time and latency of kcnn's server and of plain FastAPI, for files in forms."""
+"""Replies a second, processor time and latency of kcnn's server, plain FastAPI and LitServe, for files in forms."""
 
 import contextlib
 import itertools
 import math
+import multiprocessing
 import statistics
+import time
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks.load.tools import Server, http_request, serving, wrk
 from benchmarks.reporting import table
 from kcnn import Classifier
+from kcnn.hardware import usable_cores
 
 CONNECTIONS = 16
-RIVALS = {"FastAPI `def`": "threaded", "FastAPI `async`": "inline"}
+BARE = "Bare `predict`"
+RIVALS = {
+    "FastAPI `def`": ["threaded"],
+    "FastAPI `async`": ["inline"],
+    "LitServe": ["litserve"],
+    "LitServe, one worker": ["litserve", "--workers=1"],
+    "LitServe, one worker, batches": ["litserve", "--workers=1", "--batch=8", f"--api-servers={usable_cores()}"],
+}
+"""The arguments of `benchmarks.load.rivals` for each."""
 
 
-def compare(model: Path, files: dict[str, list[bytes]], rounds: int, seconds: int) -> list[dict[str, Any]]:
-    """Each round loads every server in turn: on many connections, and then on one for its latency."""
-    runs = defaultdict(list)
+def compare(model: Path, files: Mapping[str, Sequence[bytes]], rounds: int, seconds: int) -> list[dict[str, Any]]:
+    """Each round runs bare `predict` on every core, then loads each server: on many connections, and then on one."""
+    runs: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
     with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(cores := usable_cores()))
         servers = {"kcnn": stack.enter_context(serving(model))}
-        for name, kind in RIVALS.items():
-            servers[name] = stack.enter_context(Server("benchmarks.load.rivals", kind, model)).wait("")
+        for name, (kind, *options) in RIVALS.items():
+            servers[name] = stack.enter_context(Server("benchmarks.load.rivals", kind, model, *options)).wait("")
         requests = {size: [http_request(file, multipart=True) for file in each] for size, each in files.items()}
         for server in servers.values():
             _check_answer(server, model, next(iter(files.values()))[0])
             wrk(server, [*itertools.chain(*requests.values())], CONNECTIONS, 1)
-        for _, size, (name, server) in itertools.product(range(rounds), files, servers.items()):
-            busy, alone = wrk(server, requests[size], CONNECTIONS, seconds), wrk(server, requests[size], 1, 1)
-            if any(run["refused"] or run["broken"] for run in (busy, alone)):
-                raise RuntimeError(f"{name} failed requests: {busy}, {alone}\n{server.log}")
-            runs[size, name].append((busy["per_second"], 1000 / busy["per_core_second"], alone["p50_ms"]))
+        for _, size in itertools.product(range(rounds), files):
+            bare = sum(pool.starmap(_bare_rate, [(model, files[size], seconds)] * cores, chunksize=1))
+            runs[size, BARE].append({"per_second": bare, "of_bare": 1, "cpu_ms": 1000 * cores / bare})
+            for name, server in servers.items():
+                found = _loaded(server, requests[size], seconds)
+                runs[size, name].append(found | {"of_bare": found["per_second"] / bare})
     return [
-        {"files": size, "server": name}
-        | {
-            key: [round(value, 2) for value in values]
-            for key, values in zip(("per_second", "cpu_ms", "alone_ms"), zip(*found, strict=True), strict=True)
-        }
+        {"files": size, "server": name} | {key: [round(run[key], 3) for run in found] for key in found[0]}
         for (size, name), found in runs.items()
     ]
+
+
+def _bare_rate(model: Path, files: Sequence[bytes], seconds: int) -> float:
+    """Predictions a second in this process, with no server."""
+    classifier, inputs, count = Classifier(model, "cpu", threads=1), itertools.cycle(files), 0
+    started = time.perf_counter()
+    while (spent := time.perf_counter() - started) < seconds:
+        classifier.predict(next(inputs))
+        count += 1
+    return count / spent
+
+
+def _loaded(server: Server, requests: Sequence[bytes], seconds: int) -> dict[str, float]:
+    busy, alone = wrk(server, requests, CONNECTIONS, seconds), wrk(server, requests, 1, 1)
+    if any(run["refused"] or run["broken"] for run in (busy, alone)):
+        raise RuntimeError(f"A server failed requests: {busy}, {alone}\n{server.log}")
+    return {"per_second": busy["per_second"], "cpu_ms": 1000 / busy["per_core_second"], "alone_ms": alone["p50_ms"]}
 
 
 def _check_answer(server: Server, model: Path, image: bytes) -> None:
@@ -50,9 +77,10 @@ def _check_answer(server: Server, model: Path, image: bytes) -> None:
 
 
 def report(rows: list[dict[str, Any]]) -> str:
-    forms = {"per_second": ",.0f", "cpu_ms": ".1f", "alone_ms": ".1f"}
+    forms = {"per_second": ",.0f", "of_bare": ".2f", "cpu_ms": ".2f", "alone_ms": ".1f"}
     lines = [
-        [row["files"], row["server"], *(format(statistics.median(row[key]), form) for key, form in forms.items())]
+        [row["files"], row["server"]]
+        + [format(statistics.median(row[key]), form) if key in row else "" for key, form in forms.items()]
         for row in rows
     ]
-    return table(["JPEGs", "Server", "Requests/s", "CPU ms each", "Alone, ms"], lines)
+    return table(["JPEGs", "Server", "Replies a second", "Over bare", "CPU ms each", "Alone, ms"], lines)

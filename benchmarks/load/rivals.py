@@ -1,6 +1,6 @@
-"""The servers that kcnn's is compared with. They run the same decoder, session and top-5 code, and differ in the rest.
+"""The servers that kcnn's is compared with. They all call `Classifier.predict`, and differ in the rest.
 
-All get uvloop and httptools, a worker for each core with one ONNX Runtime thread, and no access log.
+All get uvloop and httptools, one ONNX Runtime thread in each worker, and no access log.
 """
 
 import multiprocessing
@@ -18,6 +18,8 @@ from kcnn import Classifier
 from kcnn.hardware import usable_cores
 
 UVICORN: dict[str, Any] = {"log_level": "warning", "access_log": False, "proxy_headers": False, "server_header": False}
+BATCH_WAIT = 0.001
+"""Seconds that LitServe waits for a batch to fill."""
 
 
 def fastapi_worker(model: Path, kind: str, port: int) -> None:
@@ -39,9 +41,24 @@ def fastapi_worker(model: Path, kind: str, port: int) -> None:
     uvicorn.Server(uvicorn.Config(app, **UVICORN)).run([listener])
 
 
-def main(kind: Literal["threaded", "inline"], model: Path, *, port: int) -> None:
-    """Serve `model` with FastAPI, in one of two ways."""
-    for _ in range(usable_cores()):
+def main(
+    kind: Literal["threaded", "inline", "litserve"],
+    model: Path,
+    *,
+    port: int,
+    workers: int = usable_cores(),
+    api_servers: int | None = None,
+    batch: int = 1,
+) -> None:
+    """Serve `model` with FastAPI in one of two ways, or with LitServe, which the last three options tune."""
+    if kind == "litserve":
+        from benchmarks.load.litserve_rival import Api, LitServer
+
+        api = Api(model, max_batch_size=batch, batch_timeout=BATCH_WAIT if batch > 1 else 0)
+        server = LitServer(api, accelerator="cpu", workers_per_device=workers, fast_queue=True)
+        server.run(HOST, port, api_servers, generate_client_file=False, **UVICORN)
+        return
+    for _ in range(workers):
         multiprocessing.get_context("fork").Process(target=fastapi_worker, args=(model, kind, port)).start()
 
 

@@ -1,0 +1,27 @@
+"""A `Classifier` behind LitServe's interface. LitServe's workers import this module."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import File
+from litserve import LitAPI, LitServer  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+from kcnn import Classifier
+
+__all__ = ["Api", "LitServer"]
+
+
+class Api(LitAPI):  # type: ignore[misc, unused-ignore]
+    def __init__(self, model: Path, **batching: Any) -> None:
+        super().__init__(**batching)
+        self.path = model
+
+    def setup(self, device: str) -> None:
+        self.classifier = Classifier(self.path, "cpu", threads=1)
+
+    def decode_request(self, request: Annotated[bytes, File(alias="file")]) -> bytes:
+        """With this annotation, LitServe sends a worker the file's bytes instead of the whole pickled form."""
+        return request
+
+    def predict(self, files: bytes | list[bytes]) -> Any:
+        return self.classifier.predict(files)
