@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +30,7 @@ from kcnn.hardware import gpu_count
 from kcnn.metadata import Metadata
 from kcnn.runtime import Session
 from kcnn.thresholds import Goal
-from kcnn.timing import interleave
+from kcnn.timing import OWN_CLOCK, interleave
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.describing import metadata_of
 from kcnn.trainer.runs.run import Run
@@ -245,8 +244,7 @@ def _time(
     }
     if len(contenders) == 1:
         return {}
-    # The thread's own clock leaves out other programs' turns on the core. On Windows it ticks too slowly.
-    clock = time.thread_time if device == "cpu" and sys.platform != "win32" else time.perf_counter
+    clock = OWN_CLOCK if device == "cpu" else time.perf_counter
     timings = interleave(contenders, [images[None, i % len(images)] for i in range(TIMED_IMAGES)], clock)
     return {
         precision: {name: timings[f"{precision} {name}"]["model"]["median_ms"] for name in candidates}

@@ -1,7 +1,5 @@
 """How long networks would take once exported, before they are trained."""
 
-import sys
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,7 +14,7 @@ from kcnn.images.sources import Source, in_memory
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.runtime import Session
-from kcnn.timing import interleave, stages
+from kcnn.timing import OWN_CLOCK, interleave, stages
 from kcnn.trainer import devices
 from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.network import Network
@@ -38,6 +36,5 @@ def milliseconds(
         model = with_mock_check(model, network, np.array([load_image(inputs[0], own)]))
         onnx.helper.set_model_props(model, Metadata(labels, own, None).to_props())
         contenders[str(each)] = stages(Session(model.SerializeToString(), "cpu", threads=1))
-    # The thread's own clock leaves out other programs' turns on the core. On Windows it ticks too slowly.
-    timings = interleave(contenders, inputs, time.perf_counter if sys.platform == "win32" else time.thread_time)
+    timings = interleave(contenders, inputs, OWN_CLOCK)
     return {name: timing["total"]["median_ms"] for name, timing in timings.items()}

@@ -1,5 +1,7 @@
 """Timing several ways of doing one job fairly: warm, taking turns, on the same inputs, stage by stage."""
 
+import cProfile
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 
 from kcnn.classifier import prediction
 from kcnn.images import load_image
+from kcnn.images.resampling import resample
+from kcnn.recipe import Recipe
 from kcnn.runtime import Session
 
 __all__ = ["Stages", "Timing", "apply", "interleave", "peak_memory", "stages", "throughput"]
@@ -21,6 +25,8 @@ TURN = 10
 """Inputs that one contender handles before the next has its turn. A drift in the machine's speed then hits all."""
 WARM_UP = 2
 """Untimed runs at the start of each turn, to bring a contender's weights back into the cache."""
+OWN_CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
+"""A thread's own clock leaves out other programs' turns on the core. On Windows it ticks too slowly to be used."""
 
 
 class Timing(TypedDict):
@@ -76,6 +82,15 @@ def interleave(
 def _summary(seconds: NDArray[np.float64]) -> Timing:
     median, p99 = np.percentile(seconds * 1e3, [50, 99])
     return Timing(median_ms=round(float(median), 4), p99_ms=round(float(p99), 4))
+
+
+def resizing_share(files: Sequence[bytes], recipe: Recipe) -> float:
+    """The share of the `decode` stage that is spent on resizing. A large image is decoded and resized in turns."""
+    with cProfile.Profile() as profile:
+        for data in files:
+            load_image(data, recipe)
+    seconds = {entry.code: entry.totaltime for entry in profile.getstats()}
+    return float(seconds.get(resample.__code__, 0) / seconds[load_image.__code__])
 
 
 def throughput(

@@ -1,7 +1,7 @@
 """`kcnn bench`: how fast a model is on this machine."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from json import dumps
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,23 @@ from PIL import Image
 from kcnn.datasets.folders import find_images
 from kcnn.errors import KcnnError
 from kcnn.images import load_image
+from kcnn.images.formats import format_of
 from kcnn.recipe import Recipe
-from kcnn.runtime import Session
-from kcnn.timing import interleave, peak_memory, stages, throughput
+from kcnn.runtime import CPU_PROVIDER, Session
+from kcnn.timing import interleave, peak_memory, resizing_share, stages, throughput
 
 BATCHES = (1, 4, 16, 64)
 MAX_FILES = 100
 """The files are held in memory, so that the disk is not timed."""
 STAND_IN = (320, 240)
+INT8_MS = 1.0
+"""A network that takes less than this gains little from int8."""
 
 
 def bench(
     model: Path, /, *images: Path, count: int = 300, device: str = "auto", threads: int = 1, json: bool = False
 ) -> None:
-    """Time a model on this machine: one image from its bytes to its label, and the model alone in batches.
+    """Time a model on this machine: where an image's time goes, what would help most, and the model alone in batches.
 
     Args:
         model: The ONNX file from `kcnn export`.
@@ -43,17 +46,43 @@ def bench(
     timings = interleave({"model": stages(session)}, [files[i % len(files)] for i in range(count)])["model"]
     memory = peak_memory()  # Before the large batches.
     pixels = np.stack([load_image(data, recipe) for data in files[: max(BATCHES)]])
+    medians, share = {name: timing["median_ms"] for name, timing in timings.items()}, resizing_share(files, recipe)
+    split = {"decoding": (1 - share) * medians["decode"], "resizing": share * medians["decode"]}
+    split |= {"network": medians["model"], "label": medians["label"]}
     result = {
         "provider": session.provider,
         "threads": threads,
         "count": count,
         "files": len(files) if images else 0,
         "stages": timings,
+        "split_ms": {name: round(ms, 4) for name, ms in split.items()},
+        "advice": advice(split, session, files),
         "images_per_second": {batch: throughput(session.run, pixels, batch, seconds=count / 1000) for batch in BATCHES},
         "file_bytes": model.stat().st_size,
         "peak_memory_bytes": memory,
     }
     print(dumps(result) if json else _as_text(result))
+
+
+def advice(ms: Mapping[str, float], session: Session, files: Sequence[bytes]) -> str:
+    """Name the flag, or else the change to the files, that would most shorten the longest step."""
+    longest, total = max(("decoding", "resizing", "network"), key=ms.__getitem__), sum(ms.values())
+    if longest == "network":
+        exact = session.metadata.export.get("precision", "fp32") == "fp32"
+        if exact and session.provider != CPU_PROVIDER:
+            return "The network takes longest. Export it with --precision fp16, and send images in batches."
+        if exact and ms["network"] >= INT8_MS:
+            return "The network takes longest. Export it with --precision int8, which needs no new training."
+        return f"The network takes longest. Train with --max-ms {total - ms['network'] / 2:.2g} for a smaller one."
+    if longest == "resizing":
+        return (
+            "Resizing takes longest. If only a part of each image matters, train with --region. Or send smaller ones."
+        )
+    if 2 * sum(format_of(data) == "JPEG" for data in files) <= len(files):
+        return (
+            "Decoding takes longest, and no flag changes that. JPEGs are quicker, since they decode at a reduced size."
+        )
+    return "Decoding takes longest, so a faster network would gain little. Send smaller files, or a camera's arrays."
 
 
 def _read(inputs: Sequence[Path], limit: int, recipe: Recipe) -> list[bytes]:
@@ -79,11 +108,15 @@ def _stand_in() -> bytes:
 
 def _as_text(result: dict[str, Any]) -> str:
     source = f"{result['files']} of your images" if result["files"] else "a made-up {} x {} JPEG".format(*STAND_IN)
+    split, total = result["split_ms"], result["stages"]["total"]
     lines = [
         f"{result['count']} predictions of {source}, on {result['provider']} with --threads {result['threads']}",
         "",
-        f"{'Stage':<8}{'median ms':>12}{'99th pct ms':>14}",
-        *(f"{name:<8}{t['median_ms']:>12.3f}{t['p99_ms']:>14.3f}" for name, t in result["stages"].items()),
+        f"{'Step':<8}{'median ms':>12}{'share':>8}",
+        *(f"{name:<8}{ms:>12.3f}{ms / sum(split.values()):>8.0%}" for name, ms in split.items()),
+        f"{'total':<8}{total['median_ms']:>12.3f}  (99th percentile: {total['p99_ms']:.3f})",
+        "",
+        result["advice"],
         "",
         f"{'Batch':<8}{'images/s':>12}  (model alone)",
         *(f"{batch:<8}{rate:>12,.0f}" for batch, rate in result["images_per_second"].items()),

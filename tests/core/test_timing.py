@@ -1,5 +1,8 @@
+import cProfile
 import json
 import sys
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,6 +10,10 @@ from PIL import Image
 
 from kcnn import Classifier, timing
 from kcnn.cli import main
+from kcnn.cli.bench import advice
+from kcnn.images import loading, resampling
+from kcnn.recipe import Recipe
+from tests.core.images.samples import encode
 from tests.models import colour_model
 
 
@@ -77,6 +84,46 @@ def test_bench_on_a_folder(model, tmp_path, capsys):
     assert (result["count"], result["files"], result["file_bytes"]) == (7, 3, model.stat().st_size)
     assert list(result["stages"]) == ["decode", "model", "label", "total"]
     assert list(result["images_per_second"]) == ["1", "4", "16", "64"]
+    split = result["split_ms"]
+    assert split["resizing"] > 0 and split["network"] == result["stages"]["model"]["median_ms"]
+    assert split["decoding"] + split["resizing"] == pytest.approx(result["stages"]["decode"]["median_ms"], abs=2e-4)
+
+
+@pytest.mark.parametrize(("format", "side"), [("JPEG", 100), ("PNG", 100), ("BMP", 1100)])
+def test_resizing_is_told_from_decoding_on_every_path(monkeypatch, format, side):
+    """On this clock, each call of the resizer takes a second, and so does checking the file's length."""
+    now = [0.0]
+
+    def slowed(function):
+        def call(*arguments):
+            now[0] += 1
+            return function(*arguments)
+
+        return call
+
+    monkeypatch.setattr(timing.cProfile, "Profile", partial(cProfile.Profile, lambda: now[0]))
+    monkeypatch.setattr(resampling, "_options", slowed(resampling._options))
+    monkeypatch.setattr(loading, "check_bytes", slowed(loading.check_bytes))
+    share = timing.resizing_share([encode(Image.new("RGB", (side, side)), format)], Recipe(8, 8))
+    assert now[0] > 1 and share == pytest.approx((now[0] - 1) / now[0])
+
+
+@pytest.mark.parametrize(
+    ("ms", "precision", "provider", "format", "expected"),
+    [
+        ((1, 1, 4), "fp32", "CPU", "JPEG", "--precision int8"),
+        ((1, 1, 4), "int8", "CPU", "JPEG", "--max-ms 4 "),
+        ((0.1, 0.1, 0.4), "fp32", "CPU", "JPEG", "--max-ms 0.4 "),
+        ((1, 1, 4), "fp32", "CUDA", "JPEG", "--precision fp16"),
+        ((1, 4, 2), "fp32", "CPU", "BMP", "--region"),
+        ((4, 1, 2), "fp32", "CPU", "PNG", "JPEGs are quicker"),
+        ((4, 1, 2), "fp32", "CPU", "JPEG", "smaller files"),
+    ],
+)
+def test_the_advice_is_about_the_longest_step(ms, precision, provider, format, expected):
+    session = Mock(provider=f"{provider}ExecutionProvider", **{"metadata.export": {"precision": precision}})
+    split = dict(zip(("decoding", "resizing", "network"), ms, strict=True))
+    assert expected in advice(split, session, [encode(Image.new("RGB", (8, 8)), format)])
 
 
 def test_bench_says_when_its_image_is_made_up(model, capsys):
