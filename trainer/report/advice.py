@@ -12,6 +12,8 @@ GOOD_ENOUGH = 0.95
 WORTH_SAYING = 0.01
 TEACHER_GAP = 0.05
 LONGER = 3
+INT8_MULTIPLY_ADDS = 20_000_000
+"""A smaller network spends most of its time outside the convolutions, which are what int8 speeds up."""
 
 
 class Step(NamedTuple):
@@ -22,10 +24,9 @@ class Step(NamedTuple):
 def next_steps(run: Run, audit: Audit) -> list[Step]:
     """The most useful first."""
     folder, estimate = run.home, run.metrics.get("estimate")
-    export = command("export", folder, "--out", "model.onnx")
     if estimate is None:
         measure = Step("Measure it on labelled images that it has not seen.", command("eval", folder, "TEST_IMAGES"))
-        return [measure, Step("If it is good enough, export it.", export)]
+        return [measure, _export(run, "If it is good enough, export it.")]
 
     steps, own = [], estimate["mean_class_accuracy"]
     suspects, has_files = len(audit.suspects), run.settings["data"] is not None
@@ -40,8 +41,15 @@ def next_steps(run: Run, audit: Audit) -> list[Step]:
     if at_chance(run):
         return steps or [Step("Check the labels, and add more. This model is not ready.", command("audit", folder))]
     if own >= GOOD_ENOUGH:
-        return [Step("Export it.", export), *steps]
-    return [*steps, Step("If it is good enough already, export it.", export)]
+        return [_export(run, "Export it."), *steps]
+    return [*steps, _export(run, "If it is good enough already, export it.")]
+
+
+def _export(run: Run, reason: str) -> Step:
+    """Offer int8 where it has been measured to pay. That is not so for a backbone from the hub."""
+    if run.architecture.layers and run.architecture.multiply_adds() >= INT8_MULTIPLY_ADDS:
+        reason += " For a CPU, add --precision int8: this network is then faster, and about as accurate."
+    return Step(reason, command("export", run.home, "--out", "model.onnx"))
 
 
 def at_chance(run: Run) -> bool:

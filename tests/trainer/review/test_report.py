@@ -13,6 +13,7 @@ from kcnn.datasets.scoring import score
 from kcnn.export import export
 from kcnn.recipe import Recipe
 from kcnn.reports.evaluation import Evaluation, write_report
+from kcnn.trainer.networks import preset
 from kcnn.trainer.report.advice import next_steps
 from kcnn.trainer.review.audit import Audit
 from tests.trainer.review.pages import assert_sound, texts
@@ -98,6 +99,15 @@ def test_the_advice_names_a_network_that_led_the_race_and_a_teacher_that_is_far_
     assert "1.8 points more" in rival.reason and "--size 96x80 --arch mobile-whole" in rival.command
     assert "--arch hf:facebook/dinov2-small" in teacher.command and "--freeze" in teacher.command
     assert "--kernel" not in teacher.command
+
+
+@pytest.mark.parametrize("estimate", [None, {"mean_class_accuracy": 0.99, "interval": [0.9, 1], "chance": 1 / 3}])
+@pytest.mark.parametrize(("name", "side", "offered"), [("compact", 64, False), ("mobile-whole", 96, True)])
+def test_int8_is_offered_for_a_network_that_gains_from_it(name, side, offered, estimate, spots_run):
+    metrics = spots_run.metrics | {"estimate": estimate and estimate | {"kernel_mean_class_accuracy": None}}
+    run = replace(spots_run, metrics=metrics, architecture=preset(name, side, side, 3))
+    (step,) = (step for step in next_steps(run, Audit([], 0)) if "kcnn export" in step.command)
+    assert ("--precision int8" in step.reason) == offered
 
 
 def test_a_run_measures_as_its_model_does(kcnn, spots_run, tmp_path, offline_browser):
