@@ -21,7 +21,7 @@ class TrainSettings(DataSettings):
 
     arch: str = "auto"
     """The network: auto, compact, compact-small, compact-large, paper-mnist, paper-140, or a pretrained one:
-    mobile-whole, mobile-detail, mobile, mobile-small, mobile-large or hf:MODEL_ID."""
+    mobile-whole, mobile-detail, mobile, mobile-tiny, mobile-small, mobile-large, dino or hf:MODEL_ID."""
     max_ms: float | None = None
     """The most milliseconds that --arch auto's model may take, from a file's bytes to its label, on one core here.
     By default the limit is about 10."""

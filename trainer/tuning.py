@@ -29,6 +29,7 @@ from kcnn.trainer.task import Data, Task
 log = logging.getLogger(__name__)
 
 FOLDS = 5
+FROZEN = "A frozen network takes no steps, so it has no learning rate or gamma to tune."
 MOST_LABELS = 500
 MOST_STEPS = 400
 
@@ -55,13 +56,15 @@ def tune(
     if asked.minutes:
         raise KcnnError("Trials must be of one length to be compared. Give --steps, not --minutes.")
     if asked.freeze:
-        raise KcnnError("A frozen network takes no steps, so it has no learning rate or gamma to tune.")
+        raise KcnnError(FROZEN)
     task = Task.of(data, planning.with_tuned(asked), devices.choose_device(asked.device))
     corpus, folds = task.corpus, assign_folds(task.corpus, FOLDS, asked.seed, MOST_LABELS)
     if (units := len(np.unique(corpus.units[folds >= 0]))) < FOLDS:
         raise KcnnError(f"Cross-validation needs {FOLDS} labelled images or groups, and there are {units}.")
     chosen = choice.choose(task, Budget(None, task.device), time_networks)
     task, start = chosen.task, chosen.plan
+    if start.freeze:
+        raise KcnnError(f"{start.architecture} was chosen. {FROZEN}")
     corpus, folds, prior = task.corpus, assign_folds(task.corpus, FOLDS, asked.seed, MOST_LABELS), task.prior(start)
     start = replace(start, steps=asked.steps or min(start.steps, MOST_STEPS))
     trials: list[dict[str, float]] = []

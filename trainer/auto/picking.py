@@ -47,26 +47,23 @@ def _resized(rung: Rung, size: tuple[int, int]) -> Architecture:
 
 
 def candidates(settings: TrainSettings, facts: Facts, offered: Sequence[Rung], ms: Mapping[str, float]) -> list[Plan]:
-    """The likely rungs that fit, and beyond them each family's costliest that does. The cheapest comes first."""
+    """Return the networks to race, the cheapest first: the usual ones within `--max-ms`, and each family's largest.
+
+    A family's largest is left out if it has under half the multiply-adds of a usual one.
+    """
     fitting = [rung for rung in offered if not settings.max_ms or ms[str(rung.architecture)] <= settings.max_ms]
     if not fitting:
         raise KcnnError(
             f"No network fits --max-ms {settings.max_ms:g}: the fastest takes {min(ms.values()):.3g} ms for these "
             "files on this machine. Raise it, or give smaller files, since decoding them is part of that time."
         )
-    beyond = max((place + 1 for place, rung in enumerate(fitting) if rung.likely), default=0)
-    costliest = {rung.architecture.family: rung for rung in fitting[beyond:]}
+    least = max((multiply_adds(rung.architecture) for rung in fitting if rung.likely), default=0) / 2
+    largest = {rung.architecture.family: rung for rung in fitting}
     return [
-        plan_for(replace(settings, freeze=True, kernel=("auto",)), _untaught(facts), rung.architecture)
-        if rung.freeze
-        else plan_for(settings, facts, rung.architecture)
+        plan_for(settings, facts, rung.architecture)
         for rung in fitting
-        if rung.likely or costliest.get(rung.architecture.family) is rung
+        if rung.likely or (largest[rung.architecture.family] is rung and multiply_adds(rung.architecture) >= least)
     ]
-
-
-def _untaught(facts: Facts) -> Facts:
-    return replace(facts, kernels={}, tuned_weight=0.0)
 
 
 def survivors(scores: Sequence[Score], ceiling: float) -> list[Score]:

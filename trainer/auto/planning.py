@@ -72,6 +72,7 @@ def plan_for(asked: TrainSettings, facts: Facts, architecture: Architecture) -> 
     guesses = taught and not (asks_for_paper(asked) or augment == "mixed")
     trusted = facts.images - facts.labels >= SELF_TRAINED_POOL and facts.accuracy >= SELF_TRAINED_ACCURACY
     self_training = guesses and (own.self_training or (trusted and not own.gentle))
+    freeze = asked.freeze or own.freeze
     return Plan(
         architecture=architecture,
         kernels=facts.kernels,
@@ -102,8 +103,8 @@ def plan_for(asked: TrainSettings, facts: Facts, architecture: Architecture) -> 
         gentle=own.gentle,
         fixed_layers=own.fixed_layers,
         self_training=self_training,
-        freeze=asked.freeze,
-        solve_head=asked.freeze or (facts.classes >= MANY_CLASSES and not (one_by_one or own.gentle)),
+        freeze=freeze,
+        solve_head=freeze or (facts.classes >= MANY_CLASSES and not (one_by_one or own.gentle)),
         folds=facts.folds,
         shares_start=own.shares_start,
         fold_share=own.fold_share,

@@ -89,7 +89,8 @@ def fit(
     if not seconds:  # `start` may come from a plan of another length.
         at.step = round(at.progress * plan.steps)
     result = Fit(plan, data, learner, at, stepper)
-    if plan.gentle and start is None and not plan.freeze:
+    head_is_taught = plan.freeze and probabilities is not None
+    if head_is_taught or (plan.gentle and start is None and not plan.freeze):
         regress_heads(learner, data, prior, probabilities, result.features_of)
     if not plan.freeze:
         with devices.seeded(plan.seed):
@@ -103,7 +104,7 @@ def fit(
                 score=score and partial(score, learner.network),
                 checkpoint=checkpoint and partial(checkpoint, result),
             )
-    if until == 1 and plan.optimizer == "minibatch":
+    if until == 1 and plan.optimizer == "minibatch" and not head_is_taught:
         rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(data.targets >= 0))[:MOST_SOLVED])
         phi = result.features_of(rows)
         solver.refit(result.network.beta, phi, data.targets[rows], batches.repeats[rows], plan.solve_head)

@@ -40,7 +40,6 @@ class Rung:
     architecture: Architecture
     likely: bool
     """Whether it is tried by default. The others serve where `--max-ms` moves the limit."""
-    freeze: bool = False
 
 
 class Family(ABC):

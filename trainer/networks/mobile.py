@@ -25,7 +25,7 @@ from kcnn.trainer.networks.regimen import Job, Preset, Regimen, of_small
 MODEL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 MEGABYTES = 15
 MEAN, STD = 255 * torch.tensor([0.485, 0.456, 0.406]), 255 * torch.tensor([0.229, 0.224, 0.225])
-DEPTHS = {"mobile-small": 6, "mobile": 6, "mobile-detail": 6, "mobile-large": 12, "mobile-whole": 13}
+DEPTHS = {"mobile-tiny": 2, "mobile-small": 6, "mobile": 6, "mobile-detail": 6, "mobile-large": 12, "mobile-whole": 13}
 """How many inverted bottlenecks each keeps. It ends on the 1 × 1 filters that follow them. One more than the 12 that
 there are stands for the layer after the average."""
 STAGES = {
@@ -47,6 +47,7 @@ class Mobile(Family):
     name = "mobile"
     presets = MappingProxyType(
         {
+            "mobile-tiny": Preset(39, 2000, 1e-3, 450),
             "mobile-small": Preset(57, 2000, 1e-3, 450),
             "mobile": Preset(74, 2000, 1e-3, 450),
             "mobile-large": Preset(104, 2000, 5e-4, 450),
@@ -69,7 +70,7 @@ class Mobile(Family):
         return replace(regimen, blends=blends, imitation=4.0, region_weight=regions)
 
     def rungs(self, findings: Findings) -> list[Rung]:
-        names = ("mobile-small", "mobile") if findings.pretrained else ()
+        names = ("mobile-tiny", "mobile-small", "mobile") if findings.pretrained else ()
         networks = (self.describe(n, *self.input_size(n, *findings.native_size), findings.channels) for n in names)
         return [Rung(self.pooled(network, findings.pooling), likely=False) for network in networks]
 

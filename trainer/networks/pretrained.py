@@ -14,9 +14,8 @@ from kcnn.trainer import hub
 from kcnn.trainer.encoder import Encoder, preprocessing
 from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.body import Body
-from kcnn.trainer.networks.family import Family, Findings, Rung
+from kcnn.trainer.networks.family import Family
 from kcnn.trainer.networks.regimen import Preset
-from kcnn.trainer.priors.describing import TEACHER, side_for
 
 PREFIX = "hf:"
 PRESET = Preset(112, 1500, 1e-4, 100)
@@ -48,24 +47,20 @@ class Pretrained(Family):
     def preset(self, arch: str) -> Preset:
         return PRESET
 
+    def model(self, arch: str) -> str:
+        """The model's ID on the hub, or its folder."""
+        return arch.removeprefix(PREFIX)
+
     def input_size(self, arch: str, height: int, width: int) -> tuple[int, int]:
-        side = Encoder.described(hub.description(arch.removeprefix(PREFIX))).usable_side(PRESET.side)
+        side = Encoder.described(hub.description(self.model(arch))).usable_side(PRESET.side)
         return side, side
 
     def describe(self, arch: str, height: int, width: int, channels: int) -> Architecture:
         if channels != 3:
             raise KcnnError(f"{arch} takes colour images. Leave out --channels: grey ones are converted.")
-        backbone = hub.description(arch.removeprefix(PREFIX))
+        backbone = hub.description(self.model(arch))
         Encoder.described(backbone).width(height, width)  # Refuses a size, before the prior is paid for.
         return Architecture(arch, height, width, channels, backbone=backbone, family=self.name)
-
-    def rungs(self, findings: Findings) -> list[Rung]:
-        """The teacher itself, with a head."""
-        if not (findings.pretrained and hub.is_local(TEACHER)):
-            return []
-        side = side_for(findings.native_size)
-        network = Architecture(PREFIX + TEACHER, side, side, 3, backbone=hub.description(TEACHER), family=self.name)
-        return [Rung(network, likely=False, freeze=True)]
 
     @torch.no_grad()
     def multiply_adds(self, architecture: Architecture) -> int:
@@ -79,6 +74,6 @@ class Pretrained(Family):
         return Backbone(architecture)
 
     def initialise(self, body: Body, architecture: Architecture, pixels: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
-        model = architecture.name.removeprefix(PREFIX)
+        model = self.model(architecture.name)
         body[0] = Encoder.pretrained(model)
         return preprocessing(model)[:2]

@@ -67,6 +67,7 @@ class Regimen:
     region_weight: float = 0.0
     self_training: bool = False
     """Whether it self-trains even without a large pool and an accurate teacher."""
+    freeze: bool = False
     gentle: bool = False
     fixed_layers: int = 0
     bf16: bool = True

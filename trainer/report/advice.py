@@ -63,8 +63,7 @@ def _other_training(run: Run, own: float, teacher: float | None) -> list[Step]:
     if better := _better_in_race(run):
         rival, gain = better
         name, _, size = rival["network"].partition(" at ")
-        frozen = name.startswith("hf:")
-        again = _with_network(run, arch=name, size=size.replace(" ", ""), freeze=frozen)
+        again = _with_network(run, arch=name, size=size.replace(" ", ""), freeze=False)
         steps.append(Step(f"{rival['network']} scored {100 * gain:.1f} points more, in {rival['ms']:.3g} ms.", again))
     if teacher is not None and teacher - own > TEACHER_GAP:
         if any(name.endswith(TEACHER) for name in run.metrics["prior"]["weights"]):

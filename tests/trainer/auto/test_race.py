@@ -91,8 +91,9 @@ def tried(size=(192, 256), max_ms=None, **found):
         ({"pretrained": False, "detail": True}, ["compact 64", "compact 144", "compact 224"]),
         ({"fixed_size": (48, 48)}, ["compact 48", "mobile-detail 48", "mobile-whole 48"]),
         ({"max_ms": 0.17}, ["compact-small 48"]),
+        ({"max_ms": 0.21}, ["mobile-tiny 48", "compact 64"]),
         ({"max_ms": 0.9}, ["compact 64", "mobile 80", "mobile-whole 80"]),
-        ({"size": (32, 32), "max_ms": 30}, ["compact 32", "mobile-whole 96", "mobile-whole 224"]),
+        ({"size": (32, 32), "max_ms": 30}, ["compact 32", "mobile 80", "mobile-whole 96", "mobile-whole 224"]),
     ],
     ids=str,
 )
@@ -100,17 +101,22 @@ def test_the_candidates_follow_the_images_and_the_limit_moves_both_ways(options,
     assert tried(**options) == expected
 
 
-def test_the_teacher_is_a_rung_and_has_a_cost(tmp_path, monkeypatch):
+def test_the_teacher_is_a_rung_at_the_largest_size_that_fits(tmp_path, monkeypatch):
     save(tmp_path / TEACHER, "dinov2")
     monkeypatch.setenv("KCNN_MODELS", str(tmp_path))
-    assert tried(max_ms=0.2, pretrained=True)[-1].startswith("compact")
-    offered = picking.rungs(TrainSettings(max_ms=300), Findings((224, 224), 3, pretrained=True))
-    (teacher,) = (rung for rung in offered if rung.architecture.name == f"hf:{TEACHER}")
-    assert multiply_adds(teacher.architecture) > 256 * 588 * 16
-    (plan,) = picking.candidates(
-        TrainSettings(max_ms=300), Facts(9, 9, 3, 0), [teacher], {str(teacher.architecture): 200}
-    )
-    assert plan.freeze and plan.solve_head
+    settings = TrainSettings(max_ms=20)
+    offered = picking.rungs(settings, Findings((192, 256), 3, pretrained=True))
+    offered = [rung for rung in offered if rung.architecture.name == "dino"]
+    assert [(r.architecture.width, r.architecture.height) for r in offered] == [
+        (98, 70),
+        (112, 84),
+        (168, 126),
+        (224, 224),
+    ]
+    assert multiply_adds(offered[-1].architecture) > 256 * 588 * 16
+    ms = {str(rung.architecture): rung.architecture.width / 6 for rung in offered}
+    (plan,) = picking.candidates(settings, Facts(9, 9, 3, 0, kernels={"hog": 1}), offered, ms)
+    assert str(plan.architecture) == "dino at 112 x 84" and plan.freeze and plan.imitation
 
 
 def scores(*rounds):
