@@ -25,7 +25,7 @@ from kcnn.trainer.networks.regimen import Job, Preset, Regimen, of_small
 MODEL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 MEGABYTES = 15
 MEAN, STD = 255 * torch.tensor([0.485, 0.456, 0.406]), 255 * torch.tensor([0.229, 0.224, 0.225])
-DEPTHS = {"mobile-tiny": 2, "mobile-small": 6, "mobile": 6, "mobile-detail": 6, "mobile-large": 12, "mobile-whole": 13}
+DEPTHS = {"mobile-tiny": 1, "mobile-small": 6, "mobile": 6, "mobile-detail": 6, "mobile-large": 12, "mobile-whole": 13}
 """How many inverted bottlenecks each keeps. It ends on the 1 × 1 filters that follow them. One more than the 12 that
 there are stands for the layer after the average."""
 STAGES = {
