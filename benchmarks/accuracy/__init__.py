@@ -1,1 +1,1 @@
-"""Accuracy: on six sets beside a frozen ResNet-18 (`suite`), on other tasks (`tasks`), and in the paper's tables."""
+"""Accuracy: on ten sets beside frozen networks (`suite`), on MNIST (`tasks`), and in the paper's tables."""

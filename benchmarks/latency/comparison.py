@@ -62,7 +62,7 @@ def main(
     Args:
         data: Caltech101's folder of class folders, a folder that holds it as caltech101/, or one with train/ and test/.
         run: NAME=RUN_FOLDER, a further run to show. It must have been trained without this split's test images.
-        only: A regular expression for the networks to measure: paper-140, mobile-tiny, mobile and default.
+        only: A regular expression for the networks to measure: paper-140, no-pretrained, mobile-tiny, mobile, default.
         per_class: The labelled images of each class.
         seed: Another seed draws other labelled and test images.
         images: How many test images to time. Accuracy always uses them all.
@@ -141,6 +141,7 @@ def _network(run: Run, export: networks.Exported) -> Contender:
     model = Classifier(export.file, export.device, threads=1)
     facts = {"network": str(run.architecture), "device": export.device, "form": model.session.metadata.export["form"]}
     version = digest([export.file.read_bytes(), export.device.encode()])
+    facts |= {"outside_data": networks.outside_data(run)}
     return Contender(lambda image: model.predict(image, 1)["label"], cv2.IMREAD_COLOR_RGB, version, facts)
 
 

@@ -1,6 +1,7 @@
 """The networks of the latency table. Each run and export is kept, so a benchmark that was stopped goes on."""
 
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,11 @@ import kcnn.export
 from benchmarks.splits import Split, digest
 from kcnn.hardware import gpu_count
 from kcnn.trainer import Run, train
+from kcnn.trainer.networks import FAMILIES
 
 NETWORKS: dict[str, dict[str, Any]] = {
     "paper-140": {"arch": "paper-140", "kernel": "spm", "plain": True, "steps": 1200, "folds": 0, "validation": 0},
+    "no-pretrained": {"pretrained": False},
     "mobile-tiny": {"arch": "mobile-tiny"},
     "mobile": {"arch": "mobile"},
     "default": {},
@@ -46,6 +49,14 @@ def trained(name: str, split: Split, folder: Path) -> Run:
         return run
     log.info("Training %s in %s", name, out)
     return train(split.training(), out, resume=True, **NETWORKS[name])
+
+
+def outside_data(run: Run) -> str:
+    """Say what the run drew on beyond the split's images. The SVMs draw on nothing else."""
+    if FAMILIES[run.architecture.family].pretrained:
+        return "pretrained weights"
+    teachers = " ".join(run.metrics.get("prior", {}).get("weights", ()))
+    return "a pretrained teacher" if re.search(r"\b(hf|stages|strongest):", teachers) else "no outside data"
 
 
 def exports(run: Run, folder: Path) -> Iterator[Exported]:

@@ -16,7 +16,7 @@ REMAKE = """These figures were recorded. To measure them on this machine, give C
 
     python -m benchmarks.latency --data FOLDER
 
-It trains four networks and two SVMs first, which takes about an hour on one core. You can stop it, and run it again."""
+It trains five networks and two SVMs first, which takes about 90 minutes of one core. It can be stopped and resumed."""
 
 
 def text(result: Result) -> str:
@@ -61,10 +61,10 @@ def claim(result: Result) -> str:
     best = result["rows"][name]
     from_bytes, from_pixels = (svm[kind] / best[kind] for kind in TIMES)
     return (
-        f"On the same CPU core and with the same labels, kcnn's `{best['network'].partition(' at ')[0]}`, which is "
-        f"pretrained, labels a JPEG of about {result['median_size']} pixels **{from_bytes:.1f} times** as fast as a "
-        f"tuned SVM on the spatial pyramid kernel ({from_pixels:.1f} times from decoded pixels), and gets "
-        f"{best['accuracy']:.1%} right to the SVM's {svm['accuracy']:.1%}."
+        f"On one CPU core, kcnn's `{best['network'].partition(' at ')[0]}` classifies a JPEG of about "
+        f"{result['median_size']} pixels **{from_bytes:.1f} times** as fast as a tuned SVM on the spatial pyramid "
+        f"kernel ({from_pixels:.1f} times from decoded pixels), and gets {best['accuracy']:.1%} right to the SVM's "
+        f"{svm['accuracy']:.1%}, from the same labels, some unlabelled images and {best['outside_data']}."
     )
 
 
@@ -86,5 +86,5 @@ def plot(result: Result, path: Path) -> None:
 
 def publish(result: Result) -> None:
     update_page("docs/results.md", "latency", summary(result))
-    update_page("README.md", "speed", claim(result).replace("On the same", "On Caltech101, on the same", 1))
+    update_page("README.md", "speed", claim(result).replace("On one CPU core", "On Caltech101 and one CPU core", 1))
     plot(result, reporting.ROOT / "docs" / "growth.png")

@@ -109,6 +109,7 @@ def test_the_claim_is_for_the_fastest_network_on_the_cpu_that_is_as_accurate_as_
         row |= {"bytes_ms": ms, "pixels_ms": ms - 2, "accuracy": accuracy}
     rows["given, optimised"]["device"] = "cuda"
     assert re.findall(r"\d+\.\d%?", report.claim(result)) == ["2.5", "4.0", "70.0%", "60.0%"]
+    assert report.claim(result).endswith("and no outside data.")
     rows[report.STOCK]["accuracy"] = 0.81
     assert report.claim(result).startswith("No network")
 
