@@ -4,10 +4,11 @@ import copy
 import logging
 import tempfile
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from numpy.typing import NDArray
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -15,6 +16,7 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 
 from kcnn.export import transforms
 from kcnn.metadata import INPUT_NAME
+from kcnn.runtime import CPU_PROVIDER
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -28,13 +30,14 @@ class _Images(CalibrationDataReader):  # type: ignore[misc]
 
 
 def to_int8(model: onnx.ModelProto, images: NDArray[np.uint8], *, traced: bool) -> onnx.ModelProto:
-    """Static quantisation, by channel, with the ranges that `images` usually reach. Transformed layers stay in fp32."""
+    """Static quantisation, by channel, with the ranges that `images` reach. Transformed layers stay in fp32."""
     # A traced backbone's other operators (normalisation, attention, smooth activations) suffer more than they gain.
     # The head's Gemm stays in fp32: with quantised weights, OpenCV 4.10 gets all but a batch's first image wrong.
     kinds = ["Conv", "MatMul"] + ([] if traced else ["Add", "Relu", "MaxPool"])
-    # The quantiser gives advice through the root logger, which would then print every later message twice.
+    # The quantiser gives needless advice through the root logger, and would set up a handler there if it found none.
     silencer = logging.NullHandler()
     logging.root.addHandler(silencer)
+    logging.root.addFilter(_is_not_advice)
     try:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "int8.onnx"
@@ -47,11 +50,33 @@ def to_int8(model: onnx.ModelProto, images: NDArray[np.uint8], *, traced: bool) 
                 per_channel=True,
                 activation_type=QuantType.QUInt8,
                 reduce_range=True,  # 7-bit weights: on x86 without VNNI, sums of full 8-bit products saturate.
-                extra_options={"CalibMovingAverage": True},  # A typical batch's range: clipping outliers costs less.
+                extra_options={"TensorQuantOverrides": _range_of_pixels(model, images)},
             )
             return onnx.load(path)
     finally:
         logging.root.removeHandler(silencer)
+        logging.root.removeFilter(_is_not_advice)
+
+
+def _is_not_advice(record: logging.LogRecord) -> bool:
+    return "pre-processing before quantization" not in record.getMessage()
+
+
+def _range_of_pixels(model: onnx.ModelProto, images: NDArray[np.uint8]) -> dict[str, list[dict[str, Any]]]:
+    """Give the first convolution's input a range from black to white, since a defect's pixels are unusual ones."""
+    if not (name := next((node.input[0] for node in model.graph.node if node.op_type == "Conv"), None)):
+        return {}
+    probe = copy.deepcopy(model)
+    probe.graph.output.append(onnx.helper.make_empty_tensor_value_info(name))
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = ort.InferenceSession(probe.SerializeToString(), options, [CPU_PROVIDER])
+    # Real images count too, since a transform may come before the first convolution.
+    extremes = np.concatenate([images[:16], np.zeros_like(images[:1]), np.full_like(images[:1], 255)])
+    (values,) = session.run([name], {INPUT_NAME: extremes})
+    return {
+        name: [{"rmin": np.array(min(values.min(), 0), np.float32), "rmax": np.array(max(values.max(), 0), np.float32)}]
+    }
 
 
 def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -25,10 +25,18 @@ MOST_INPUTS = 1200
 
 @torch.no_grad()
 def rounded(network: Network, images: NDArray[np.uint8]) -> Network:
-    """The first layer is left alone, because each form lays out and scales its weights in its own way."""
+    """The pixels' scale moves into the first layer, so that every form finds that layer's weights on the same grid.
+
+    A first layer that also reads gradient planes, or adds its input, cannot take that scale, and is left alone.
+    """
     network = copy.deepcopy(network).eval()
     assert isinstance(network.body, Layers)
-    blocks = [b for b in network.body.blocks[1:] if b.layer.density == 1 and b.weight[0].numel() <= MOST_INPUTS]
+    first, *blocks = network.body.blocks
+    if not (network.architecture.gradients or first.layer.residual):
+        first.weight.div_(network.pixel_std[:, None, None] / network.pixel_std.mean())
+        network.pixel_std.fill_(network.pixel_std.mean())
+        blocks.append(first)
+    blocks = [b for b in blocks if b.layer.density == 1 and b.weight[0].numel() <= MOST_INPUTS]
     # Each layer is rounded as the images reach it, so it sees the errors of those before.
     hooks = [block.register_forward_pre_hook(lambda block, inputs: _round(block, inputs[0])) for block in blocks]
     network.features(torch.from_numpy(images[:MOST_IMAGES]))
