@@ -161,8 +161,8 @@ def main(
     Args:
         sets: A folder of data sets, each with train/CLASS/ and test/CLASS/.
         runs: Where to keep the runs and models, which other benchmarks read. By default, in the cache.
-        only: A regular expression for the rows to measure, whose names are like flowers/default. The last row,
-            speed, needs a quiet machine.
+        only: A regular expression for the rows to measure, whose names are like flowers/default. The rows of
+            fifth, and the last row, speed, need a quiet machine.
         repeats: Draws for every row.
         results: Another results file, to measure everything anew. The docs are then left alone.
     """
