@@ -125,31 +125,26 @@ def _models(name: str, runs: Path, seed: int) -> dict[str, Classifier]:
     return {column: Classifier(path, "cpu", 1) for column, path in paths.items() if path.exists()}
 
 
-def speed(sets: list[Path], runs: Path, results: Results, seed: int, _: Path) -> Figures:
-    """Each set's models of one draw and the rivals, taking turns on the same inputs."""
-    figures: dict[str, dict[str, dict[str, float]]] = {}
+def speed(folder: Path, runs: Path, results: Results, seed: int, _: Path) -> Figures:
+    """One set's models of one draw and the rivals, taking turns on the same inputs."""
+    split, cells, frozen, figures = draw(folder, seed), results.read(), {}, {}
+    for name, sizes in rival.RIVALS.items():
+        (network,) = (each for each in sizes if each.side == cells[f"{folder.name}/{name}"]["seeds"][str(seed)]["side"])
+        frozen[name] = network, network.fit_head(split.labelled)
+    models, svm = _models(folder.name, runs, seed), svm_training.cached("tuned", labelled_bytes(split.labelled))
     cv2.setNumThreads(1)
-    for folder in sets:
-        split, cells, frozen = draw(folder, seed), results.read(), {}
-        for name, sizes in rival.RIVALS.items():
-            (network,) = (
-                each for each in sizes if each.side == cells[f"{folder.name}/{name}"]["seeds"][str(seed)]["side"]
-            )
-            frozen[name] = network, network.fit_head(split.labelled)
-        models, svm = _models(folder.name, runs, seed), svm_training.cached("tuned", labelled_bytes(split.labelled))
-        for kind, inputs in _inputs(split).items():
-            bgr = kind == "frame"
-            contenders: dict[str, Stages] = {
-                **{column: {"predict": partial(model.predict, top=1, bgr=bgr)} for column, model in models.items()},
-                **{name: network.stages(head, bgr) for name, (network, head) in frozen.items()},
-                "svm": {
-                    **({"grey": partial(cv2.cvtColor, code=cv2.COLOR_BGR2GRAY)} if bgr else {}),
-                    "predict": svm.predict,
-                },
-            }
-            with threadpool_limits(1):
-                timings = interleave(contenders, inputs)
-            figures.setdefault(kind, {})[folder.name] = {n: t["total"]["median_ms"] for n, t in timings.items()}
+    for kind, inputs in _inputs(split).items():
+        bgr = kind == "frame"
+        contenders: dict[str, Stages] = {
+            **{column: {"predict": partial(model.predict, top=1, bgr=bgr)} for column, model in models.items()},
+            **{name: network.stages(head, bgr) for name, (network, head) in frozen.items()},
+            "svm": {
+                **({"grey": partial(cv2.cvtColor, code=cv2.COLOR_BGR2GRAY)} if bgr else {}),
+                "predict": svm.predict,
+            },
+        }
+        with threadpool_limits(1):
+            figures[kind] = {name: each["total"]["median_ms"] for name, each in interleave(contenders, inputs).items()}
     return {"median_ms": figures}
 
 
@@ -162,7 +157,7 @@ def main(
         sets: A folder of data sets, each with train/CLASS/ and test/CLASS/.
         runs: Where to keep the runs and models, which other benchmarks read. By default, in the cache.
         only: A regular expression for the rows to measure, whose names are like flowers/default. The rows of
-            fifth, and the last row, speed, need a quiet machine.
+            fifth and of speed need a quiet machine. A set's speed comes last, and times the models that it has by then.
         repeats: Draws for every row.
         results: Another results file, to measure everything anew. The docs are then left alone.
     """
@@ -170,7 +165,8 @@ def main(
     store = Results(results or RESULTS / "suite.json")
     runs = runs or store.folder("runs", 0)
     fill(list(accuracy_cells(folders, runs, store)), store, only, repeats)
-    fill([Cell("speed", partial(speed, folders, runs, store), DRAWS)], store, only, None)
+    timings = [Cell(f"{folder.name}/speed", partial(speed, folder, runs, store), DRAWS) for folder in folders]
+    fill(timings, store, only, None)
     if results is None:
         suite_report.publish(store, [folder.name for folder in folders])
 

@@ -35,7 +35,7 @@ INPUTS = {"file": "From the sets' JPEGs", "jpeg": "From a 1080p JPEG", "frame": 
 
 def publish(results: Results, sets: Sequence[str]) -> None:
     update_page(PAGE, "suite", f"{_accuracies(results, sets)}\n\n{results.origin()}")
-    if _runs(results, "speed"):
+    if all(_runs(results, f"{name}/speed") for name in sets):
         for page in (PAGE, "README.md"):
             update_page(page, "headline", _headline(results, sets))
         update_page(PAGE, "picks", _picks(results, sets))
@@ -55,7 +55,7 @@ def _mean(results: Results, sets: Sequence[str], column: str) -> float | None:
 
 def _ms(results: Results, sets: Sequence[str], column: str, kind: str = "file") -> float:
     """The geometric mean over those sets, and over the draws that the column has."""
-    times = (draw["median_ms"][kind][name] for draw in _runs(results, "speed") for name in sets)
+    times = (draw["median_ms"][kind] for name in sets for draw in _runs(results, f"{name}/speed"))
     return geometric_mean(each[column] for each in times if column in each)
 
 
@@ -125,12 +125,11 @@ def _headline(results: Results, sets: Sequence[str]) -> str:
         [title, f"{_mean(results, sets, column):.1f}%"] + [f"{_ms(results, sets, column, k):.3g} ms" for k in INPUTS]
         for column, title in TIMED.items()
     )
-    timed = _runs(results, "speed")[0]
+    machines = " or ".join(sorted({run["device"] for name in sets for run in _runs(results, f"{name}/speed")}))
     return (
         f"{table(['', 'Accuracy', *INPUTS.values()], rows)}\n\nOn the sets' own files, kcnn is "
         f"**{ratio('default', 'dinov2')}** as fast as DINOv2. In int8 it is **{ratio('int8', 'dinov2')}** as fast, or "
-        f"{ratio('int8', 'dinov2-int8')} if DINOv2 is in int8 too. One core of an {timed['device']}, at commit "
-        f"{timed['commit']}."
+        f"{ratio('int8', 'dinov2-int8')} if DINOv2 is in int8 too. Times are on one core of an {machines}."
     )
 
 
