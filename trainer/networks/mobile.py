@@ -47,7 +47,7 @@ class Mobile(Family):
     name = "mobile"
     presets = MappingProxyType(
         {
-            "mobile-tiny": Preset(39, 2000, 1e-3, 450),
+            "mobile-tiny": Preset(39, 6000, 1e-3, 450),
             "mobile-small": Preset(57, 2000, 1e-3, 450),
             "mobile": Preset(74, 2000, 1e-3, 450),
             "mobile-large": Preset(104, 2000, 5e-4, 450),
@@ -64,10 +64,10 @@ class Mobile(Family):
         return self.pooled(Architecture(arch, height, width, channels, layers, family=self.name), "grid")
 
     def regimen(self, architecture: Architecture, job: Job) -> Regimen:
-        """It soon memorises its images, so it is shown blends of them."""
+        """It soon memorises its images, so it is shown blends of them, and its weights decay fast in a long run too."""
         regimen = of_small(self.preset(architecture.name), architecture, job)
         blends, regions = regimen.augment == "strong", float(regimen.region_weight > 0)
-        return replace(regimen, blends=blends, imitation=4.0, region_weight=regions)
+        return replace(regimen, blends=blends, weight_decay=0.4, imitation=4.0, region_weight=regions)
 
     def rungs(self, findings: Findings) -> list[Rung]:
         names = ("mobile-tiny", "mobile-small", "mobile") if findings.pretrained else ()
