@@ -17,8 +17,8 @@ VIEWS = 8
 MOST_VIEWED = 10_000
 """More images than this are varied enough without targets for their views or regions, which would be costly."""
 DIRECTIONS_A_CLASS = 6
-FOLD_STEPS, FOLD_STEPS_A_CLASS = 110, 4
-"""A fold takes at least this many steps, in all and for each class, to teach a new head its classes."""
+FOLD_STEPS = 110
+"""That a fold takes at least, to teach a new head its classes."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,6 @@ class Job:
     """What --steps comes to at `BATCH_SIZE`."""
     timed: bool = False
     """Whether --minutes sets the length."""
-
-    def fold_share(self, steps: int) -> float:
-        """The least share of a run of `steps`, or of those that were asked for, that a fold needs."""
-        return max(FOLD_STEPS, FOLD_STEPS_A_CLASS * self.classes) / min(steps, self.asked_steps or steps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +86,7 @@ def of_any(preset: Preset, job: Job) -> Regimen:
         learning_rate=preset.learning_rate,
         prior_weight=preset.prior_weight,
         augment=preset.augment,
-        fold_share=max(0.075, job.fold_share(steps)),
+        fold_share=max(0.075, FOLD_STEPS / min(steps, job.asked_steps or steps)),
     )
 
 
@@ -106,7 +102,7 @@ def of_paper(preset: Preset, job: Job) -> Regimen:
         self_training=True,
         bf16=False,
         shares_start=False,
-        fold_share=max(0.25, job.fold_share(steps)),
+        fold_share=max(0.25, FOLD_STEPS / min(steps, job.asked_steps or steps)),
     )
 
 
@@ -131,5 +127,5 @@ def of_small(preset: Preset, architecture: Architecture, job: Job) -> Regimen:
         views=VIEWS if grid and detailed and real >= VIEWED_STEPS else 1,
         directions=max(128 if grid else 64, DIRECTIONS_A_CLASS * job.classes),
         region_weight=2.5 if detailed and architecture.pooling in ("average", "quarters") else 0.0,
-        fold_share=max(0.075, job.fold_share(steps)),
+        fold_share=max(0.075, FOLD_STEPS / real),
     )

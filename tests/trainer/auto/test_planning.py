@@ -57,14 +57,6 @@ def test_the_kernel_labels_the_pool_except_in_the_papers_recipe(options):
     assert bool(plan_for(300, **options).imitation) == (not options)
 
 
-@pytest.mark.parametrize("arch", ["compact", "mobile-tiny", "paper-140"])
-@pytest.mark.parametrize(("classes", "least"), [(3, 110), (102, 408)])
-def test_a_fold_is_long_enough_to_learn_every_class(arch, classes, least):
-    facts = planning.Facts(6000, 30 * classes, classes, 4, kernels={"rbf": 1.0})
-    plan = planning.plan_for(TrainSettings(steps=1000), facts, preset(arch, 140, 140, 3))
-    assert round(plan.fold_share * plan.steps) >= least
-
-
 def test_a_plan_comes_back_from_json():
     plan = replace(plan_for(300), symmetries=("left to right",))
     assert Plan.from_dict(json.loads(json.dumps(plan.to_dict())), plan.architecture) == plan
