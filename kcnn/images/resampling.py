@@ -1,7 +1,9 @@
 """Antialiased bilinear resizing: a triangle filter that widens with the reduction, as Pillow's BILINEAR is."""
 
 import functools
+import math
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,8 +25,8 @@ _Box = tuple[float, float, float, float]
 
 LARGE_PIXELS = 2**18
 """From this size on, copying an image into the resizer would take as long as resizing it."""
-_STRIP_BYTES = 2**18
-"""The horizontal pass copies its input twice. Copies of this size stay in the processor's cache."""
+_BAND_BYTES = 2**20
+"""A large image is resized in bands of about this size, which stay in the processor's cache for both passes."""
 
 
 class _OfThread(threading.local):
@@ -44,9 +46,8 @@ def resample(pixels: NDArray[np.uint8], box: _Box, width: int, height: int) -> N
         image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
         data = image.resize((width, height), Image.Resampling.BILINEAR, box).tobytes()
     elif rows * columns >= LARGE_PIXELS and 2 * height <= rows:
-        shortened, step = _shortened(pixels, box[1], box[3], height), -(-_STRIP_BYTES // (columns * channels))
-        strips = (shortened[row : row + step] for row in range(0, height, step))
-        return np.concatenate([resample(each, (box[0], 0, box[2], len(each)), width, len(each)) for each in strips])
+        bands = _shortened(np.ascontiguousarray(pixels), box[1], box[3], height)
+        return np.concatenate([resample(each, (box[0], 0, box[2], len(each)), width, len(each)) for each in bands])
     else:
         result = simd.Image(width, height, _TYPES[channels], None)
         _OWN.resizer.resize(simd.Image(columns, rows, _TYPES[channels], pixels.tobytes()), result, _options(box))
@@ -54,14 +55,19 @@ def resample(pixels: NDArray[np.uint8], box: _Box, width: int, height: int) -> N
     return np.ndarray((height, width, channels), np.uint8, data)
 
 
-def _shortened(pixels: NDArray[np.uint8], top: float, bottom: float, height: int) -> NDArray[np.uint8]:
-    """The vertical pass alone. It treats all bytes alike, so the rows are read where they lie, as one grey image."""
-    result = np.empty((height, *pixels.shape[1:]), np.uint8)
-    source, target = _as_grey(np.ascontiguousarray(pixels)), _as_grey(result)
-    target.readonly = False  # Or it would be copied before it is written.
-    options = _options((0, top, source.width, bottom))
-    _OWN.resizer.resize_pil(simd.PilImageWrapper(source), simd.PilImageWrapper(target), options)
-    return result
+def _shortened(pixels: NDArray[np.uint8], top: float, bottom: float, height: int) -> Iterator[NDArray[np.uint8]]:
+    """The vertical pass alone, in bands. It treats all bytes alike, so it reads the rows in place, as a grey image."""
+    source, scale = simd.PilImageWrapper(_as_grey(pixels)), (bottom - top) / height
+    step = math.ceil(_BAND_BYTES / pixels[0].size / scale)
+    for row in range(0, height, step):
+        band = np.empty((min(step, height - row), *pixels.shape[1:]), np.uint8)
+        start, end = top + row * scale, min(top + (row + len(band)) * scale, bottom)
+        # The resizer reads down columns, which a processor prefetches badly. One read in order fills the cache first.
+        pixels[int(start) : int(end + scale) + 1].max()
+        target = _as_grey(band)
+        target.readonly = False  # Or it would be copied before it is written.
+        _OWN.resizer.resize_pil(source, simd.PilImageWrapper(target), _options((0, start, pixels[0].size, end)))
+        yield band
 
 
 def _as_grey(pixels: NDArray[np.uint8]) -> Image.Image:
