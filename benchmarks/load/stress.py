@@ -18,12 +18,15 @@ AT_ONCE = 24
 
 
 def retries(model: Path, images: list[bytes], rounds: int, seconds: int) -> dict[str, int]:
-    """Good replies a second, from clients that ask again as soon as they are answered or refused."""
+    """Good replies a second, from clients that ask again as soon as they are answered or refused.
+
+    The two rates differ by less than one run does from the next, so it takes four times the usual rounds.
+    """
     requests = [http_request(image, multipart=False) for image in images]
     with serving(model) as server:
         wrk(server, requests, FEW, 1)
         runs = []
-        for _ in range(rounds):
+        for _ in range(4 * rounds):
             runs.append({str(count): wrk(server, requests, count, 2 * seconds)["per_second"] for count in (FEW, MANY)})
             while server.metric("kcnn_queue_images"):  # What wrk abandoned must not slow the next run.
                 time.sleep(0.1)
