@@ -16,7 +16,7 @@ REMAKE = """These figures were recorded. To measure them on this machine, give C
 
     python -m benchmarks.latency --data FOLDER
 
-It trains five networks and two SVMs first, which takes about 90 minutes of one core. It can be stopped and resumed."""
+It trains five networks and two SVMs first, which takes over an hour of one core. It can be stopped and resumed."""
 
 
 def text(result: Result) -> str:
