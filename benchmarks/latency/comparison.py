@@ -79,6 +79,8 @@ def main(
         result = compare(split, [name for name in networks.NETWORKS if re.search(only, name)], given, images, prepare)
     except KcnnError as error:
         sys.exit(str(error))
+    except re.error as error:
+        sys.exit(f"--only must be a regular expression: {error}.")
     except KeyboardInterrupt:
         sys.exit("Stopped. The same command goes on from here.")
     if prepare:
@@ -101,6 +103,8 @@ def _split(data: Path, per_class: int, seed: int) -> Split:
     if (data / "test").is_dir():
         return replace(keep_labels(read_dataset(data / "train"), per_class, seed), test=read_dataset(data / "test"))
     split = caltech101(data / "caltech101" if (data / "caltech101").is_dir() else data, per_class, seed)
+    if len({example.label for example in split.labelled}) < 2:
+        raise KcnnError(f"{data} needs two or more class folders of .jpg files.")
     if not split.test:
         raise KcnnError(f"No class in {data} has over {per_class} .jpg files, so none is left to test.")
     return split
@@ -129,7 +133,8 @@ def compare(split: Split, names: Sequence[str], given: Mapping[str, Run], images
     cv2.setNumThreads(1)
     with threadpool_limits(1):
         rows: dict[str, Any] = {n: c.facts | {"accuracy": _accuracy(c, test, folder)} for n, c in contenders.items()}
-        result = {"labels": len(training), "test_images": len(test), "rows": rows, "refused": refused}
+        counts = {"labels": len(training), "unlabelled": len(split.unlabelled), "test_images": len(test)}
+        result = {**counts, "rows": rows, "refused": refused}
         if prepare:
             return result
         files = [test[i][0] for i in np.resize(np.random.default_rng(0).permutation(len(test)), images)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import kcnn.export
+from benchmarks.latency.report import NO_OUTSIDE_DATA
 from benchmarks.splits import Split, digest
 from kcnn.hardware import gpu_count
 from kcnn.trainer import Run, train
@@ -53,10 +54,10 @@ def trained(name: str, split: Split, folder: Path) -> Run:
 
 def outside_data(run: Run) -> str:
     """Say what the run drew on beyond the split's images. The SVMs draw on nothing else."""
+    taught = re.search(r"\b(hf|stages|strongest):", " ".join(run.metrics.get("prior", {}).get("weights", ())))
     if FAMILIES[run.architecture.family].pretrained:
-        return "pretrained weights"
-    teachers = " ".join(run.metrics.get("prior", {}).get("weights", ()))
-    return "a pretrained teacher" if re.search(r"\b(hf|stages|strongest):", teachers) else "no outside data"
+        return "pretrained weights and teachers" if taught else "pretrained weights"
+    return "a pretrained teacher" if taught else NO_OUTSIDE_DATA
 
 
 def exports(run: Run, folder: Path) -> Iterator[Exported]:

@@ -11,6 +11,7 @@ from benchmarks.reporting import table, update_page
 Result = dict[str, Any]
 
 TUNED, STOCK = "SVM, tuned", "SVM, stock"
+NO_OUTSIDE_DATA = "no outside data"
 TIMES = {"bytes_ms": "From a file's bytes", "pixels_ms": "From decoded pixels"}
 REMAKE = """These figures were recorded. To measure them on this machine, give Caltech101's folder of class folders:
 
@@ -20,7 +21,7 @@ It trains five networks and two SVMs first, which takes over an hour of one core
 
 
 def text(result: Result) -> str:
-    return f"{summary(result)}\n\n{claim(result)}"
+    return f"{summary(result)}\n\n{claim(result)} {alternatives(result)}"
 
 
 def summary(result: Result) -> str:
@@ -38,19 +39,20 @@ def summary(result: Result) -> str:
         [f"Decoding alone, {name}", "", "", timed(ms, "bytes_ms"), ""] for name, ms in result["decoding_ms"].items()
     ]
     origin = (
-        f"Brackets say how many times as fast as the tuned SVM a row is. There are {result['labels']:,} labels and "
-        f"{result['test_images']:,} test images of about {result['median_size']} pixels. Measured on one core of an "
-        f"{result['cpu']}, at commit {result['commit']}."
+        f"Brackets say how many times as fast as the tuned SVM a row is. There are {result['labels']:,} labels, "
+        f"{result['unlabelled']:,} unlabelled images, and {result['test_images']:,} test images of about "
+        f"{result['median_size']} pixels. Measured on one core of an {result['cpu']}, at commit {result['commit']}."
     )
     figures = table(["Classifier", "Network", "Accuracy", *TIMES.values()], lines)
     return "\n\n".join([figures, *(f"Not exported: {reason}" for reason in result["refused"]), origin])
 
 
-def fastest_as_accurate(result: Result) -> str | None:
+def fastest_as_accurate(result: Result, outside_data: str | None = None) -> str | None:
     """The fastest network that is no less accurate than either SVM. It must run on the CPU, as they do."""
     rows = result["rows"]
     least = max(rows[TUNED]["accuracy"], rows[STOCK]["accuracy"])
     names = [name for name, row in rows.items() if row.get("device") == "cpu" and row["accuracy"] >= least]
+    names = [name for name in names if outside_data in (None, rows[name]["outside_data"])]
     return min(names, key=lambda name: rows[name]["bytes_ms"], default=None)
 
 
@@ -64,8 +66,20 @@ def claim(result: Result) -> str:
         f"On one CPU core, kcnn's `{best['network'].partition(' at ')[0]}` classifies a JPEG of about "
         f"{result['median_size']} pixels **{from_bytes:.1f} times** as fast as a tuned SVM on the spatial pyramid "
         f"kernel ({from_pixels:.1f} times from decoded pixels), and gets {best['accuracy']:.1%} right to the SVM's "
-        f"{svm['accuracy']:.1%}, from the same labels, some unlabelled images and {best['outside_data']}."
+        f"{svm['accuracy']:.1%}, from the same {result['labels']:,} labels, {result['unlabelled']:,} unlabelled "
+        f"images, and {best['outside_data']}."
     )
+
+
+def alternatives(result: Result) -> str:
+    """The claim is for the fastest row, so the row with no outside data and the default stand beside it."""
+    rows, sentences = result["rows"], []
+    unaided = fastest_as_accurate(result, NO_OUTSIDE_DATA)
+    for subject, name in (("With no outside data, kcnn", unaided), ("The default network", "default, optimised")):
+        if name in rows and name != fastest_as_accurate(result):
+            ratio = rows[TUNED]["bytes_ms"] / rows[name]["bytes_ms"]
+            sentences.append(f"{subject} gets {rows[name]['accuracy']:.1%}, and is {ratio:.1f} times as fast.")
+    return " ".join(sentences)
 
 
 def plot(result: Result, path: Path) -> None:
@@ -86,5 +100,6 @@ def plot(result: Result, path: Path) -> None:
 
 def publish(result: Result) -> None:
     update_page("docs/results.md", "latency", summary(result))
-    update_page("README.md", "speed", claim(result).replace("On one CPU core", "On Caltech101 and one CPU core", 1))
+    opening = claim(result).replace("On one CPU core", "On Caltech101 and one CPU core", 1)
+    update_page("README.md", "speed", f"{opening}\n{alternatives(result)}")
     plot(result, reporting.ROOT / "docs" / "growth.png")

@@ -23,6 +23,8 @@ MAX_FILES = 100
 STAND_IN = (320, 240)
 INT8_MS = 1.0
 """A network that takes less than this gains little from int8."""
+SMALLEST_MS = 0.25
+"""`compact` and `mobile-tiny` take less than this on one core, and --max-ms finds nothing twice as fast."""
 
 
 def bench(
@@ -73,6 +75,8 @@ def advice(ms: Mapping[str, float], session: Session, files: Sequence[bytes]) ->
             return "The network takes longest. Export it with --precision fp16, and send images in batches."
         if exact and ms["network"] >= INT8_MS:
             return "The network takes longest. Export it with --precision int8, which needs no new training."
+        if ms["network"] < SMALLEST_MS:
+            return "The network takes longest, but none is much smaller. Send images in batches."
         return f"The network takes longest. Train with --max-ms {total - ms['network'] / 2:.2g} for a smaller one."
     if longest == "resizing":
         return (

@@ -114,6 +114,16 @@ def test_the_claim_is_for_the_fastest_network_on_the_cpu_that_is_as_accurate_as_
     assert report.claim(result).startswith("No network")
 
 
+def test_the_default_and_the_row_with_no_outside_data_stand_beside_the_claim():
+    def row(ms, accuracy, outside_data):
+        return {"bytes_ms": ms, "accuracy": accuracy, "device": "cpu", "outside_data": outside_data}
+
+    svms = {name: {"bytes_ms": 10, "accuracy": 0.6} for name in (report.TUNED, report.STOCK)}
+    ours = {"tiny": row(1, 0.7, "weights"), "own": row(2, 0.61, report.NO_OUTSIDE_DATA)}
+    rows = svms | ours | {"default, optimised": row(4, 0.9, "weights")}
+    assert re.findall(r"\d+\.\d%?", report.alternatives({"rows": rows})) == ["61.0%", "5.0", "90.0%", "2.5"]
+
+
 def test_with_no_flags_it_prints_the_recorded_table_and_how_to_remake_it(result, capsys):
     comparison.main()
     printed = capsys.readouterr().out
@@ -123,3 +133,10 @@ def test_with_no_flags_it_prints_the_recorded_table_and_how_to_remake_it(result,
 def test_data_with_nothing_to_test_is_refused(recorded):
     with pytest.raises(SystemExit, match="none is left to test"):
         comparison.main(data=recorded / "data")
+
+
+def test_one_class_and_a_wrong_pattern_are_refused(benchmark, recorded):
+    with pytest.raises(SystemExit, match="two or more class folders"):
+        comparison.main(data=recorded / "data" / "caltech101" / "class 0", per_class=7)
+    with pytest.raises(SystemExit, match="regular expression"):
+        benchmark(only="(")

@@ -114,6 +114,7 @@ def test_resizing_is_told_from_decoding_on_every_path(monkeypatch, format, side)
         ((1, 1, 4), "fp32", "CPU", "JPEG", "--precision int8"),
         ((1, 1, 4), "int8", "CPU", "JPEG", "--max-ms 4 "),
         ((0.1, 0.1, 0.4), "fp32", "CPU", "JPEG", "--max-ms 0.4 "),
+        ((0.03, 0.01, 0.07), "fp32", "CPU", "JPEG", "in batches"),
         ((1, 1, 4), "fp32", "CUDA", "JPEG", "--precision fp16"),
         ((1, 4, 2), "fp32", "CPU", "BMP", "--region"),
         ((4, 1, 2), "fp32", "CPU", "PNG", "JPEGs are quicker"),
