@@ -62,8 +62,9 @@ def claim(result: Result) -> str:
         return f"No network was as accurate as the SVMs. The tuned one gets {svm['accuracy']:.1%}."
     best = result["rows"][name]
     from_bytes, from_pixels = (svm[kind] / best[kind] for kind in TIMES)
+    network = f"`{best['network'].partition(' at ')[0]}`" + " in int8" * name.endswith("int8")
     return (
-        f"On one CPU core, kcnn's `{best['network'].partition(' at ')[0]}` classifies a JPEG of about "
+        f"On one CPU core, kcnn's {network} classifies a JPEG of about "
         f"{result['median_size']} pixels **{from_bytes:.1f} times** as fast as a tuned SVM on the spatial pyramid "
         f"kernel ({from_pixels:.1f} times from decoded pixels), and gets {best['accuracy']:.1%} right to the SVM's "
         f"{svm['accuracy']:.1%}, from the same {result['labels']:,} labels, {result['unlabelled']:,} unlabelled "
