@@ -139,7 +139,8 @@ def _plot(results: Results, sets: Sequence[str], path: Path) -> None:
     for column, title in TIMED.items():
         point, ours = (_ms(results, sets, column), _mean(results, sets, column) or 0), title.startswith("kcnn")
         axes.plot(*point, "o" if ours else "s", ms=9, color="C0" if ours else "C7")
-        text, offset = ("int8", -17) if "int8" in column else (title.replace("`", ""), 9)
+        text = "int8" if "int8" in column else title.replace("`", "")
+        offset = -17 if column in ("int8", "dinov2-int8", "fast") else 9
         axes.annotate(text, point, (0, offset), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Milliseconds from a JPEG of 35 to 384 pixels to its label, on one core")
     axes.set(ylabel=f"Accuracy over {len(sets)} sets, %")
