@@ -102,7 +102,7 @@ def export(
     if (shortage := familiar.shortage()) and asked:
         raise KcnnError(f"{shortage} Or pass --no-unfamiliar.")
     unfamiliar = asked is not False and not shortage
-    graphs = {name: _described(model, metadata) for name, model in _graphs(network, form).items()}
+    graphs = {name: _described(model, metadata) for name, model in graphs_of(network, form).items()}
     target, device = _devices(next(iter(graphs.values())), precision, target)
     if device != target and form == "auto":
         log.info("There is no GPU here to time the forms on, so this writes the plain convolutions.")
@@ -181,7 +181,7 @@ def _check_settings(precision: str, target: str | None, form: str) -> None:
         )
 
 
-def _graphs(network: Network, form: Form | Literal["auto"]) -> dict[Form, onnx.ModelProto]:
+def graphs_of(network: Network, form: Form | Literal["auto"]) -> dict[Form, onnx.ModelProto]:
     """The graph of each form asked for, without those that come out the same as a simpler one."""
     if not network.body.fused():
         if form not in ("auto", "plain"):

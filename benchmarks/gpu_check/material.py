@@ -25,6 +25,7 @@ SHAPES = {
     "mobile": (64, 80, 3),
     "mobile-whole": (96, 96, 3),
     "mobile-detail": (96, 128, 3),
+    "dino": (70, 98, 3),
 }
 
 

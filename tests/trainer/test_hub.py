@@ -24,7 +24,8 @@ PRETRAINED = [name for names in kernels.DOWNLOADS.values() for name in names]
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
-def test_the_kernel_is_the_cosine_of_centred_embeddings_and_follows_the_weights(tmp_path, kind):
+def test_the_kernel_is_the_cosine_of_centred_embeddings_and_follows_the_weights(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("kcnn.trainer.devices.cpu_has_bf16", lambda: False)  # The reference is in fp32.
     for seed in (0, 1):
         model = save(tmp_path, kind, seed)
         task = task_of(examples(2, 2), kernel=f"hf:{tmp_path}")
