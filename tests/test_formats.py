@@ -30,7 +30,7 @@ def test_a_released_run_and_its_model_still_give_the_same_scores(folder, tmp_pat
     np.testing.assert_allclose(Classifier(tmp_path / "model.onnx", "cpu").session.run(images), scores, atol=1e-5)
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 @pytest.mark.parametrize("kernel", ["auto", "hog"])
 def test_a_run_that_a_release_left_unfinished_resumes(tmp_path, version, kernel):
     """Version 1's network is narrower than today's of that name."""
@@ -40,7 +40,7 @@ def test_a_run_that_a_release_left_unfinished_resumes(tmp_path, version, kernel)
     begun = Run.open(shutil.copytree(folder / kernel, tmp_path / "run"), unfinished=True)
     history = begun.read("checkpoint")["history"]
     options = {"arch": "compact-small", "kernel": kernel, "steps": 50, "batch_size": 16, "device": "cpu", "folds": 2}
-    if version == "2":
+    if version != "1":
         options |= {"arch": begun.settings["arch"], "pretrained": False}
     run = train(data, begun.folder, resume=True, **options)
     assert (run.architecture, run.metrics["steps"]) == (begun.architecture, 50)
