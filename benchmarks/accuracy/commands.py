@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.accuracy.cells import Figures
 from benchmarks.splits import Split, files
-from kcnn.datasets import Example, write_csv
+from kcnn.datasets import Example, csv_line
 from kcnn.runtime import Session
 
 
@@ -19,7 +19,8 @@ def _kcnn(*arguments: object) -> str:
 
 def _listed(path: Path, examples: Sequence[Example]) -> Path:
     rows = [(file.absolute(), example.label or "") for file, example in zip(files(examples), examples, strict=True)]
-    write_csv(path, ("path", "label"), rows)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(map(csv_line, [("path", "label"), *rows])), "utf-8", "backslashreplace")
     return path
 
 

@@ -14,7 +14,7 @@ from kcnn.cli.predict import allow_any_name
 from kcnn.datasets import Example, Layout, read_dataset
 from kcnn.datasets.comparison import compare
 from kcnn.datasets.example import Split, counted
-from kcnn.datasets.spellings import as_known
+from kcnn.datasets.labels import unify_spellings
 from kcnn.errors import KcnnError, needs_extra
 from kcnn.reports.evaluation import as_csv, as_text, write_report
 from kcnn.reports.measuring import Model, measure
@@ -66,7 +66,7 @@ def evaluate(
         raise KcnnError(f"{data} is a model or a run. Give the labelled images last, as in: kcnn eval {data} photos")
     models = [_open(path, device, threads, goal or Goal()) for path in paths[:-1]]
     examples, split = _choose(read_dataset(data, layout), split, data)
-    examples = as_known(examples, {label for model in models for label in model.metadata.labels})
+    examples = unify_spellings(examples, {label for model in models for label in model.metadata.labels})
     evaluations = measure(models, examples, skip_unreadable=skip_unreadable, include_seen=include_seen)
     for each in evaluations:
         each.figures["split"] = split

@@ -1,6 +1,6 @@
 """Reading a data set's list of images and labels: class folders, a table or IDX files."""
 
-from kcnn.datasets.csv_writing import csv_line, write_csv
+from kcnn.datasets.csv_escaping import csv_line
 from kcnn.datasets.example import Example
 from kcnn.datasets.reading import read_dataset
 from kcnn.datasets.settings import DataSettings, Layout
@@ -15,6 +15,5 @@ __all__ = [
     "read_dataset",
     "read_sheet",
     "sheet_lines",
-    "write_csv",
     "write_sheet",
 ]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from kcnn.datasets.example import Example, counted, picked_wins, some
+from kcnn.datasets.example import Example, combine_chosen, counted, some
 from kcnn.errors import ImageError
 from kcnn.images.formats import is_image
 from kcnn.images.sources import Frame, path_of, split_frame
@@ -37,13 +37,15 @@ def readable_clips(clips: Sequence[Path], has_images: bool) -> Sequence[Path]:
     return clips
 
 
-def expanded(example: Example, number: int | None = None) -> Iterator[Example]:
+def expand_example(example: Example, number: int | None = None) -> Iterator[Example]:
     """The images that an entry stands for: itself, a clip's frame of that `number`, or all its useful frames."""
     file = example.source
     if not isinstance(file, Path):
         yield example
     elif not is_clip(file):
-        yield replace(example, chosen=picked_wins(example.chosen, _chosen(file))) if ".kept-" in file.name else example
+        yield (
+            replace(example, chosen=combine_chosen(example.chosen, _chosen(file))) if ".kept-" in file.name else example
+        )
     else:
         for frame, group in _frames(file, number, grouped=not example.group):
             yield replace(example, name=str(path_of(frame)), source=frame, group=example.group or group)

@@ -8,7 +8,7 @@ from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from kcnn.datasets.columns import WEAK_NAMES, ColumnError, listed, names_of
-from kcnn.datasets.csv_writing import unguarded
+from kcnn.datasets.csv_escaping import unguarded
 from kcnn.datasets.limits import MAX_CELL_LENGTH, MAX_ROWS, check_size
 from kcnn.datasets.splits import named_splits
 from kcnn.datasets.table import Row, Table, is_url, key, names_image

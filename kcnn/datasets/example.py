@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal, get_args
 
 from kcnn.errors import printable
@@ -28,36 +27,10 @@ class Example:
     """How kcnn picked the image to be labelled, from a table's `chosen` column. None if the user picked it."""
 
 
-class RealFolders:
-    """`os.path.realpath`, which looks at each folder once, however many paths lead through it."""
-
-    def __init__(self) -> None:
-        self._answers: dict[str, str] = {}
-        self._steps: dict[tuple[int, str], tuple[int, str | None]] = {}
-        """From a folder's number and a name in it: the next number, and where it leads if that is elsewhere."""
-
-    def __call__(self, folder: str) -> str:
-        if folder not in self._answers:
-            # Windows has links that `islink` does not know.
-            self._answers[folder] = os.path.realpath(folder) if os.name == "nt" else self._follow(folder)
-        return self._answers[folder]
-
-    def _follow(self, folder: str) -> str:
-        number, real = 0, ""
-        for name in Path(folder).absolute().parts[1:]:
-            real += f"/{name}"
-            if (number, name) not in self._steps:
-                elsewhere = name == ".." or os.path.islink(real)  # noqa: PTH114
-                self._steps[number, name] = len(self._steps) + 1, os.path.realpath(real) if elsewhere else None
-            number, target = self._steps[number, name]
-            real = target.rstrip("/") if target else real
-        return real or "/"
-
-
 def identity(example: Example, real_folder: Callable[[str], str] = os.path.realpath) -> str:
-    """One spelling for each image: links to folders are followed, and a link to a file is not.
+    """Return one spelling of the image's path: links to folders are resolved, and a link to a file is not.
 
-    For many images, pass one `RealFolders()`.
+    For many images, pass one `functools.cache(os.path.realpath)`, so that each folder is resolved once.
     """
     folder, separator, name = str(path_of(example.source) or example.name).rpartition(os.sep)
     return real_folder(folder + separator) + os.sep + name
@@ -69,12 +42,12 @@ def path_order(path: str) -> str:
     return path if number is None else f"{file}#frame={number:09}"
 
 
-def picked_wins(*chosen: str | None) -> str | None:
+def combine_chosen(*chosen: str | None) -> str | None:
     """How an image was chosen, if that took several steps. A random one among the doubtful is not a random one."""
     return min(filter(None, chosen), key=lambda how: how == "random", default=None)
 
 
-def held_out_wins(*splits: Split) -> Split:
+def combine_splits(*splits: Split) -> Split:
     """The split of an image that two sources place differently: test before val, and val before train."""
     return max(splits, key=get_args(Split).index)
 

@@ -1,5 +1,6 @@
 """Folders of images: [SPLIT/]CLASS/[GROUP/]...image."""
 
+import functools
 import logging
 import os
 import re
@@ -7,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from kcnn.datasets.clips import expanded, is_clip, readable_clips
-from kcnn.datasets.companions import without_companions
-from kcnn.datasets.example import Example, RealFolders, counted, identity, some, tidy
+from kcnn.datasets.clips import expand_example, is_clip, readable_clips
+from kcnn.datasets.example import Example, counted, identity, some, tidy
+from kcnn.datasets.masks import without_masks
 from kcnn.datasets.splits import folder_splits, named_splits
 from kcnn.datasets.walking import walk
 from kcnn.images.formats import SUFFIXES, is_image
@@ -55,7 +56,7 @@ def list_data(root: Path) -> tuple[list[Path], list[Path]]:
     )
     clips = set(readable_clips([*filter(is_clip, others)], bool(images)))
     files = sorted([*images, *clips], key=lambda path: path.parts) if clips else images
-    return without_companions(root, files), [file for file in others if not is_clip(file)]
+    return without_masks(root, files), [file for file in others if not is_clip(file)]
 
 
 def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: bool) -> list[Example]:
@@ -83,7 +84,7 @@ def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: boo
         examples.append(Example(str(path), path, label, group, split or "train"))
     if labelled and pools:
         log.warning("The images in %s are taken as unlabelled. If that is a class, rename it.", some(sorted(pools)))
-    return [image for example in _once_each(examples) for image in expanded(example)]
+    return [image for example in _once_each(examples) for image in expand_example(example)]
 
 
 def _once_each(examples: list[Example]) -> list[Example]:
@@ -91,7 +92,7 @@ def _once_each(examples: list[Example]) -> list[Example]:
     links = {example.name for example in examples if Path(example.name).is_symlink()}
     if not links:
         return examples
-    real_folder = RealFolders()
+    real_folder = functools.cache(os.path.realpath)
     kept: defaultdict[str, set[tuple[str | None, str]]] = defaultdict(set)
     again = set()
     for example in sorted(examples, key=lambda example: (example.label is None, example.name in links)):

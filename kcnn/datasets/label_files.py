@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from kcnn.datasets.columns import ONE_HOT_FILE, ColumnError
-from kcnn.datasets.example import Example, counted, held_out_wins, some
+from kcnn.datasets.example import Example, combine_splits, counted, some
+from kcnn.datasets.labels import unify_spellings
 from kcnn.datasets.settings import Layout
-from kcnn.datasets.spellings import as_known
 from kcnn.datasets.splits import named_splits
-from kcnn.datasets.tables import read_table
+from kcnn.datasets.table_reading import read_table
 from kcnn.errors import KcnnError
 from kcnn.images.sources import file_of
 
@@ -48,7 +48,7 @@ def with_label_files(examples: list[Example], files: Sequence[Path], layout: Lay
         return examples
 
     own = {example.name: example for example in examples}
-    listed = as_known(listed, {example.label for example in examples if example.label})
+    listed = unify_spellings(listed, {example.label for example in examples if example.label})
     pairs = {(own[row.name].label, row.label) for row in listed if row.label and row.name in own}
     same_classes = _name_the_same_classes(pairs)
     if same_classes and (stale := [row.name for row in listed if _is_gone(row)]):
@@ -60,7 +60,7 @@ def with_label_files(examples: list[Example], files: Sequence[Path], layout: Lay
     merged = []
     for row in listed:
         found = own.get(row.name, row)
-        split = held_out_wins(found.split, row.split)
+        split = combine_splits(found.split, row.split)
         label, group = (found if same_classes else row).label, row.group or found.group
         merged.append(replace(row, label=label, group=group, split=split))
     labels, names = {row.label for row in listed}, {row.name for row in listed}
@@ -95,7 +95,7 @@ def read_shards(root: Path, shards: Sequence[Path], layout: Layout, labelled: bo
     if splits and (others := [str(shard) for shard in shards if names[shard] not in splits]):
         log.warning("These files name no split, and are taken as part of the train split: %s", some(others))
     return [
-        replace(example, split=held_out_wins(example.split, splits.get(names[shard], "train")))
+        replace(example, split=combine_splits(example.split, splits.get(names[shard], "train")))
         for shard in shards
         for example in read_table(shard, layout, labelled, strict)
     ]

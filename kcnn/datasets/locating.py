@@ -4,20 +4,25 @@ import functools
 import logging
 import os
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import parse_qs, unquote
 
-from kcnn.datasets.content import content_of
-from kcnn.datasets.csv_writing import unescaped
+from kcnn.datasets.content import ByContent, content_of
+from kcnn.datasets.csv_escaping import unescaped
 from kcnn.datasets.example import counted, some
-from kcnn.datasets.index import ByContent, ByName, Parts
-from kcnn.datasets.table import Table, is_url
+from kcnn.datasets.table import Table, is_url, names_image
+from kcnn.datasets.walking import walk
 from kcnn.errors import KcnnError
+from kcnn.images.formats import SUFFIXES
 
 log = logging.getLogger(__name__)
+
+Parts = tuple[str, ...]
+"""The folder and file names of a path."""
 
 _ADVICE = "Give the folder that holds them with --images."
 _UPLOAD = re.compile(r"(?:/data)?/upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)$|/data/upload/\d+/[^/]+$")
@@ -154,3 +159,64 @@ def _parts(cell: str) -> Parts:
     if parts and parts[0].endswith(":"):
         return parts[2 if re.match(r"\s*\w[\w+-]+://[^/]", cell) else 1 :]
     return parts
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class _Ending:
+    """The files whose paths end in the same `length` names."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.files: list[Path] = []
+        self.whole: list[Path] = []
+        """Those that have no further folder under the index's root."""
+        self._longer: dict[str, _Ending] | None = None
+
+    def add(self, file: Path, depth: int) -> None:
+        self.files.append(file)
+        if len(file.parts) - depth == self.length:
+            self.whole.append(file)
+
+    def longer(self, folder: str, depth: int) -> "_Ending | None":
+        if self._longer is None:
+            self._longer = defaultdict(lambda: _Ending(self.length + 1))
+            for file in self.files:
+                if len(file.parts) - depth > self.length:
+                    self._longer[fold(file.parts[-self.length - 1])].add(file, depth)
+        return self._longer.get(fold(folder))
+
+
+class ByName:
+    """The images in a folder, by each name that a table might have for them."""
+
+    def __init__(self, root: Path, recursive: bool) -> None:
+        self.root, self.depth = root, len(root.parts)
+        self.endings: defaultdict[tuple[str, str], _Ending] = defaultdict(lambda: _Ending(1))
+        for file in walk(root, searching=True) if recursive else sorted(root.glob("[!.]*")):
+            if names_image(name := fold(file.name)):
+                stem = name.rpartition(".")[0]
+                entries = [("name", name), ("upload", re.sub(r"[^-\w.]", "", name.replace(" ", "_")))]
+                if file.suffix.lower() in SUFFIXES:  # An id names a photo, and not the clip beside it.
+                    entries += [("stem", stem), *([("number", stem.lstrip("0"))] if stem.isdigit() else [])]
+                for entry in entries:
+                    self.endings[entry].add(file, self.depth)
+
+    def matches(self, parts: Parts, uploaded: str | None) -> list[Path]:
+        """The files whose paths end in `parts`, or are an end of them. No folder that both name may differ."""
+        name = fold(parts[-1])
+        entries = [("name", name), ("stem", name)]
+        entries += [("number", name.lstrip("0"))] if name.isdigit() else []  # A spreadsheet drops the zeros of 017.
+        entries += [("upload", fold(uploaded))] if uploaded else []
+        found = (self._best(self.endings[entry], parts) for entry in entries if entry in self.endings)
+        return next(filter(None, found), [])
+
+    def _best(self, ending: _Ending, parts: Parts) -> list[Path]:
+        for folder in reversed(parts[:-1]):
+            if not (longer := ending.longer(folder, self.depth)):
+                # Where there is a folder `dog`, a missing dog/1.jpg is not the 1.jpg beside that folder.
+                return [] if os.path.lexists(self.root / folder) else ending.whole
+            ending = longer
+        return ending.whole or ending.files

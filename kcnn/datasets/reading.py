@@ -1,17 +1,18 @@
 """Telling the kinds of data set apart."""
 
 import logging
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from kcnn.datasets.clips import expanded, is_clip
-from kcnn.datasets.example import Example, counted, some
+from kcnn.datasets.clips import expand_example, is_clip
+from kcnn.datasets.example import Example, counted, some, tidy
 from kcnn.datasets.folders import list_data, note_left_out, read_folder
-from kcnn.datasets.grouping import with_pattern_groups
 from kcnn.datasets.idx import find_idx, read_idx
 from kcnn.datasets.label_files import is_label_file, is_sheet, read_shards, with_label_files
 from kcnn.datasets.settings import Layout
-from kcnn.datasets.tables import read_table
+from kcnn.datasets.table_reading import read_table
 from kcnn.errors import KcnnError
 from kcnn.images.formats import is_image
 
@@ -45,7 +46,7 @@ def read_dataset(
     elif path.is_dir():
         examples = _read_directory(path, layout, labelled, strict)
     elif is_clip(path):
-        examples = [*expanded(Example(str(path), path))]
+        examples = [*expand_example(Example(str(path), path))]
     elif is_image(path):
         raise KcnnError(f"{path} is one image, not a data set. {_KINDS}")
     else:
@@ -85,3 +86,24 @@ def _read_directory(root: Path, layout: Layout, labelled: bool, strict: bool) ->
         reason = "Given no label" if tables else "In no class folder"
         log.warning("%s, and so unlabelled: %s (%s)", reason, counted(len(loose)), some(loose))
     return examples
+
+
+def with_pattern_groups(examples: Sequence[Example], pattern: str | None, strict: bool = True) -> list[Example]:
+    """Each example in the group that `pattern` finds in its name. One in which it finds none stays as it is.
+
+    With `strict`, a pattern that fits no name is refused.
+    """
+    if not pattern or not examples:
+        return list(examples)
+    expression, has_folders = re.compile(pattern), "/" in pattern.replace("[^/]", "")
+    groups = []
+    for example in examples:
+        path = Path(example.name)
+        match = expression.search(path.as_posix() if has_folders else path.name)
+        groups.append(match and tidy(" ".join(match.groups("") or [match[0]])))
+    if strict and not any(groups):
+        names = some([Path(example.name).name for example in examples], 3)
+        raise KcnnError(f"--group-pattern {pattern} fits none of the file names, such as {names}.")
+    if strict:
+        log.info("--group-pattern makes %s.", counted(len(set(groups) - {None}), "group"))
+    return [replace(e, group=group) if group else e for e, group in zip(examples, groups, strict=True)]

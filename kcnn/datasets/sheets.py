@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kcnn.datasets.content import content_of
-from kcnn.datasets.csv_writing import csv_line, relative_to, write_lines
+from kcnn.datasets.csv_escaping import csv_line
 from kcnn.datasets.example import Example
 from kcnn.datasets.settings import Layout
-from kcnn.datasets.tables import read_rows
+from kcnn.datasets.table_reading import read_rows
 from kcnn.errors import KcnnError
+from kcnn.files import atomic, relative_path
 from kcnn.images.sources import file_of, path_of
 
 _LAST = ("group", "chosen", "content")
@@ -36,7 +37,9 @@ def read_sheet(path: Path, places: Sequence[Path] = ()) -> list[SheetRow]:
 
 def write_sheet(path: Path, rows: Iterable[SheetRow]) -> None:
     """Replace the file. Its columns are path, label, those of the notes, group, chosen and content."""
-    write_lines(path, sheet_lines(rows, path.parent))
+    # Without the byte-order mark, Excel garbles names outside ASCII.
+    with atomic(path) as new, new.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        file.writelines(sheet_lines(rows, path.parent))
 
 
 def sheet_lines(rows: Iterable[SheetRow], folder: Path) -> Iterator[str]:
@@ -50,7 +53,8 @@ def sheet_lines(rows: Iterable[SheetRow], folder: Path) -> Iterator[str]:
 
 
 def _records(rows: Iterable[SheetRow], folder: Path) -> list[dict[str, object]]:
-    relative = functools.cache(functools.partial(relative_to, folder))
+    # Resolve each image folder once. The prefix is what goes before the name of a file in that folder.
+    prefix_of = functools.cache(lambda parent: relative_path(parent / "_", folder)[:-1])
     records = []
     for row in rows:
         example = row.example
@@ -59,7 +63,7 @@ def _records(rows: Iterable[SheetRow], folder: Path) -> list[dict[str, object]]:
             raise KcnnError(f"{example.name} is no file, and so has no path for a CSV. Give image files.")
         records.append(
             {
-                "path": relative(path.parent) + path.name,
+                "path": prefix_of(path.parent) + path.name,
                 "label": example.label,
                 **row.notes,
                 "group": example.group and _as_text(example.group),

@@ -1,12 +1,13 @@
 """Listing the files under a folder. Links are followed, and each real folder is entered once."""
 
+import functools
 import heapq
 import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
 
-from kcnn.datasets.example import RealFolders, counted, some
+from kcnn.datasets.example import counted, some
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def walk(root: Path, *, searching: bool = False, last: Callable[[str], bool] = l
     seen: set[object] = set()
     again: list[str] = []
     above: list[str] = []
-    real, ways = RealFolders(), [(False, 0, start := os.fspath(root))]
+    real, ways = functools.cache(os.path.realpath), [(False, 0, start := os.fspath(root))]
     while ways:
         late, links, folder = heapq.heappop(ways)
         if searching and not os.access(folder, os.R_OK | os.X_OK):

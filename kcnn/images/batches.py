@@ -10,8 +10,7 @@ from typing import TypeVar
 
 from kcnn.errors import ImageError
 from kcnn.hardware import usable_cores
-from kcnn.images.sources import Frame
-from kcnn.images.sources import Source as Source
+from kcnn.images.sources import Frame, Source
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -55,7 +54,7 @@ def attempts(work: Callable[[Source], T], sources: Sequence[Source]) -> list[T |
     return results
 
 
-def each(work: Callable[[Source], T], sources: Sequence[Source], title: str | None) -> Iterator[T | ImageError]:
+def try_each(work: Callable[[Source], T], sources: Sequence[Source], title: str | None) -> Iterator[T | ImageError]:
     """`attempts`, on several cores. With a `title`, a terminal shows the progress."""
     # An array needs no decoder, and threads would only slow it. A clip is quickest read in order.
     files, frames = (any(isinstance(source, kind) for source in sources) for kind in (Path, Frame))

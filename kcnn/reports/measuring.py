@@ -18,7 +18,8 @@ from kcnn.datasets.scoring import decisions, mean_interval, score, units_of
 from kcnn.errors import ImageError, KcnnError
 from kcnn.evidence import Scored
 from kcnn.images import load_image
-from kcnn.images.batches import Source, attempts, default_threads, failure_report, in_batches, with_progress
+from kcnn.images.batches import attempts, default_threads, failure_report, in_batches, with_progress
+from kcnn.images.sources import Source
 from kcnn.metadata import OUTPUT_NAME, Metadata
 from kcnn.reports.evaluation import Evaluation
 from kcnn.runtime import Outputs

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kcnn.datasets import Example
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_image
-from kcnn.images.batches import each
+from kcnn.images.batches import try_each
 from kcnn.recipe import Recipe
 from kcnn.trainer.cache.space import scratch
 from kcnn.trainer.data.store import Decoded, Store, digest_of
@@ -76,7 +76,7 @@ class Corpus:
         """`resized(...)[rows]`, without decoding the others."""
         recipe = replace(self.recipe, height=height, width=width, channels=channels)
         sources, images = [self.examples[row].source for row in rows], []
-        for image in each(lambda source: load_image(source, recipe), sources, "Decoding"):
+        for image in try_each(lambda source: load_image(source, recipe), sources, "Decoding"):
             if isinstance(image, ImageError):
                 raise KcnnError(f"An image that was read before cannot be read now. {image}")
             images.append(image)

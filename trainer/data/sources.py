@@ -1,5 +1,6 @@
 """One list of images out of the data set, the further labels and the unlabelled images."""
 
+import functools
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -11,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets import DataSettings, Example, read_dataset
-from kcnn.datasets.clips import expanded, has_given_group
-from kcnn.datasets.example import RealFolders, Split, counted, identity, lines, path_order, picked_wins, some, tidy
-from kcnn.datasets.grouping import with_pattern_groups
-from kcnn.datasets.labels import CellError, text_of
-from kcnn.datasets.spellings import as_known
+from kcnn.datasets.clips import expand_example, has_given_group
+from kcnn.datasets.example import Split, combine_chosen, counted, identity, lines, path_order, some, tidy
+from kcnn.datasets.labels import CellError, text_of, unify_spellings
+from kcnn.datasets.reading import with_pattern_groups
 from kcnn.errors import KcnnError
 from kcnn.images.sources import Frame, path_of
 
@@ -33,12 +33,12 @@ def gather(data: Data, settings: DataSettings) -> list[Example]:
         examples, places = _read_main(Path(data), settings), [Path(data), *settings.unlabeled]
     else:
         items = data.items() if isinstance(data, Mapping) else data
-        examples = [image for number, item in enumerate(items) for image in expanded(_example(number, item))]
+        examples = [image for number, item in enumerate(items) for image in expand_example(_example(number, item))]
         examples, places = with_pattern_groups(examples, settings.group_pattern), [*settings.unlabeled]
-    examples = as_known(examples, ())
+    examples = unify_spellings(examples, ())
     for path in settings.more_labels:
         known = {example.label for example in examples if example.label}
-        examples += as_known(read_dataset(path, settings, strict=False, places=places), known)
+        examples += unify_spellings(read_dataset(path, settings, strict=False, places=places), known)
     for path in settings.unlabeled:
         examples += read_dataset(path, settings, labelled=False, strict=False)
     examples = _merge(examples)
@@ -85,7 +85,7 @@ def _read_main(path: Path, settings: DataSettings) -> list[Example]:
 
 def _merge(examples: list[Example]) -> list[Example]:
     """Join the entries of each file: the last label wins, and so does a val or test split."""
-    real_folder = RealFolders()
+    real_folder = functools.cache(os.path.realpath)
     merged: dict[str, Example] = {}
     relabelled = []
     for number, example in enumerate(examples):
@@ -103,7 +103,7 @@ def _merge(examples: list[Example]) -> list[Example]:
                 # To correct a label does not change how its image came to be labelled.
                 chosen=earlier.chosen
                 if earlier.label and example.label
-                else picked_wins(earlier.chosen, example.chosen),
+                else combine_chosen(earlier.chosen, example.chosen),
                 split=max(earlier.split, example.split, key=get_args(Split).index),
             )
         merged[key] = example

@@ -16,7 +16,7 @@ from kcnn import __version__
 from kcnn.errors import ImageError
 from kcnn.files import atomic
 from kcnn.images import load_image
-from kcnn.images.batches import each
+from kcnn.images.batches import try_each
 from kcnn.images.sources import Source, stamp
 from kcnn.recipe import Recipe
 from kcnn.trainer.cache.records import NAME_BYTES, Records, records
@@ -74,7 +74,7 @@ class Store:
         hashes, failures = np.zeros(len(self.sources), np.uint64), {}
         # An unreadable image is tried again at each run: a fault may have passed, as a network drive's does.
         missing = [row for row, name in enumerate(self._names) if known.get(name) is None]
-        images = each(lambda source: load_image(source, recipe), [self.sources[row] for row in missing], "Decoding")
+        images = try_each(lambda source: load_image(source, recipe), [self.sources[row] for row in missing], "Decoding")
         for row, image in zip(missing, images, strict=True):
             if isinstance(image, ImageError):
                 failures[row] = str(image)

@@ -14,7 +14,7 @@ from kcnn.datasets.example import counted
 from kcnn.datasets.settings import parse_region, parse_size
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_image
-from kcnn.images.batches import each
+from kcnn.images.batches import try_each
 from kcnn.images.describing import Description, describe
 from kcnn.images.levels import choose_levels, usual_range
 from kcnn.recipe import Bands, Recipe, Region
@@ -38,7 +38,7 @@ class Survey:
         self.readable = self.table[self.table["height"] > 0]
 
     def _describe(self) -> NDArray[Any]:
-        results = each(lambda source: describe(source, self.bands), self.store.sources, "Reading headers")
+        results = try_each(lambda source: describe(source, self.bands), self.store.sources, "Reading headers")
         return np.array(
             [tuple(Description(0, 0, False) if isinstance(row, ImageError) else row) for row in results], _FIELDS
         )

@@ -20,7 +20,8 @@ from kcnn.datasets.example import counted, some
 from kcnn.datasets.settings import parse_bands
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_image
-from kcnn.images.batches import Source, each, failure_report
+from kcnn.images.batches import failure_report, try_each
+from kcnn.images.sources import Source
 from kcnn.recipe import Recipe
 from kcnn.trainer import devices, hub
 from kcnn.trainer.data.sources import gather
@@ -128,7 +129,7 @@ class Pile:
         """NaN for an image that cannot be read. The cache has them by file too, so a second sitting decodes nothing."""
 
         def compute() -> NDArray[np.float16]:
-            images = list(each(lambda source: load_image(source, self.recipe), sources, None))
+            images = list(try_each(lambda source: load_image(source, self.recipe), sources, None))
             readable = [not isinstance(image, ImageError) for image in images]
             if not any(readable):
                 return np.full((len(sources), 1, 1), np.nan, np.float16)

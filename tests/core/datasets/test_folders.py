@@ -1,15 +1,12 @@
 import gzip
-import os
 import struct
 import unicodedata
-from itertools import product
 
 import numpy as np
 import pytest
 
 from kcnn import KcnnError
 from kcnn.datasets import Layout, read_dataset
-from kcnn.datasets.example import RealFolders
 from tests.models import picture
 
 
@@ -177,13 +174,3 @@ def test_idx_cut_off(digits, name, length):
     (digits / name).write_bytes((digits / name).read_bytes()[:length])
     with pytest.raises(KcnnError, match=f"{name} is cut off"):
         read_dataset(digits)
-
-
-def test_real_folders_agree_with_realpath(tmp_path, monkeypatch):
-    (tmp_path / "a" / "b").mkdir(parents=True)
-    (tmp_path / "l").symlink_to("a/b")
-    (tmp_path / "a" / "l").symlink_to("..")
-    monkeypatch.chdir(tmp_path)
-    real = RealFolders()
-    for parts in product(["", "/", f"{tmp_path}/"], *[["", "a/", "b/", "l/", "../"]] * 3):
-        assert real("".join(parts)) == os.path.realpath("".join(parts))

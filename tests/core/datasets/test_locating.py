@@ -7,7 +7,7 @@ import pytest
 
 from kcnn import KcnnError
 from kcnn.datasets import Layout, read_dataset
-from kcnn.datasets.index import ByName
+from kcnn.datasets.locating import ByName
 from tests.core.datasets.exports import entries, write
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kcnn import KcnnError
-from kcnn.datasets import Layout, csv_line, read_dataset, write_csv
+from kcnn.datasets import Example, Layout, SheetRow, csv_line, read_dataset, write_sheet
 
 CLEAN = "path,label\nin/a.png,NA\nin/b é.png,007\nin/c.png,\nin/d.png,None\n"
 ROWS = [("in/a.png", "NA"), ("in/b é.png", "007"), ("in/c.png", None), ("in/d.png", "None")]
@@ -125,7 +125,7 @@ def test_what_is_written_is_read_back(tmp_path, monkeypatch):
         path.touch()
     labels = [text.strip() for text in AWKWARD] + [None]
     for file in (Path("here.csv"), Path("in/a/folder.csv")):
-        write_csv(file, ["path", "label", "score"], [(*row, 0.5) for row in zip(paths, labels, strict=True)])
+        write_sheet(file, [SheetRow(Example("", *row), {"score": 0.5}) for row in zip(paths, labels, strict=True)])
         examples = read_dataset(file)
         assert [e.source.resolve() for e in examples] == [path.resolve() for path in paths]
         assert [e.label for e in examples] == labels
@@ -138,7 +138,7 @@ def test_what_is_written_is_read_back(tmp_path, monkeypatch):
 )
 def test_any_name_and_label_is_read_back(text, tmp_path):
     (path := tmp_path / f"{text}.png").touch()
-    write_csv(tmp_path / "out.csv", ["path", "label"], [(path, text)])
+    write_sheet(tmp_path / "out.csv", [SheetRow(Example("", path, text))])
     assert [(e.source, e.label) for e in read_dataset(tmp_path / "out.csv")] == [(path, text)]
 
 

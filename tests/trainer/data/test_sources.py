@@ -5,7 +5,7 @@ import pytest
 
 from kcnn import KcnnError
 from kcnn.datasets import DataSettings, Example, SheetRow, read_dataset, write_sheet
-from kcnn.datasets.spellings import as_known
+from kcnn.datasets.labels import unify_spellings
 from kcnn.trainer import train
 from kcnn.trainer.data.sources import gather
 from tests.clips import blocks, write_clip
@@ -44,7 +44,7 @@ def test_a_number_is_one_class_however_a_table_writes_it(tmp_path, caplog):
     assert {e.label for e in found} == {"1", "007", "True", "2"}
     assert "1.0 and 1" in caplog.text
     versions = [Example("", tmp_path, label) for label in ("1.1", "1.10")]
-    assert as_known(versions, ["1.1"]) == versions
+    assert unify_spellings(versions, ["1.1"]) == versions
 
 
 def test_clips_in_class_folders_tables_and_sheets(tmp_path, caplog):

@@ -30,7 +30,7 @@ Pair = tuple[Path, Path]
 """A file, and the photo that it may belong to."""
 
 
-def without_companions(root: Path, files: Sequence[Path]) -> list[Path]:
+def without_masks(root: Path, files: Sequence[Path]) -> list[Path]:
     """`files`, which lie under `root`, less those that only accompany another. A note counts them."""
     left_out = _companions(root, files)
     if not left_out or len(left_out) == len(files):

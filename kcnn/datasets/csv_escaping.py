@@ -3,14 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterable
 from pathlib import Path
 
 from kcnn.datasets.labels import as_structure
 from kcnn.datasets.table import Verbatim
 from kcnn.errors import OBEYED
-from kcnn.files import atomic, relative_path
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -50,20 +48,3 @@ def csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line, quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL, lineterminator="\n").writerow(row)
     return re.sub(f"[{OBEYED}]", lambda match: f"\\u{ord(match[0]):04x}", line.getvalue())
-
-
-def relative_to(start: Path, folder: Path) -> str:
-    """What goes before the name of a file in `folder`, in a table that lies in `start`."""
-    return relative_path(folder / "_", start)[:-1]
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a CSV that `read_dataset` reads back. A `Path` cell is written relative to the file; None is empty."""
-    cells = ((relative_path(c, path.parent) if isinstance(c, Path) else c for c in row) for row in rows)
-    write_lines(path, map(csv_line, chain([header], cells)))
-
-
-def write_lines(path: Path, lines: Iterable[str]) -> None:
-    # Without the byte-order mark, Excel garbles names outside ASCII.
-    with atomic(path) as new, new.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        file.writelines(lines)

@@ -7,11 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kcnn.datasets.clips import clip_suffixes, expanded
+from kcnn.datasets.clips import clip_suffixes, expand_example
 from kcnn.datasets.columns import Columns, choose_columns, names_of
 from kcnn.datasets.content import size_in
+from kcnn.datasets.csv_escaping import looks_like_rows, unescaped
 from kcnn.datasets.csv_files import read_csv
-from kcnn.datasets.csv_writing import looks_like_rows, unescaped
 from kcnn.datasets.example import Example, Split, tidy
 from kcnn.datasets.json_files import is_json, read_json
 from kcnn.datasets.labels import CellError, bit_of, label_of, one_hot_label, text_of
@@ -63,7 +63,7 @@ def read_rows(
         elif layout.group_by_subfolder and strict:
             raise KcnnError(f"The images inside {path} have no subfolders. Name their groups with --group-column.")
         row = Example(str(source), source, label, group, splits[split] if split else "train", chosen)
-        for example in expanded(row, frame):
+        for example in expand_example(row, frame):
             yield example, {name: cells[column] for name, column in others.items()}
 
 
