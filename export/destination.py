@@ -9,10 +9,11 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from kcnn.datasets.example import some
+from kcnn.decision import Decision
 from kcnn.errors import KcnnError
 from kcnn.export.sidecar import is_sidecar, sidecar_of
 from kcnn.metadata import EMBEDDING, Metadata
-from kcnn.thresholds import Goal, effect
+from kcnn.thresholds import Goal
 from kcnn.trainer.runs.run import Run
 
 Targets = dict[str, dict[str, Any]]
@@ -111,7 +112,7 @@ def _refuse_to_flag_all(metadata: Metadata, precision: float | None) -> Metadata
             return Goal(target_precision=precision).apply(metadata)
     except KcnnError as error:
         raise KcnnError(f"The run's --target-precision would flag every image. {error}") from error
-    raise KcnnError(f"{effect(metadata)} Give --target-precision or --threshold.")
+    raise KcnnError(f"{Decision(metadata).describe()} Give --target-precision or --threshold.")
 
 
 def _given(**fields: Any) -> dict[str, Any]:

@@ -1,45 +1,32 @@
 """From an image to its label, with an exported model."""
 
-import copy
 import functools
 import io
 import os
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypeAlias, overload
+from itertools import chain, islice
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from kcnn.decision import Decision, Prediction
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import ImageSource, batches, load_flagged
-from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY, Metadata
+from kcnn.metadata import EMBEDDING
+from kcnn.predicting import of_frames
 from kcnn.runtime import CPU_PROVIDER, Outputs, Session
 from kcnn.thresholds import Goal
 from kcnn.video.addresses import live_source
 
 __all__ = ["Classifier"]
 
-Prediction: TypeAlias = dict[str, Any]
-
-BATCH = batches.BATCH
-_FEW_BEST = 8
-"""Up to this many are found one by one, which is quicker than sorting all the classes."""
 _LEAST_SHARED = 4
 """Fewer images than this do not pay for starting threads."""
 _TAKEN = 512
 """Images are taken from an iterable this many at a time."""
-
-
-class Model(Protocol):
-    """An exported model's `Session`, or a run's network."""
-
-    metadata: Metadata
-    output_widths: dict[str, int]
-
-    def outputs(self, images: NDArray[np.uint8]) -> Outputs: ...
 
 
 class _Loaded(NamedTuple):
@@ -74,7 +61,7 @@ class Classifier:
         goal = Goal(threshold=threshold, target_precision=target_precision, target_recall=target_recall, reject=reject)
         self.session = Session(path, device, threads)
         self.session.check_weights(os.fspath(path))
-        self.session.metadata = goal.apply(self.session.metadata)
+        self.decision = Decision(self.session.metadata, self.session.output_widths, goal)
         self.labels = self.session.metadata.labels
         self.recipe = self.session.metadata.recipe
         self._device, self._threads = device, threads
@@ -82,13 +69,11 @@ class Classifier:
 
     def __getstate__(self) -> dict[str, Any]:
         """The model itself travels, since its file may be replaced meanwhile."""
-        return vars(self) | {"session": (self.session.content, self.session.metadata), "_clip_session": None}
+        return vars(self) | {"session": self.session.content, "_clip_session": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        content, metadata = state["session"]
-        self.session = copy.copy(_shared_session(content, self._device, self._threads, os.getpid()))
-        self.session.metadata = metadata
+        self.session = _shared_session(state["session"], self._device, self._threads, os.getpid())
 
     @overload
     def predict(
@@ -109,15 +94,11 @@ class Classifier:
         frame's column or a 4-D array gives a list of these.
         """
         _check_top(top)
-        session, metadata = self.session, self.session.metadata
         if type(image) is not bytes and _is_many(image):
-            return [
-                with_range(result, flag, metadata)
-                for outputs, flags in self._run(image, bgr)
-                for result, flag in zip(predictions_of(outputs, metadata, top), flags, strict=True)
-            ]
-        pixels, flag = load_flagged(_not_video(image), self.recipe, bgr=bgr)
-        return with_range(prediction_of(session._unchecked(pixels[None]), metadata, top), flag, metadata)
+            results = (self.decision.predictions(outputs, top, flags) for outputs, flags in self._run(image, bgr))
+            return list(chain.from_iterable(results))
+        pixels, out_of_range = load_flagged(_not_video(image), self.recipe, bgr=bgr)
+        return self.decision.prediction(self.session._unchecked(pixels[None]), top, 0, out_of_range)
 
     def stream(
         self, source: str | os.PathLike[str] | int, top: int = 5, *, smooth: int = 1
@@ -127,15 +108,12 @@ class Classifier:
         A live source gives its newest frame, with the number `"dropped"` so far, and reconnects when it is lost. A
         damaged clip raises ImageError after its last frame. `smooth` averages the scores of that many frames.
         """
-        from kcnn.predicting import of_frames
-
         _check_top(top)
         session = self.session
         if self._threads != 1 and session.provider == CPU_PROVIDER and live_source(source) is None:
             # Each core takes a frame of its own, and a session's threads would only spin against the decoder's.
             self._clip_session = session = self._clip_session or Session(session.content, "cpu", 1)
-            session.metadata = self.session.metadata
-        return of_frames(session, source, top, smooth, self._threads or batches.default_threads())
+        return of_frames(session, self.decision, source, top, smooth, self._threads or batches.default_threads())
 
     def embed(self, image: ImageSource | Iterable[Any], *, bgr: bool = False) -> NDArray[np.float32]:
         """The features that the model's last layer classifies: [features] for one image, [count, features] for many.
@@ -186,53 +164,3 @@ def _not_video(image: Any) -> Any:
     if isinstance(image, str) and re.match(r"rtsps?://", image):  # The usual message would hold its password.
         raise ImageError("an RTSP address is not an image. Give it to Classifier.stream.")
     return image
-
-
-def ranking(scores: NDArray[np.float32], top: int) -> list[int]:
-    """The indices of the `top` highest probabilities, best first. Of equals the first wins, as in `argmax`."""
-    order: list[int] = []
-    if top > _FEW_BEST or top >= len(scores):
-        order += (-scores).argsort(kind="stable")[:top].tolist()
-    else:
-        left = scores.copy()
-        for _ in range(top):
-            order.append(best := int(left.argmax()))
-            left[best] = -1
-    return order
-
-
-def prediction(scores: NDArray[np.float32], metadata: Metadata, top: int) -> Prediction:
-    """One image's class probabilities, in the form that Python, the command line and the server all give."""
-    labels, best = metadata.labels, []
-    for index in ranking(scores, top):
-        best.append({"label": labels[index], "score": scores.item(index)})
-    result: Prediction = {**best[0], "top": best}
-    if metadata.threshold is not None:
-        result["uncertain"] = result["score"] < metadata.threshold
-    if rule := metadata.reject:
-        rejected = sum(map(scores.item, metadata.reject_columns)) >= rule.threshold
-        # So a program that looks at the reject classes and at `uncertain` sees every rejected image.
-        result["uncertain"] = result.get("uncertain", False) or (rejected and result["label"] not in rule.classes)
-        result["reject"] = rejected
-    if not metadata.calibrated:
-        result["calibrated"] = False
-    return result
-
-
-def prediction_of(outputs: Outputs, metadata: Metadata, top: int, row: int = 0) -> Prediction:
-    """The prediction for one image of a batch, with `unfamiliar` if the model has that check."""
-    result = prediction(outputs[OUTPUT_NAME][row], metadata, top)
-    if UNFAMILIARITY in outputs:
-        result["unfamiliar"] = outputs[UNFAMILIARITY].item(row) > 1
-    return result
-
-
-def predictions_of(outputs: Outputs, metadata: Metadata, top: int) -> list[Prediction]:
-    return [prediction_of(outputs, metadata, top, row) for row in range(len(outputs[OUTPUT_NAME]))]
-
-
-def with_range(result: Prediction, out_of_range: bool, metadata: Metadata) -> Prediction:
-    """Add `out_of_range`, if the model or the image has over 8 bits."""
-    if out_of_range or metadata.recipe.levels:
-        result["out_of_range"] = out_of_range
-    return result

@@ -1,25 +1,28 @@
 """Predictions for many images or for a video, from an exported model or a run."""
 
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
 
-from kcnn.classifier import Model, Prediction, prediction_of, with_range
-from kcnn.errors import ImageError
+from kcnn.decision import Decision, Prediction
+from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_flagged
 from kcnn.images.batches import attempts, default_threads, in_batches
 from kcnn.images.geometry import Pixels
 from kcnn.images.sources import Frame, Source
 from kcnn.keeping import Keeper
-from kcnn.runtime import Outputs
+from kcnn.runtime import LoadedModel, Outputs
 from kcnn.video.addresses import live_source
 from kcnn.video.clips import Shot
-from kcnn.video.streaming import PAUSE, Smoother, VideoSource, over_frames
+from kcnn.video.streaming import PAUSE, VideoSource, over_frames
+
+MOST_SMOOTHED = 1000
 
 
 def of_images(
-    model: Model, sources: Sequence[Source], top: int, keeper: Keeper | None = None
+    model: LoadedModel, decision: Decision, sources: Sequence[Source], top: int, keeper: Keeper | None = None
 ) -> Iterator[list[Prediction | ImageError]]:
     """In batches, each source's prediction in order, or the reason why it has none."""
     metadata = model.metadata
@@ -33,7 +36,7 @@ def of_images(
             if isinstance(item, ImageError):
                 results.append(item)
                 continue
-            results.append(result := with_range(prediction_of(outputs, metadata, top, next(rows)), item[1], metadata))
+            results.append(result := decision.prediction(outputs, top, next(rows), item[1]))
             if keeper:
                 is_frame = isinstance(source, Frame)
                 keeper.offer(source.read() if isinstance(source, Frame) else source, item[0], result, bgr=is_frame)
@@ -44,10 +47,19 @@ def of_images(
 
 
 def of_frames(
-    model: Model, source: VideoSource, top: int, smooth: int, threads: int, keeper: Keeper | None = None
+    model: LoadedModel,
+    decision: Decision,
+    source: VideoSource,
+    top: int,
+    smooth: int,
+    threads: int,
+    keeper: Keeper | None = None,
 ) -> Generator[Prediction, None, None]:
     """With `frame` and `seconds`, and for a live source with the number `dropped` so far."""
-    metadata, smoother, live, before = model.metadata, Smoother(smooth), live_source(source) is not None, 0.0
+    if not 1 <= smooth <= MOST_SMOOTHED:
+        raise KcnnError(f"smooth is {smooth}. Give a number of frames from 1 to {MOST_SMOOTHED:,}.")
+    recent: deque[tuple[Outputs, Prediction]] = deque(maxlen=smooth)
+    metadata, live, before = model.metadata, live_source(source) is not None, 0.0
 
     def run(shot: Shot) -> tuple[Pixels, bool, Outputs]:
         pixels, out_of_range = load_flagged(shot.pixels, metadata.recipe, bgr=True)
@@ -55,12 +67,13 @@ def of_frames(
 
     with closing(over_frames(run, source, threads)) as frames:
         for given, (shot, (pixels, out_of_range, outputs)) in enumerate(frames):
-            result = with_range(prediction_of(outputs, metadata, top), out_of_range, metadata)
+            result = decision.prediction(outputs, top, 0, out_of_range)
             if keeper:  # By the frame's own scores: smoothing hides just the frames that the model finds hard.
                 keeper.offer(shot.pixels, pixels, result, bgr=True)
             if live and shot.seconds - before > PAUSE:
-                smoother.forget()
+                recent.clear()
             if smooth > 1:
-                result = result | smoother.steadied(outputs, result.get("reject", False), metadata, top)
+                recent.append((outputs, result))
+                result = decision.smoothed(recent, top)
             before, result = shot.seconds, {"frame": shot.number, "seconds": shot.seconds} | result
             yield result | {"dropped": shot.number - given} if live else result

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Protocol
 
 import numpy as np
 import onnxruntime as ort
@@ -40,6 +40,15 @@ _FORKED = (
 Outputs = dict[str, NDArray[np.float32]]
 
 log = logging.getLogger(__name__)
+
+
+class LoadedModel(Protocol):
+    """What predicting needs of a model. Both an ONNX file's `Session` and a run's network provide it."""
+
+    metadata: Metadata
+    output_widths: dict[str, int]
+
+    def outputs(self, images: NDArray[np.uint8]) -> Outputs: ...
 
 
 class Session:
@@ -106,13 +115,6 @@ class Session:
         self.provider = cuda.PROVIDER if self._gpu else CPU_PROVIDER
         _sessions.add(self)
         self._warm_up(name)
-
-    def __copy__(self) -> Self:
-        """A copy shares the loaded model, so a fork must find the copy too."""
-        copied = object.__new__(type(self))
-        vars(copied).update(vars(self))
-        _sessions.add(copied)
-        return copied
 
     def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Class probabilities [batch, classes] of uint8 `images` [batch, H, W, C]."""

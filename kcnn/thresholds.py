@@ -100,27 +100,6 @@ class Goal:
         return rule
 
 
-def effect(metadata: Metadata) -> str:
-    """What a model's thresholds do, in a few sentences. Empty if it has none."""
-    threshold, rule, evidence, sentences = metadata.threshold, metadata.reject, metadata.evidence, []
-    if threshold is not None:
-        sentences.append(describe(threshold))
-        if evidence and threshold <= 1:
-            kept, count = int(evidence.kept(threshold)), evidence.count()
-            sentences.append(
-                f"Of {counted(count, 'labelled image')} that the model had not seen, that flags {count - kept:,} "
-                f"({1 - kept / count:.1%}) and leaves {counted(int(evidence.mistakes(threshold)), 'mistake')}."
-            )
-    if rule:
-        sentences.append(f"An image is rejected if the probability of {rule.names()} is {rule.threshold:g} or more.")
-        if evidence:
-            row = Tradeoff.of(evidence.scored, metadata.reject_columns).at(rule.threshold)
-            missed, false = (f"{row[key]['count']:,} of {row[key]['of']:,}" for key in ("missed", "false_rejects"))
-            sentences.append(f"Among labelled images that the model had not seen, that misses {missed}")
-            sentences.append(f"and rejects {false} others.")
-    return " ".join(sentences)
-
-
 def describe(threshold: float) -> str:
     """A sentence that says which predictions are flagged."""
     if threshold > 1:

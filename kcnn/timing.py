@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from kcnn.classifier import prediction
+from kcnn.decision import Decision
 from kcnn.images import load_image
 from kcnn.images.resampling import resample
 from kcnn.recipe import Recipe
@@ -36,11 +36,11 @@ class Timing(TypedDict):
 
 def stages(session: Session) -> Stages:
     """The steps of `Classifier.predict`, from a file's bytes to its label."""
-    metadata = session.metadata
+    recipe, decision = session.metadata.recipe, Decision(session.metadata, session.output_widths)
     return {
-        "decode": lambda data: load_image(data, metadata.recipe)[None],
-        "model": session.run,
-        "label": lambda scores: prediction(scores[0], metadata, 1)["label"],
+        "decode": lambda data: load_image(data, recipe)[None],
+        "model": session.outputs,
+        "label": lambda outputs: decision.prediction(outputs, 1)["label"],
     }
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kcnn.classifier import Prediction, prediction_of
 from kcnn.cuda import GpuLostError
+from kcnn.decision import Decision, Prediction
 from kcnn.errors import KcnnError
 from kcnn.images import load_flagged
 from kcnn.metadata import Metadata
@@ -28,10 +28,7 @@ class Answer(NamedTuple):
     out_of_range: bool
 
     def prediction(self, metadata: Metadata, top: int) -> Prediction:
-        result = prediction_of(self.outputs, metadata, top)
-        if self.out_of_range or metadata.recipe.levels:
-            result["out_of_range"] = self.out_of_range
-        return result
+        return Decision(metadata, self.outputs).prediction(self.outputs, top, 0, self.out_of_range)
 
 
 @dataclass(slots=True)

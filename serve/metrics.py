@@ -9,13 +9,12 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from kcnn.classifier import Prediction
+from kcnn.decision import FLAGS, Prediction
 
 ROUTES = ("predict", "batch", "infer", "other")
 STATUSES = (200, 400, 401, 404, 405, 408, 413, 415, 499, 500, 503)
 STAGES = ("queue", "decode", "inference")
 OUTCOMES = ("ok", "error")
-FLAGS = ("uncertain", "unfamiliar", "reject", "out_of_range")
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 SIZES = (1, 2, 4, 8, 16, 32, 64)
 SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

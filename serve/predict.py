@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from kcnn.classifier import Prediction
+from kcnn.decision import Prediction
 from kcnn.errors import KcnnError
 from kcnn.metadata import Metadata
 from kcnn.serve import forms

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from pydantic_core import from_json
 
-from kcnn.classifier import ranking
+from kcnn.decision import ranking
 from kcnn.errors import KcnnError, TooLargeError
 from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
 from kcnn.runtime import Outputs

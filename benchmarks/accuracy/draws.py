@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.reporting import RESULTS, provenance, update_page, write_json
 from kcnn import Classifier, KcnnError
 from kcnn.datasets import Example, read_dataset
-from kcnn.reports.measuring import Model, measure
+from kcnn.reports.measuring import NamedModel, measure
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,7 @@ class Draw:
 
     def measure(self, classifier: Classifier) -> dict[str, Any]:
         """What `kcnn eval --json` gives for the test images."""
-        session = classifier.session
-        return measure([Model(self.folder.name, session.metadata, session.outputs)], self.test)[0].figures
+        return measure([NamedModel(self.folder.name, classifier.session, classifier.decision)], self.test)[0].figures
 
 
 def draws(runs: Path, only: str = "") -> list[Draw]:

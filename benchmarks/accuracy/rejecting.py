@@ -10,6 +10,7 @@ import cyclopts
 from benchmarks.accuracy.draws import Draw, draws, publish
 from benchmarks.reporting import table
 from kcnn import Classifier, KcnnError
+from kcnn.decision import Decision
 from kcnn.rejecting import Reject, Tradeoff
 from kcnn.thresholds import Goal
 
@@ -27,7 +28,7 @@ def measured(draw: Draw, bad: str, recall: float) -> dict[str, Any]:
             raise
         threshold = Tradeoff.of(metadata.evidence.scored, [metadata.labels.index(bad)]).threshold_for(recall)
         metadata, refused = replace(metadata, reject=Reject((bad,), threshold)), True
-    classifier.session.metadata = metadata
+    classifier.decision = Decision(metadata, classifier.session.output_widths)
     figures = draw.measure(classifier)
     return {
         "set": draw.name,

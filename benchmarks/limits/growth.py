@@ -59,7 +59,7 @@ def sorting(root: Path, count: int) -> Work:
     def work() -> int:
         sorter = Sorter(Path(tempfile.mkdtemp(dir=root)), ["a"], link=False)
         for file in files:
-            sorter.place(file, {"label": "a"})
+            sorter.place(file, "a", flagged=False)
         return len([*(sorter.root / "a").iterdir()])
 
     return work

@@ -8,16 +8,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from kcnn.classifier import Classifier
 from kcnn.cli.flags import GoalFlags
+from kcnn.cli.models import open_model
 from kcnn.cli.predict import allow_any_name
 from kcnn.datasets import Example, Layout, read_dataset
 from kcnn.datasets.comparison import compare
 from kcnn.datasets.example import Split, counted
 from kcnn.datasets.labels import unify_spellings
-from kcnn.errors import KcnnError, needs_extra
+from kcnn.decision import Decision
+from kcnn.errors import KcnnError
 from kcnn.reports.evaluation import as_csv, as_text, write_report
-from kcnn.reports.measuring import Model, measure
+from kcnn.reports.measuring import NamedModel, measure
 from kcnn.reports.pages import check_replaceable
 from kcnn.thresholds import Goal
 
@@ -64,9 +65,9 @@ def evaluate(
     data = paths[-1]
     if data.suffix == ".onnx" or (data / "run.json").is_file():
         raise KcnnError(f"{data} is a model or a run. Give the labelled images last, as in: kcnn eval {data} photos")
-    models = [_open(path, device, threads, goal or Goal()) for path in paths[:-1]]
+    models = [_open(path, device, threads, goal) for path in paths[:-1]]
     examples, split = _choose(read_dataset(data, layout), split, data)
-    examples = unify_spellings(examples, {label for model in models for label in model.metadata.labels})
+    examples = unify_spellings(examples, {label for model in models for label in model.decision.labels})
     evaluations = measure(models, examples, skip_unreadable=skip_unreadable, include_seen=include_seen)
     for each in evaluations:
         each.figures["split"] = split
@@ -88,15 +89,9 @@ def evaluate(
         print(dumps(evaluations[0].figures) if json else as_text(evaluations, comparisons))
 
 
-def _open(path: Path, device: str, threads: int | None, goal: Goal) -> Model:
-    if not path.is_dir():
-        session = Classifier(path, device, threads).session
-        return Model(str(path), goal.apply(session.metadata), session.outputs)
-    with needs_extra("train"):
-        from kcnn.trainer.review.predictor import Predictor
-
-    predictor = Predictor(path, device, threads)
-    return Model(str(path), goal.apply(predictor.metadata), predictor.outputs)
+def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> NamedModel:
+    model = open_model(path, device, threads)
+    return NamedModel(str(path), model, Decision(model.metadata, model.output_widths, goal))
 
 
 def _choose(examples: list[Example], split: Split | None, data: Path) -> tuple[list[Example], Split | None]:

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from kcnn.cli.flags import GoalFlags
+from kcnn.decision import Decision
 from kcnn.errors import needs_extra, printable
 from kcnn.metadata import UNCALIBRATED
-from kcnn.thresholds import Goal, effect
+from kcnn.thresholds import Goal
 
 
 def export(
@@ -69,7 +70,7 @@ def export(
         print(f"Log-probabilities are within {check['max_error']:.1g} of PyTorch's.")
     else:
         print(f"{check['right']} of {check['images']} sample images are right, and {check['right_in_fp32']} in fp32.")
-    if rules := effect(metadata):
+    if rules := Decision(metadata).describe():
         print(rules)
     if not metadata.calibrated:
         print(UNCALIBRATED)

@@ -11,19 +11,21 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from kcnn.classifier import Classifier, Model, Prediction
 from kcnn.cli import rows
 from kcnn.cli.flags import GoalFlags
 from kcnn.cli.inputs import Video, expand
+from kcnn.cli.models import open_model
 from kcnn.datasets.example import counted
 from kcnn.datasets.sorting import Sorter
-from kcnn.errors import ImageError, KcnnError, needs_extra
+from kcnn.decision import Decision, Prediction, needs_review
+from kcnn.errors import ImageError, KcnnError
 from kcnn.images.batches import BATCH, default_threads, with_progress
 from kcnn.images.sources import Source, path_of
 from kcnn.keeping import MEGABYTES, Keeper
 from kcnn.metadata import UNCALIBRATED
 from kcnn.predicting import of_frames, of_images
-from kcnn.thresholds import Goal, effect
+from kcnn.runtime import LoadedModel
+from kcnn.thresholds import Goal
 from kcnn.video.addresses import live_source
 from kcnn.video.events import Events
 
@@ -80,12 +82,12 @@ def predict(
         raise KcnnError(refusal)
     if threads is None and not live and (videos or len(inputs) >= BATCH) and not model.is_dir():
         threads = 1  # Each core then works on images of its own.
-    opened = _open(model, device, threads, goal)
+    opened, decision = _open(model, device, threads, goal)
     window = 1 if smooth is None else smooth
-    sorter = Sorter(sort_into, opened.metadata.labels, link) if sort_into else None
-    top = min(top or (5 if json else 1), len(opened.metadata.labels))
+    sorter = Sorter(sort_into, decision.labels, link) if sort_into else None
+    top = min(top or (5 if json else 1), len(decision.labels))
 
-    further = [*rows.marks_of(opened), *["frame", "seconds"] * bool(videos), *["last_frame", "last_seconds"] * events]
+    further = [*decision.flag_keys(), *["frame", "seconds"] * bool(videos), *["last_frame", "last_seconds"] * events]
     further += ["dropped"] * live
     form = rows.as_json if json else partial(rows.as_csv, further) if csv else rows.as_text
     title = None if sys.stdout.isatty() else "Predicting"  # On a terminal the results are the progress.
@@ -102,11 +104,13 @@ def predict(
         for _, group in groupby(inputs, lambda each: isinstance(each, Video)):
             members = list(group)
             sources = [each for each in members if not isinstance(each, Video)]
-            batches = of_images(opened, sources, top, keeper)
+            batches = of_images(opened, decision, sources, top, keeper)
             for source, result in zip(sources, with_progress(batches, len(sources), title), strict=True):
                 failures += _print_image(source, result, form, sorter)
             for video in (each for each in members if isinstance(each, Video)):
-                with closing(of_frames(opened, video.source, top, window, default_threads(), keeper)) as results:
+                with closing(
+                    of_frames(opened, decision, video.source, top, window, default_threads(), keeper)
+                ) as results:
                     failures += _print_video(video, results, form, Events() if events else None)
         sys.stdout.flush()
     if sorter:
@@ -117,23 +121,16 @@ def predict(
         sys.exit(1)
 
 
-def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> Model:
+def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> tuple[LoadedModel, Decision]:
     if isinstance(live_source(path), str) or (path.is_dir() and not (path / "run.json").exists()):
         raise KcnnError(f"{path} is not a model or a run. Name that first, as in: kcnn predict model.onnx photos")
-    model: Model
-    if path.is_dir():
-        with needs_extra("train"):
-            from kcnn.trainer.review.predictor import Predictor
-
-        model = Predictor(path, device, threads)
-    else:
-        model = Classifier(path, device, threads).session
+    model = open_model(path, device, threads)
+    decision = Decision(model.metadata, model.output_widths, goal)
     if goal:
-        model.metadata = goal.apply(model.metadata)
-        log.info("%s", effect(model.metadata))
+        log.info("%s", decision.describe())
     if not model.metadata.calibrated:
         log.warning("%s", UNCALIBRATED)
-    return model
+    return model, decision
 
 
 _Form = Callable[[str, Prediction], str]
@@ -146,7 +143,7 @@ def _print_image(source: Source, result: Prediction | ImageError, form: _Form, s
         return True
     sys.stdout.write(form(str(path_of(source)), result))
     if sorter and isinstance(source, Path):
-        sorter.place(source, result)
+        sorter.place(source, result["label"], needs_review(result))
     return False
 
 

@@ -3,26 +3,11 @@
 from collections.abc import Sequence
 from json import dumps
 
-from kcnn.classifier import Model, Prediction
 from kcnn.datasets import csv_line
+from kcnn.decision import Prediction, raised_flags
 from kcnn.errors import printable
-from kcnn.metadata import UNFAMILIARITY
-from kcnn.video.events import FLAGS
 
 _PLACES = ("frame", "seconds", "last_frame", "last_seconds")
-
-
-def marks_of(model: Model) -> list[str]:
-    """The true-or-false keys that the model's predictions have."""
-    metadata = model.metadata
-    present = {
-        "uncertain": metadata.threshold is not None or metadata.reject is not None,
-        "unfamiliar": UNFAMILIARITY in model.output_widths,
-        "reject": metadata.reject is not None,
-        "out_of_range": metadata.recipe.levels is not None,
-        "calibrated": not metadata.calibrated,
-    }
-    return [mark for mark, is_present in present.items() if is_present]
 
 
 def as_json(path: str, result: Prediction) -> str:
@@ -42,4 +27,4 @@ def as_csv(further: Sequence[str], path: str, result: Prediction) -> str:
 def as_text(path: str, result: Prediction) -> str:
     places = [str(result[key]) for key in _PLACES if key in result]
     cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.4f}")]
-    return "\t".join(map(printable, [path, *places, *cells, *filter(result.get, FLAGS)])) + "\n"
+    return "\t".join(map(printable, [path, *places, *cells, *raised_flags(result)])) + "\n"

@@ -6,9 +6,8 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from kcnn.datasets.example import counted, some
 from kcnn.errors import KcnnError, printable
@@ -34,12 +33,11 @@ class Sorter:
         self._names: dict[Path, tuple[int, set[bytes]]] = {}
         """For a name that is taken: the next number to try, and the contents of the files with the earlier ones."""
 
-    def place(self, source: Path, prediction: Mapping[str, Any]) -> None:
+    def place(self, source: Path, label: str, flagged: bool) -> None:
         """Where another file has the name, the new one gets a number. The same file is not placed twice."""
-        flagged = bool(prediction.get("uncertain") or prediction.get("unfamiliar"))
-        folder = self.root / (FLAGGED if flagged else "") / self.folders[prediction["label"]]
+        folder = self.root / (FLAGGED if flagged else "") / self.folders[label]
         folder.mkdir(parents=True, exist_ok=True)
-        self._used.add(prediction["label"])
+        self._used.add(label)
         number, contents = self._names.get(first := folder / source.name, (1, set[bytes]()))
         content = functools.cache(lambda: _digest(source))
         while not (contents and content() in contents):

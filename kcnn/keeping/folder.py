@@ -7,15 +7,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from kcnn.decision import KEEP_REASONS
 from kcnn.errors import KcnnError
 from kcnn.files import atomic
 
 MEGABYTES = 1000.0
 MOST_FILES = 20_000
 RANDOM = "random"
+REASONS = (*KEEP_REASONS, RANDOM)
 _RANDOM_ROOM = 0.5
 """The share of the cap that random images may fill. On a good day they are all that is kept."""
-_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{16})\.kept-(random|doubtful|unfamiliar|rejected)\b")
+_NAME = re.compile(rf"\d{{8}}-\d{{6}}-([0-9a-f]{{16}})\.kept-({'|'.join(REASONS)})\b")
 
 
 def chosen_of(path: Path) -> str | None:

@@ -18,16 +18,14 @@ from PIL import Image
 
 from kcnn import likeness
 from kcnn.datasets.example import counted
+from kcnn.decision import reason_to_keep
 from kcnn.errors import printable
 from kcnn.images.formats import format_of
 from kcnn.images.geometry import Pixels
-from kcnn.keeping.folder import MEGABYTES, RANDOM, Folder
+from kcnn.keeping.folder import MEGABYTES, RANDOM, REASONS, Folder
 from kcnn.repeats import Recent
 
 RANDOM_SHARE = 0.02
-DOUBTFUL = 0.8
-"""The score under which a prediction is doubtful, if the model has no threshold."""
-REASONS = ("rejected", "unfamiliar", "doubtful", RANDOM)
 _SKIPS = {"repeat": "like one already kept", "full": "for want of room", "busy": "while busy", "failed": "on an error"}
 _WAITING_BYTES = 2**27
 _LEAST_BYTES = 2**12
@@ -87,14 +85,14 @@ class Keeper:
     ) -> None:
         """Returns at once. `image` is the original, which must not change later, and `pixels` the model's input."""
         # The draw comes first, so that the random images are a fair sample of the hard ones too.
-        reason = RANDOM if self._random.random() < self._share else _flag(prediction)
+        reason = RANDOM if self._random.random() < self._share else reason_to_keep(prediction)
         if reason is None:
             return
         size = 0 if isinstance(image, Path) else image.nbytes if isinstance(image, np.ndarray) else len(image)
         size += pixels.nbytes + _LEAST_BYTES
         with self._lock:
             if reason == RANDOM and self._is_full(reason):
-                reason = _flag(prediction) or reason
+                reason = reason_to_keep(prediction) or reason
             if self._is_full(reason):
                 self.counts["full"] += 1
             elif self._waiting > _WAITING_BYTES:
@@ -149,15 +147,6 @@ class Keeper:
             log.warning("%s is full. Move the images out of it, or raise --keep-mb.", folder.path)
         self._full_until[offer.reason] = time.monotonic() + _FULL_SECONDS
         return "full"
-
-
-def _flag(prediction: Mapping[str, Any]) -> str | None:
-    if prediction.get("reject"):
-        return "rejected"
-    if prediction.get("unfamiliar"):
-        return "unfamiliar"
-    doubtful = prediction.get("uncertain", prediction["score"] < DOUBTFUL) or prediction.get("out_of_range")
-    return "doubtful" if doubtful else None
 
 
 def _as_file(image: bytes | Path | Pixels, bgr: bool) -> tuple[bytes, str]:

@@ -4,17 +4,17 @@ import functools
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kcnn.classifier import Prediction, predictions_of
 from kcnn.datasets import Example
 from kcnn.datasets.example import counted, identity, in_order, lines, some
 from kcnn.datasets.scoring import decisions, mean_interval, score, units_of
+from kcnn.decision import Decision, Prediction
 from kcnn.errors import ImageError, KcnnError
 from kcnn.evidence import Scored
 from kcnn.images import load_image
@@ -22,7 +22,7 @@ from kcnn.images.batches import attempts, default_threads, failure_report, in_ba
 from kcnn.images.sources import Source
 from kcnn.metadata import OUTPUT_NAME, Metadata
 from kcnn.reports.evaluation import Evaluation
-from kcnn.runtime import Outputs
+from kcnn.runtime import LoadedModel
 from kcnn.seen import Match, Seen
 
 log = logging.getLogger(__name__)
@@ -35,15 +35,15 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class NamedModel:
     """An ONNX file or a run."""
 
     name: str
-    metadata: Metadata
-    outputs: Callable[[NDArray[np.uint8]], Outputs]
+    model: LoadedModel
+    decision: Decision
 
     def answers(self, sources: Sequence[Source]) -> list[Answer | ImageError]:
-        metadata = self.metadata
+        metadata = self.decision.metadata
         seen = Seen.from_text(metadata.trained_on, self.name) if metadata.trained_on else None
         if seen is None:
             log.info("%s keeps no record of its training images, so any that are here are not left out.", self.name)
@@ -53,16 +53,20 @@ class Model:
             pixels = np.array([item for item in loaded if not isinstance(item, ImageError)])
             found: Iterator[Answer] = iter(())
             if len(pixels):
-                outputs = self.outputs(pixels)
+                outputs = self.model.outputs(pixels)
                 matches: Sequence[Match | None] = seen.matches(pixels) if seen else [None] * len(pixels)
-                found = map(Answer, predictions_of(outputs, metadata, 1), outputs[OUTPUT_NAME], matches)
+                found = map(Answer, self.decision.predictions(outputs, 1), outputs[OUTPUT_NAME], matches)
             return [item if isinstance(item, ImageError) else next(found) for item in loaded]
 
         return list(with_progress(in_batches(run, sources, default_threads()), len(sources), self.name))
 
 
 def measure(
-    models: Sequence[Model], listed: Sequence[Example], *, skip_unreadable: bool = False, include_seen: bool = False
+    models: Sequence[NamedModel],
+    listed: Sequence[Example],
+    *,
+    skip_unreadable: bool = False,
+    include_seen: bool = False,
 ) -> list[Evaluation]:
     """Each model on the same images: those that all of them can read, and that none was trained on."""
     examples = _once_each(listed)
@@ -81,7 +85,7 @@ def measure(
     left_out = {"copies": kinds["copy"], "look_alikes": kinds["look-alike"], "repeats": len(listed) - len(examples)}
     kept, evaluations = [examples[row] for row in rows], []
     for model, labels, each in zip(models, unknown, answers, strict=True):
-        metadata, own = model.metadata, [each[row] for row in rows]
+        metadata, own = model.decision.metadata, [each[row] for row in rows]
         figures = _figures(metadata, kept, own) | {
             "unknown_labels": labels,
             "unreadable": len(failures),
@@ -125,8 +129,8 @@ def _once_each(examples: Sequence[Example]) -> list[Example]:
     return list(first.values())
 
 
-def _unknown_labels(model: Model, examples: list[Example]) -> tuple[str, ...]:
-    truths, classes = {example.label or "" for example in examples}, model.metadata.labels
+def _unknown_labels(model: NamedModel, examples: list[Example]) -> tuple[str, ...]:
+    truths, classes = {example.label or "" for example in examples}, model.decision.metadata.labels
     unknown = in_order(truths - set(classes))
     if len(unknown) == len(truths):
         raise KcnnError(

@@ -2,11 +2,10 @@
 
 from typing import Any
 
+from kcnn.decision import FLAGS
 from kcnn.video.streaming import PAUSE
 
 Row = dict[str, Any]
-
-FLAGS = ("uncertain", "unfamiliar", "reject", "out_of_range")
 
 
 class Events:

@@ -8,12 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar, cast
 
-import numpy as np
-
-from kcnn.classifier import Prediction, prediction_of
-from kcnn.errors import ImageError, KcnnError
-from kcnn.metadata import EMBEDDING, Metadata
-from kcnn.runtime import Outputs
+from kcnn.errors import ImageError
 from kcnn.video.addresses import live_source
 from kcnn.video.clips import Clip, Shot
 from kcnn.video.live import Live
@@ -21,7 +16,6 @@ from kcnn.video.live import Live
 T = TypeVar("T")
 VideoSource = str | os.PathLike[str] | int
 
-MOST_SMOOTHED = 1000
 PAUSE = 2.0
 """Seconds. After a longer pause in a live source, the frames before it say nothing of those after."""
 
@@ -48,25 +42,3 @@ def over_frames(work: Callable[[Shot], T], source: VideoSource, threads: int) ->
         yield from ((shot, result.result()) for shot, result in started)
     if damage:
         raise damage
-
-
-class Smoother:
-    """The mean of a model's outputs over the last few frames. It never waits for later ones."""
-
-    def __init__(self, frames: int) -> None:
-        if not 1 <= frames <= MOST_SMOOTHED:
-            raise KcnnError(f"smooth is {frames}. Give a number of frames from 1 to {MOST_SMOOTHED:,}.")
-        self._last: deque[tuple[Outputs, bool]] = deque(maxlen=frames)
-
-    def forget(self) -> None:
-        self._last.clear()
-
-    def steadied(self, outputs: Outputs, rejected: bool, metadata: Metadata, top: int) -> Prediction:
-        """It rejects if any of those frames was rejected: a target recall holds for single frames, not for a mean."""
-        self._last.append((outputs, rejected))
-        mean = {name: np.mean([each[name] for each, _ in self._last], 0) for name in outputs.keys() - {EMBEDDING}}
-        result = prediction_of(mean, metadata, top)
-        if metadata.reject and any(was for _, was in self._last):
-            result["reject"] = True
-            result["uncertain"] |= result["label"] not in metadata.reject.classes
-        return result

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from kcnn import Classifier, ImageError, KcnnError
-from kcnn.classifier import ranking
+from kcnn.decision import ranking
 from tests.models import colour_scores, picture, write_model
 
 

@@ -15,7 +15,7 @@ def test_a_replaced_or_sorted_file_is_no_more_open_than_before(tmp_path):
         assert mode(new) == 0o600
     assert mode(path) == 0o600
     path.chmod(0o400)
-    sorting.Sorter(tmp_path / "out", ["cat"], link=False).place(path, {"label": "cat"})
+    sorting.Sorter(tmp_path / "out", ["cat"], link=False).place(path, "cat", flagged=False)
     assert ((copy := tmp_path / "out" / "cat" / "a.png").read_text(), mode(copy)) == ("new", 0o400)
 
 
@@ -30,7 +30,7 @@ def test_sorting_files_of_one_name_reads_each_at_most_twice(tmp_path, monkeypatc
         read.clear()
         sorter = sorting.Sorter(tmp_path / "out", ["cat"], link=False)
         for source in sources:
-            sorter.place(source, {"label": "cat"})
+            sorter.place(source, "cat", flagged=False)
         assert summary in sorter.summary()
         assert len(read) <= 100
     assert sorted(int(path.read_text()) for path in (tmp_path / "out" / "cat").iterdir()) == list(range(50))

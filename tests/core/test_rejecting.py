@@ -7,10 +7,10 @@ import pytest
 from scipy.stats import binomtest, mannwhitneyu
 
 from kcnn import Classifier, KcnnError
-from kcnn.classifier import prediction
+from kcnn.decision import Decision
 from kcnn.evidence import Evidence, Scored
 from kcnn.intervals import share_interval
-from kcnn.metadata import Metadata
+from kcnn.metadata import OUTPUT_NAME, Metadata
 from kcnn.recipe import Recipe
 from kcnn.rejecting import Reject, Tradeoff
 from kcnn.thresholds import Goal
@@ -45,7 +45,7 @@ def test_a_recall_holds_on_new_images_on_average(each, repeats, recall):
 def test_the_class_or_uncertain_shows_every_rejected_image(classes, threshold):
     metadata = Metadata(COLOURS, Recipe(8, 8), threshold, reject=Reject(classes, 0.2))
     for scores in simulated(0, 50, 1).probabilities.astype(np.float32):
-        result = prediction(scores, metadata, 1)
+        result = Decision(metadata).prediction({OUTPUT_NAME: scores[None]}, 1)
         assert result["reject"] is bool(sum(scores[COLOURS.index(name)] for name in classes) >= 0.2)
         assert not result["reject"] or result["label"] in classes or result["uncertain"]
         assert result["reject"] or result["uncertain"] == (result["score"] < (threshold or 0))

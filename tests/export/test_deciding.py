@@ -55,7 +55,7 @@ def test_a_target_at_export_and_at_predict_give_the_same_threshold(measured, tmp
 
     main([*command, "--out", str(default := tmp_path / "default.onnx"), "--threshold", "0"])
     assert [output.name for output in onnx.load(default).graph.output] == ["probabilities", "unfamiliarity"]
-    assert Classifier(default, "cpu", target_precision=0.98).session.metadata.threshold == threshold
+    assert Classifier(default, "cpu", target_precision=0.98).decision.threshold == threshold
 
 
 def test_what_the_run_cannot_support_writes_nothing(measured, tmp_path, out):

@@ -1,0 +1,177 @@
+"""The rules that turn a model's outputs into a prediction: its label, its score and its flags.
+
+Every command, route and report gets its predictions from a `Decision`:
+
+    decision = Decision(session.metadata, session.output_widths)
+    decision.prediction(session.outputs(pixels[None]), top=1)
+    # {"label": "cat", "score": 0.62, "top": [{"label": "cat", "score": 0.62}], "uncertain": True}
+
+A `Goal` overrides the model's own thresholds, for one command or one request:
+
+    stricter = Decision(session.metadata, session.output_widths, Goal(threshold=0.9))
+    stricter.requested_threshold  # 0.9
+
+Code that acts on a prediction calls `raised_flags`, `needs_review` or `reason_to_keep`, and names no flag itself.
+To add a key to predictions, set it in `Decision.prediction` and list it in `Decision.flag_keys`.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kcnn.datasets.example import counted
+from kcnn.metadata import OUTPUT_NAME, UNFAMILIARITY, Metadata
+from kcnn.rejecting import Tradeoff
+from kcnn.runtime import Outputs
+from kcnn.thresholds import Goal, describe
+
+Prediction: TypeAlias = dict[str, Any]
+
+FLAGS = ("uncertain", "unfamiliar", "reject", "out_of_range")
+"""The keys of a prediction that are true when its image needs attention."""
+KEEP_REASONS = ("rejected", "unfamiliar", "doubtful")
+"""What `reason_to_keep` can return, the most pressing first."""
+DOUBTFUL_SCORE = 0.8
+"""If a model has no threshold, `--keep` saves the images that score under this."""
+_MAX_TOP_BY_ARGMAX = 8
+"""Up to this many best classes are found one by one, which is quicker than sorting all the classes."""
+
+
+class Decision:
+    """A model's rules for labelling and flagging images. It never changes, so threads may share one.
+
+    Args:
+        metadata: The model's labels and stored thresholds.
+        output_names: The outputs that the model has. They say whether it checks for unfamiliar images.
+        goal: Thresholds or targets to use in place of the stored ones. Raises KcnnError if one cannot be met.
+    """
+
+    def __init__(self, metadata: Metadata, output_names: Collection[str] = (), goal: Goal | None = None) -> None:
+        self.metadata = metadata = goal.apply(metadata) if goal else metadata
+        """The model's metadata, with the goal's thresholds in it."""
+        self.labels = metadata.labels
+        self.threshold = metadata.threshold
+        """A prediction that scores under this is uncertain."""
+        self.reject = metadata.reject
+        self.requested_threshold = goal.chosen(metadata) if goal else None
+        """The threshold that the goal gave, or that was chosen to meet its target."""
+        self._reject_columns = [self.labels.index(label) for label in self.reject.classes] if self.reject else []
+        self._checks_familiarity = UNFAMILIARITY in output_names
+        self._checks_range = metadata.recipe.levels is not None
+
+    def prediction(self, outputs: Outputs, top: int, row: int = 0, out_of_range: bool = False) -> Prediction:
+        """Return the prediction for the image in `row` of a batch, listing its `top` best classes.
+
+        `out_of_range` comes from decoding: the image's values lay outside the range that the model was trained on.
+        """
+        scores, labels, best = outputs[OUTPUT_NAME][row], self.labels, []
+        for index in ranking(scores, top):
+            best.append({"label": labels[index], "score": scores.item(index)})
+        result: Prediction = {**best[0], "top": best}
+        if self.threshold is not None:
+            result["uncertain"] = result["score"] < self.threshold
+        if self.reject:
+            self._set_reject(result, sum(map(scores.item, self._reject_columns)) >= self.reject.threshold)
+        if not self.metadata.calibrated:
+            result["calibrated"] = False
+        if self._checks_familiarity:
+            result["unfamiliar"] = outputs[UNFAMILIARITY].item(row) > 1
+        if out_of_range or self._checks_range:
+            result["out_of_range"] = out_of_range
+        return result
+
+    def predictions(self, outputs: Outputs, top: int, out_of_range: Sequence[bool] | None = None) -> list[Prediction]:
+        """Return the prediction for each image of a batch."""
+        flags = out_of_range or [False] * len(outputs[OUTPUT_NAME])
+        return [self.prediction(outputs, top, row, flag) for row, flag in enumerate(flags)]
+
+    def smoothed(self, frames: Sequence[tuple[Outputs, Prediction]], top: int) -> Prediction:
+        """Return the prediction for the last of a video's `frames`, from the mean of all their outputs.
+
+        The result is rejected if any of the frames was: a target recall holds for single frames, not for a mean.
+        """
+        names = (OUTPUT_NAME, UNFAMILIARITY) if self._checks_familiarity else (OUTPUT_NAME,)
+        mean = {name: np.mean([outputs[name] for outputs, _ in frames], 0) for name in names}
+        result = self.prediction(mean, top, out_of_range=frames[-1][1].get("out_of_range", False))
+        if any(prediction.get("reject") for _, prediction in frames):
+            self._set_reject(result, True)
+        return result
+
+    def flag_keys(self) -> list[str]:
+        """Return the true-or-false keys that every prediction of this model has, in the order of a CSV's columns."""
+        present = {
+            "uncertain": self.threshold is not None or self.reject is not None,
+            "unfamiliar": self._checks_familiarity,
+            "reject": self.reject is not None,
+            "out_of_range": self._checks_range,
+            "calibrated": not self.metadata.calibrated,
+        }
+        return [key for key, is_present in present.items() if is_present]
+
+    def describe(self) -> str:
+        """Say what the thresholds do, and did on held-out images. The text is empty if there are no thresholds."""
+        threshold, rule, evidence, sentences = self.threshold, self.reject, self.metadata.evidence, []
+        if threshold is not None:
+            sentences.append(describe(threshold))
+            if evidence and threshold <= 1:
+                kept, count = int(evidence.kept(threshold)), evidence.count()
+                sentences.append(
+                    f"Of {counted(count, 'labelled image')} that the model had not seen, that flags {count - kept:,} "
+                    f"({1 - kept / count:.1%}) and leaves {counted(int(evidence.mistakes(threshold)), 'mistake')}."
+                )
+        if rule:
+            sentences.append(
+                f"An image is rejected if the probability of {rule.names()} is {rule.threshold:g} or more."
+            )
+            if evidence:
+                row = Tradeoff.of(evidence.scored, self._reject_columns).at(rule.threshold)
+                missed, false = (f"{row[key]['count']:,} of {row[key]['of']:,}" for key in ("missed", "false_rejects"))
+                sentences.append(f"Among labelled images that the model had not seen, that misses {missed}")
+                sentences.append(f"and rejects {false} others.")
+        return " ".join(sentences)
+
+    def _set_reject(self, result: Prediction, rejected: bool) -> None:
+        """Set `reject`, and mark a rejected image as uncertain if its label is a good class.
+
+        A program that reads only the label and `uncertain` then still sees every rejected image.
+        """
+        assert self.reject
+        result["uncertain"] = result.get("uncertain", False) or (
+            rejected and result["label"] not in self.reject.classes
+        )
+        result["reject"] = rejected
+
+
+def raised_flags(prediction: Mapping[str, Any]) -> list[str]:
+    """Return the names of the flags that are true in a prediction."""
+    return list(filter(prediction.get, FLAGS))
+
+
+def needs_review(prediction: Mapping[str, Any]) -> bool:
+    """Return whether a person should check the label before it is used for training."""
+    return bool(prediction.get("uncertain") or prediction.get("unfamiliar"))
+
+
+def reason_to_keep(prediction: Mapping[str, Any]) -> str | None:
+    """Return why `--keep` should save the image for labelling, or None if the model handled it well."""
+    if prediction.get("reject"):
+        return "rejected"
+    if prediction.get("unfamiliar"):
+        return "unfamiliar"
+    doubtful = prediction.get("uncertain", prediction["score"] < DOUBTFUL_SCORE) or prediction.get("out_of_range")
+    return "doubtful" if doubtful else None
+
+
+def ranking(scores: NDArray[np.float32], top: int) -> list[int]:
+    """Return the indices of the `top` highest probabilities, best first. The first of a tie wins, as in `argmax`."""
+    order: list[int] = []
+    if top > _MAX_TOP_BY_ARGMAX or top >= len(scores):
+        order += (-scores).argsort(kind="stable")[:top].tolist()
+    else:
+        remaining = scores.copy()
+        for _ in range(top):
+            order.append(best := int(remaining.argmax()))
+            remaining[best] = -1
+    return order
