@@ -8,11 +8,11 @@ from typing import Any, Self
 import onnx
 from google.protobuf.message import DecodeError
 
-from kcnn.datasets.example import some
 from kcnn.decision import Decision
 from kcnn.errors import KcnnError
 from kcnn.export.sidecar import is_sidecar, sidecar_of
 from kcnn.metadata import EMBEDDING, Metadata
+from kcnn.text import some
 from kcnn.thresholds import Goal
 from kcnn.trainer.runs.run import Run
 

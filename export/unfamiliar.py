@@ -14,13 +14,13 @@ import onnx
 from scipy.ndimage import gaussian_filter
 from scipy.stats import betabinom
 
-from kcnn.datasets.example import counted
 from kcnn.export.builder import Builder
 from kcnn.export.distance import WEIGHTS, Described, Distance, Indices, alarm_rank, unit_weights
 from kcnn.export.embedding import head_input
 from kcnn.export.summary import Images, summarise
 from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY
 from kcnn.runtime import Session
+from kcnn.text import counted
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.run import Run
 

@@ -21,10 +21,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kcnn.datasets.example import counted
 from kcnn.metadata import OUTPUT_NAME, UNFAMILIARITY, Metadata
 from kcnn.rejecting import Tradeoff
 from kcnn.runtime import Outputs
+from kcnn.text import counted
 from kcnn.thresholds import Goal, describe
 
 Prediction: TypeAlias = dict[str, Any]

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kcnn.datasets.example import counted, some, tidy
 from kcnn.errors import KcnnError
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.metadata import Metadata
 from kcnn.rejecting import EVEN, Reject, Tradeoff
+from kcnn.text import counted, some, tidy
 
 MOST_FLAGGED = 0.9
 """A target precision may flag this share of all images."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from kcnn.datasets.example import some
 from kcnn.errors import KcnnError, printable
 from kcnn.metadata import Metadata
 from kcnn.runtime import Session
+from kcnn.text import some
 from kcnn.thresholds import Goal
 
 REMEMBERED_GOALS = 64

@@ -13,13 +13,14 @@ from kcnn.cli.models import open_model
 from kcnn.cli.predict import allow_any_name
 from kcnn.datasets import Example, Layout, read_dataset
 from kcnn.datasets.comparison import compare
-from kcnn.datasets.example import Split, counted
+from kcnn.datasets.example import Split
 from kcnn.datasets.labels import unify_spellings
 from kcnn.decision import Decision
 from kcnn.errors import KcnnError
 from kcnn.reports.evaluation import as_csv, as_text, write_report
 from kcnn.reports.measuring import NamedModel, measure
 from kcnn.reports.pages import check_replaceable
+from kcnn.text import counted
 from kcnn.thresholds import Goal
 
 log = logging.getLogger(__name__)

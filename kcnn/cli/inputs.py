@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kcnn.datasets.example import counted, some
 from kcnn.datasets.folders import note_left_out, sort_files
 from kcnn.errors import KcnnError
 from kcnn.images.sources import Source, split_frame
+from kcnn.text import counted, some
 from kcnn.video.addresses import live_source, shown
 from kcnn.video.clips import is_clip
 from kcnn.video.frames import ClipFrame

@@ -12,8 +12,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from kcnn.datasets import DataSettings
-from kcnn.datasets.example import counted
 from kcnn.errors import needs_extra, printable
+from kcnn.text import counted
 
 
 def label(

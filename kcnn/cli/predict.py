@@ -15,7 +15,6 @@ from kcnn.cli import rows
 from kcnn.cli.flags import GoalFlags
 from kcnn.cli.inputs import Video, expand
 from kcnn.cli.models import open_model
-from kcnn.datasets.example import counted
 from kcnn.datasets.sorting import Sorter
 from kcnn.decision import Decision, Prediction, needs_review
 from kcnn.errors import ImageError, KcnnError
@@ -25,6 +24,7 @@ from kcnn.keeping import MEGABYTES, Keeper
 from kcnn.metadata import UNCALIBRATED
 from kcnn.predicting import of_frames, of_images
 from kcnn.runtime import LoadedModel
+from kcnn.text import counted
 from kcnn.thresholds import Goal
 from kcnn.video.addresses import live_source
 from kcnn.video.events import Events

@@ -8,12 +8,12 @@ from tqdm import tqdm
 
 from kcnn.cli.predict import allow_any_name
 from kcnn.datasets import csv_line
-from kcnn.datasets.example import counted
 from kcnn.datasets.folders import find_images
 from kcnn.errors import ImageError, KcnnError, needs_extra, printable
 from kcnn.files import relative_path
 from kcnn.images.sources import split_frame
 from kcnn.reports.pages import check_replaceable, percent
+from kcnn.text import counted
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from kcnn.datasets.example import Example, combine_chosen, counted, some
+from kcnn.datasets.example import Example, combine_chosen
 from kcnn.errors import ImageError
 from kcnn.images.formats import is_image
 from kcnn.images.sources import Frame, path_of, split_frame
+from kcnn.text import counted, some
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kcnn.datasets.example import some
 from kcnn.datasets.labels import bit_of, is_empty
 from kcnn.datasets.settings import Layout
 from kcnn.datasets.table import Table, key, names_image
 from kcnn.errors import KcnnError
+from kcnn.text import some
 
 log = logging.getLogger(__name__)
 

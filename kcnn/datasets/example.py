@@ -2,12 +2,10 @@
 
 import os
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from kcnn.errors import printable
 from kcnn.images.sources import Source, path_of, split_frame
 
 Split = Literal["train", "val", "test"]
@@ -52,26 +50,6 @@ def combine_splits(*splits: Split) -> Split:
     return max(splits, key=get_args(Split).index)
 
 
-def tidy(text: str) -> str | None:
-    """A label or group in the form in which it is compared. macOS writes the accents of names decomposed."""
-    return unicodedata.normalize("NFC", text).strip() or None
-
-
 def in_order(labels: Iterable[str]) -> tuple[str, ...]:
     """The distinct labels as people sort them: 2 before 10."""
     return tuple(sorted(set(labels), key=lambda text: (re.sub(r"\d+", lambda run: run[0].zfill(20), text), text)))
-
-
-def some(names: Sequence[str], limit: int = 5) -> str:
-    """The first few names, for a message."""
-    return printable(", ".join(names[:limit])) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
-
-
-def counted(count: int, noun: str = "image") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def lines(items: Sequence[str], limit: int = 20) -> str:
-    """The first items, each on a new line, for a message."""
-    more = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
-    return "".join(f"\n  {printable(item)}" for item in [*items[:limit], *more])

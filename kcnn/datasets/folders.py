@@ -9,11 +9,12 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from kcnn.datasets.clips import expand_example, is_clip, readable_clips
-from kcnn.datasets.example import Example, counted, identity, some, tidy
+from kcnn.datasets.example import Example, identity
 from kcnn.datasets.masks import without_masks
 from kcnn.datasets.splits import folder_splits, named_splits
 from kcnn.datasets.walking import walk
 from kcnn.images.formats import SUFFIXES, is_image
+from kcnn.text import counted, some, tidy
 
 log = logging.getLogger(__name__)
 

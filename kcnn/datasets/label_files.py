@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from kcnn.datasets.columns import ONE_HOT_FILE, ColumnError
-from kcnn.datasets.example import Example, combine_splits, counted, some
+from kcnn.datasets.example import Example, combine_splits
 from kcnn.datasets.labels import unify_spellings
 from kcnn.datasets.settings import Layout
 from kcnn.datasets.splits import named_splits
 from kcnn.datasets.table_reading import read_table
 from kcnn.errors import KcnnError
 from kcnn.images.sources import file_of
+from kcnn.text import counted, some
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from kcnn.datasets.example import Example, in_order, some, tidy
+from kcnn.datasets.example import Example, in_order
 from kcnn.datasets.table import Verbatim
+from kcnn.text import some, tidy
 
 log = logging.getLogger(__name__)
 

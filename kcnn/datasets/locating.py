@@ -13,11 +13,11 @@ from urllib.parse import parse_qs, unquote
 
 from kcnn.datasets.content import ByContent, content_of
 from kcnn.datasets.csv_escaping import unescaped
-from kcnn.datasets.example import counted, some
 from kcnn.datasets.table import Table, is_url, names_image
 from kcnn.datasets.walking import walk
 from kcnn.errors import KcnnError
 from kcnn.images.formats import SUFFIXES
+from kcnn.text import counted, some
 
 log = logging.getLogger(__name__)
 

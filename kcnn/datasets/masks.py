@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kcnn.datasets.example import counted, some
 from kcnn.errors import ImageError
 from kcnn.images import load_image
 from kcnn.recipe import Recipe
+from kcnn.text import counted, some
 
 log = logging.getLogger(__name__)
 

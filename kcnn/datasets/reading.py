@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kcnn.datasets.clips import expand_example, is_clip
-from kcnn.datasets.example import Example, counted, some, tidy
+from kcnn.datasets.example import Example
 from kcnn.datasets.folders import list_data, note_left_out, read_folder
 from kcnn.datasets.idx import find_idx, read_idx
 from kcnn.datasets.label_files import is_label_file, is_sheet, read_shards, with_label_files
@@ -15,6 +15,7 @@ from kcnn.datasets.settings import Layout
 from kcnn.datasets.table_reading import read_table
 from kcnn.errors import KcnnError
 from kcnn.images.formats import is_image
+from kcnn.text import counted, some, tidy
 
 log = logging.getLogger(__name__)
 

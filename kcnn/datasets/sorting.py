@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from kcnn.datasets.example import counted, some
 from kcnn.errors import KcnnError, printable
 from kcnn.files import writing
+from kcnn.text import counted, some
 
 FLAGGED = "unlabeled"
 """The folder for flagged predictions. `kcnn train` takes the images in it as unlabelled."""

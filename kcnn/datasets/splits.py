@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from kcnn.datasets.example import Split, some
+from kcnn.datasets.example import Split
+from kcnn.text import some
 
 log = logging.getLogger(__name__)
 

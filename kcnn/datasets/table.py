@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from kcnn.datasets.clips import clip_suffixes
-from kcnn.datasets.example import tidy
 from kcnn.errors import KcnnError
 from kcnn.images.formats import SUFFIXES
 from kcnn.images.sources import split_frame
+from kcnn.text import tidy
 
 Row = tuple[int, Sequence[Any]]
 """Its number in the file, and one cell for each column."""

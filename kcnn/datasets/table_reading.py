@@ -12,7 +12,7 @@ from kcnn.datasets.columns import Columns, choose_columns, names_of
 from kcnn.datasets.content import size_in
 from kcnn.datasets.csv_escaping import looks_like_rows, unescaped
 from kcnn.datasets.csv_files import read_csv
-from kcnn.datasets.example import Example, Split, tidy
+from kcnn.datasets.example import Example, Split
 from kcnn.datasets.json_files import is_json, read_json
 from kcnn.datasets.labels import CellError, bit_of, label_of, one_hot_label, text_of
 from kcnn.datasets.limits import MAX_CELL_LENGTH, MAX_LABEL_LENGTH, MAX_TEXT_BYTES
@@ -24,6 +24,7 @@ from kcnn.datasets.table import Row, Table, Verbatim
 from kcnn.errors import KcnnError
 from kcnn.files import regular
 from kcnn.images.sources import split_frame
+from kcnn.text import tidy
 
 
 class _Entry(NamedTuple):

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from kcnn.datasets.example import counted, some
+from kcnn.text import counted, some
 
 log = logging.getLogger(__name__)
 

@@ -17,13 +17,13 @@ import simplejpeg  # type: ignore[import-untyped]
 from PIL import Image
 
 from kcnn import likeness
-from kcnn.datasets.example import counted
 from kcnn.decision import reason_to_keep
 from kcnn.errors import printable
 from kcnn.images.formats import format_of
 from kcnn.images.geometry import Pixels
 from kcnn.keeping.folder import MEGABYTES, RANDOM, REASONS, Folder
 from kcnn.repeats import Recent
+from kcnn.text import counted
 
 RANDOM_SHARE = 0.02
 _SKIPS = {"repeat": "like one already kept", "full": "for want of room", "busy": "while busy", "failed": "on an error"}

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from kcnn.datasets import Example, csv_line
-from kcnn.datasets.example import counted, some
 from kcnn.errors import printable
 from kcnn.images import load_image
 from kcnn.metadata import UNCALIBRATED
 from kcnn.recipe import Recipe
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
 from kcnn.reports.pages import percent, thumbnail, write_page
+from kcnn.text import counted, some
 
 Comparison = Mapping[str, Any]
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets import Example
-from kcnn.datasets.example import counted, identity, in_order, lines, some
+from kcnn.datasets.example import identity, in_order
 from kcnn.datasets.scoring import decisions, mean_interval, score, units_of
 from kcnn.decision import Decision, Prediction
 from kcnn.errors import ImageError, KcnnError
@@ -24,6 +24,7 @@ from kcnn.metadata import OUTPUT_NAME, Metadata
 from kcnn.reports.evaluation import Evaluation
 from kcnn.runtime import LoadedModel
 from kcnn.seen import Match, Seen
+from kcnn.text import counted, lines, some
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 from PIL import Image
 
-from kcnn.datasets.example import counted
 from kcnn.errors import KcnnError
 from kcnn.files import atomic
 from kcnn.images.geometry import Pixels
+from kcnn.text import counted
 
 
 def render(template: str, **values: Any) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import NamedTuple
 
-from kcnn.datasets.example import counted
 from kcnn.errors import ImageError
 from kcnn.images.formats import check_pixels, is_image
 from kcnn.images.geometry import Pixels
+from kcnn.text import counted
 from kcnn.video.containers import is_cut_off
 from kcnn.video.opencv import Capture
 

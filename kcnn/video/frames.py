@@ -8,10 +8,10 @@ import threading
 from array import array
 from dataclasses import dataclass, field
 
-from kcnn.datasets.example import counted
 from kcnn.errors import ImageError
 from kcnn.images.geometry import Pixels
 from kcnn.images.sources import Frame, stamp
+from kcnn.text import counted
 from kcnn.video.clips import Clip
 
 _MOST_OPEN = 4

@@ -6,9 +6,9 @@ import threading
 import time
 from collections.abc import Generator
 
-from kcnn.datasets.example import counted
 from kcnn.errors import KcnnError
 from kcnn.hardware import usable_cores
+from kcnn.text import counted
 from kcnn.video.addresses import shown
 from kcnn.video.clips import Shot
 from kcnn.video.opencv import Capture

@@ -12,12 +12,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from kcnn.datasets.example import counted
 from kcnn.errors import ImageError
 from kcnn.files import atomic, cache_folder
 from kcnn.images.batches import with_progress
 from kcnn.images.sources import Frame, stamp
 from kcnn.repeats import Recent
+from kcnn.text import counted
 from kcnn.video.clips import Clip
 from kcnn.video.frames import ClipFrame, known
 

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets import DataSettings, Example
-from kcnn.datasets.example import counted, in_order, lines, some
+from kcnn.datasets.example import in_order
 from kcnn.datasets.settings import parse_bands
 from kcnn.errors import KcnnError
 from kcnn.images.batches import failure_report
 from kcnn.recipe import Recipe
+from kcnn.text import counted, lines, some
 from kcnn.trainer.data.corpus import Corpus
 from kcnn.trainer.data.sources import Data, gather
 from kcnn.trainer.data.store import Decoded, Store, digest_of

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from kcnn.datasets import DataSettings, Example, read_dataset
 from kcnn.datasets.clips import expand_example, has_given_group
-from kcnn.datasets.example import Split, combine_chosen, counted, identity, lines, path_order, some, tidy
+from kcnn.datasets.example import Split, combine_chosen, identity, path_order
 from kcnn.datasets.labels import CellError, text_of, unify_spellings
 from kcnn.datasets.reading import with_pattern_groups
 from kcnn.errors import KcnnError
 from kcnn.images.sources import Frame, path_of
+from kcnn.text import counted, lines, some, tidy
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets import DataSettings
-from kcnn.datasets.example import counted
 from kcnn.datasets.settings import parse_region, parse_size
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_image
@@ -18,6 +17,7 @@ from kcnn.images.batches import try_each
 from kcnn.images.describing import Description, describe
 from kcnn.images.levels import choose_levels, usual_range
 from kcnn.recipe import Bands, Recipe, Region
+from kcnn.text import counted
 from kcnn.trainer.data.store import Store
 
 log = logging.getLogger(__name__)

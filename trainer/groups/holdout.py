@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets import Example
-from kcnn.datasets.example import counted, lines
+from kcnn.text import counted, lines
 from kcnn.trainer.groups.copies import Pairs, equal_pairs, units_of
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from scipy.spatial.distance import squareform
 from torch import Tensor
 
 from kcnn.datasets.clips import has_given_group
-from kcnn.datasets.example import counted
+from kcnn.text import counted
 from kcnn.trainer.groups.copies import Pairs, units_of
 from kcnn.trainer.groups.matching import UNRELATED, Details, Rows, look_alikes
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kcnn.datasets.example import some
+from kcnn.text import some
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Prior

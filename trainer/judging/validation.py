@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kcnn.datasets.example import counted
+from kcnn.text import counted
 from kcnn.trainer.groups.folds import folds_to_test, without
 from kcnn.trainer.judging import exposure
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from kcnn.datasets.example import counted
+from kcnn.text import counted
 from kcnn.trainer.priors.describing import SIDE, TEACHER
 from kcnn.trainer.review.audit import Audit
 from kcnn.trainer.runs.retraining import command, train_again

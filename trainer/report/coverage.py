@@ -11,11 +11,11 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from kcnn.datasets.example import counted
 from kcnn.datasets.scoring import decisions
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.rejecting import Tradeoff
 from kcnn.reports.pages import render
+from kcnn.text import counted
 from kcnn.thresholds import describe
 from kcnn.trainer.head.calibration import Answers, evidence, predictions
 

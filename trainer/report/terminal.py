@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from kcnn.datasets.example import counted, some
+from kcnn.text import counted, some
 from kcnn.trainer.plan import Plan
 from kcnn.trainer.report.advice import next_steps
 from kcnn.trainer.review.audit import Audit

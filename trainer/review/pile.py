@@ -16,13 +16,13 @@ from tqdm import tqdm
 
 from kcnn.datasets import DataSettings, Example, read_dataset
 from kcnn.datasets.columns import ColumnError
-from kcnn.datasets.example import counted, some
 from kcnn.datasets.settings import parse_bands
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_image
 from kcnn.images.batches import failure_report, try_each
 from kcnn.images.sources import Source
 from kcnn.recipe import Recipe
+from kcnn.text import counted, some
 from kcnn.trainer import devices, hub
 from kcnn.trainer.data.sources import gather
 from kcnn.trainer.data.store import Store, digest_of

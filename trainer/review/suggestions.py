@@ -9,9 +9,10 @@ import numpy as np
 
 from kcnn import likeness
 from kcnn.datasets import DataSettings, Example
-from kcnn.datasets.example import in_order, some
+from kcnn.datasets.example import in_order
 from kcnn.errors import KcnnError
 from kcnn.hardware import explaining_gpu_memory
+from kcnn.text import some
 from kcnn.trainer import devices
 from kcnn.trainer.cache.space import within_limit
 from kcnn.trainer.data.store import Store

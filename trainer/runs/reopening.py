@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kcnn.datasets import DataSettings
-from kcnn.datasets.example import some
 from kcnn.errors import KcnnError
+from kcnn.text import some
 from kcnn.trainer.data import Corpus, prepare
 from kcnn.trainer.runs import places
 from kcnn.trainer.runs.run import Run

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from kcnn.datasets import Example, SheetRow, read_sheet, write_sheet
-from kcnn.datasets.example import identity, in_order, tidy
+from kcnn.datasets.example import identity, in_order
 from kcnn.errors import KcnnError
 from kcnn.images.sources import file_of, stamp
+from kcnn.text import tidy
 
 LONGEST_NAME = 200
 Edits = Mapping[str, SheetRow | None]

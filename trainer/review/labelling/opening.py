@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from kcnn.datasets import DataSettings, Example
-from kcnn.datasets.example import counted, identity, some
+from kcnn.datasets.example import identity
 from kcnn.errors import KcnnError
 from kcnn.files import relative_path
 from kcnn.images.sources import path_of
+from kcnn.text import counted, some
 from kcnn.trainer.data.sources import gather
 from kcnn.trainer.review import audit
 from kcnn.trainer.review.labelling.desk import Desk
