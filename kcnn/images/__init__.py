@@ -1,7 +1,7 @@
-"""The one way from a file to a model's input, for training, `predict`, `eval` and the server."""
+"""Decoding an image into a model's input. Training, `predict`, `eval` and the server all use `load_image`."""
 
 from kcnn.images.cost import decode_cost
-from kcnn.images.formats import MAX_BYTES, MAX_PIXELS
+from kcnn.images.formats import MAX_BYTES
 from kcnn.images.loading import ImageSource, load_flagged, load_image
 
-__all__ = ["MAX_BYTES", "MAX_PIXELS", "ImageSource", "decode_cost", "load_flagged", "load_image"]
+__all__ = ["MAX_BYTES", "ImageSource", "decode_cost", "load_flagged", "load_image"]

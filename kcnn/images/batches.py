@@ -1,4 +1,4 @@
-"""Working through many images, going on past those that cannot be read."""
+"""Processing many images on several threads, and carrying on past the images that cannot be read."""
 
 import sys
 from collections import deque
@@ -15,19 +15,22 @@ from kcnn.images.sources import Frame, Source
 T = TypeVar("T")
 S = TypeVar("S")
 
-MOST_THREADS = 8
-"""More would only wait for Python's lock."""
+MAX_THREADS = 8
+"""More threads would only wait for Python's global lock."""
 BATCH = 16
-"""A long list is decoded and run this many at a time, so that memory does not grow with it."""
-_FEW = 10
+"""Images are decoded and run this many at a time, so that memory does not grow with their number."""
+_CAUSES_SHOWN = 10
 
 
 def default_threads() -> int:
-    return min(usable_cores(), MOST_THREADS)
+    return min(usable_cores(), MAX_THREADS)
 
 
 def in_batches(work: Callable[[Sequence[S]], T], items: Sequence[S], threads: int) -> Iterator[T]:
-    """`work` of each batch of `items`, in order. Decoders and ONNX Runtime release the GIL, so threads help."""
+    """Yield the result of `work` for each batch of `items`, in order.
+
+    Decoders and ONNX Runtime release Python's global lock, so `threads` batches run at once.
+    """
     size = max(1, min(BATCH, -(-len(items) // threads)))
     batches = (items[start : start + size] for start in range(0, len(items), size))
     if threads == 1 or len(items) < 2:
@@ -44,25 +47,26 @@ def in_batches(work: Callable[[Sequence[S]], T], items: Sequence[S], threads: in
 
 
 def attempts(work: Callable[[Source], T], sources: Sequence[Source]) -> list[T | ImageError]:
-    """`work` of each source, or its error."""
+    """Return the result of `work` for each source, or the ImageError that it raised."""
     results: list[T | ImageError] = []
     for source in sources:
         try:
             results.append(work(source))
         except ImageError as error:
-            results.append(type(error)(str(error)))  # Without the traceback, which holds the file's bytes.
+            results.append(type(error)(str(error)))  # Drop the traceback, which holds the file's bytes.
     return results
 
 
 def try_each(work: Callable[[Source], T], sources: Sequence[Source], title: str | None) -> Iterator[T | ImageError]:
-    """`attempts`, on several cores. With a `title`, a terminal shows the progress."""
-    # An array needs no decoder, and threads would only slow it. A clip is quickest read in order.
+    """Yield the result of `work` for each source, or its ImageError, using several cores. `title` shows progress."""
+    # Threads help only with files: an array needs no decoding, and a clip is fastest to read in order.
     files, frames = (any(isinstance(source, kind) for source in sources) for kind in (Path, Frame))
     threads = default_threads() if files and not frames else 1
     return with_progress(in_batches(lambda batch: attempts(work, batch), sources, threads), len(sources), title)
 
 
 def with_progress(batches: Iterator[list[T]], total: int, title: str | None) -> Iterator[T]:
+    """Yield the items of all `batches`, with a progress bar if there is a `title` and a terminal."""
     items = chain.from_iterable(batches)
     if not (title and sys.stderr and sys.stderr.isatty()):
         return items
@@ -73,6 +77,10 @@ def with_progress(batches: Iterator[list[T]], total: int, title: str | None) -> 
 
 
 def failure_report(causes: Sequence[str], total: int) -> str:
-    """Every cause, so that all can be mended at once. If nothing could be read, the first few say why."""
-    shown = [*causes[:_FEW], f"and {total - _FEW:,} more"] if len(causes) == total > _FEW else causes
+    """List why each file cannot be read, so that all can be fixed at once. If every file failed, list the first few."""
+    shown = (
+        [*causes[:_CAUSES_SHOWN], f"and {total - _CAUSES_SHOWN:,} more"]
+        if len(causes) == total > _CAUSES_SHOWN
+        else causes
+    )
     return f"{len(causes):,} of {total:,} files cannot be read:" + "".join(f"\n  {cause}" for cause in shown)

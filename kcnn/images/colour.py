@@ -1,4 +1,4 @@
-"""From any 8-bit mode, colour profile and transparency to the model's sRGB or grey."""
+"""Converting an 8-bit image of any mode, colour profile and transparency to the model's sRGB or grey."""
 
 import functools
 import io
@@ -21,12 +21,16 @@ def is_grey(image: Image.Image) -> bool:
 
 
 def background(recipe: Recipe) -> tuple[int, ...]:
+    """Return the recipe's background colour, with one value for each of the model's channels."""
     red, green, blue = recipe.background
     return recipe.background if recipe.channels == 3 else (round(0.299 * red + 0.587 * green + 0.114 * blue),)
 
 
 def flatten(image: Image.Image, profile: object, recipe: Recipe) -> NDArray[np.uint8]:
-    """[rows, columns, channels] as a viewer shows them on the recipe's background. `profile` is ICC data, if any."""
+    """Return the image as a viewer shows it on the recipe's background: [rows, columns, channels].
+
+    `profile` is the image's ICC data, if it has any.
+    """
     alpha = None
     if image.has_transparency_data:
         image = _in_mode(image, "LA" if is_grey(image) else "RGBA")
@@ -41,14 +45,15 @@ def flatten(image: Image.Image, profile: object, recipe: Recipe) -> NDArray[np.u
 
 
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Convert the image to `mode`. Pillow's `convert` would copy an image that is in that mode already."""
     return image if image.mode == mode else image.convert(mode)
 
 
 def to_srgb(profile: object, mode: str) -> "ImageCmsTransform | None":
-    """The conversion from an ICC profile. None where it would change nothing, or the profile is unusable."""
+    """Return the conversion from an ICC profile to sRGB, or None if the profile is unusable or changes nothing."""
     if not profile or not isinstance(profile, bytes):
         return None
-    # A press profile has a few megabytes. Larger ones are not kept, so that the cache stays small.
+    # A printing profile has a few megabytes. Larger profiles bypass the cache, to keep the cache small.
     return (_transform if len(profile) < 2**22 else _transform.__wrapped__)(profile, mode)
 
 

@@ -1,4 +1,4 @@
-"""What training asks of each image in order to choose a recipe."""
+"""Reading an image's size, colour and value range, from which training chooses a recipe."""
 
 from typing import NamedTuple
 
@@ -8,49 +8,49 @@ from PIL.ExifTags import Base as Tag
 
 from kcnn.images.bands import wanted_pages
 from kcnn.images.colour import is_grey
-from kcnn.images.depth import Deep
+from kcnn.images.depth import DeepImage
 from kcnn.images.formats import decoding, format_of, open_image, orientation_of
 from kcnn.images.levels import Span
-from kcnn.images.opening import Picture, from_array, from_bytes, opened
-from kcnn.images.rasters import checked, is_deep
+from kcnn.images.opening import Picture, from_array, from_bytes, open_file
+from kcnn.images.rasters import checked_array, is_deep
 from kcnn.images.sources import Frame, Source
 from kcnn.recipe import Bands
 
 
 class Description(NamedTuple):
+    """What training needs to know about one image. The height and width are those of the upright image."""
+
     height: int
-    """Upright."""
     width: int
     grey: bool
     animated: bool = False
     span: Span = Span()
-    """Of the values of an image of over 8 bits."""
+    """The range of the values, for an image of over 8 bits."""
 
 
 def describe(source: Source, bands: Bands = ()) -> Description:
-    """Decodes only an image of over 8 bits. Of any other, the header is enough."""
+    """Describe an image from its header. Only an image of over 8 bits is decoded, to find its range of values."""
     if isinstance(source, Frame):
         return Description(*source.size(), len(bands or ()) == 1)
     if isinstance(source, np.ndarray):
-        return _described(from_array(checked(source, any_channels=bool(bands)), bands))
-    with opened(source) as (file, _), decoding(name := format_of(file.read(64))):
+        return _describe_picture(from_array(checked_array(source, any_channels=bool(bands)), bands))
+    with open_file(source) as (file, _), decoding(name := format_of(file.read(64))):
         file.seek(0)
         if name == "TIFF":
             pages = [page for page, _ in wanted_pages(file, bands)]
             if all(page.bits <= 8 and page.get(Tag.SampleFormat) == 1 for page in pages):
                 width, height = pages[0].size[:: -1 if 4 < pages[0].get(Tag.Orientation) <= 8 else 1]
-                return Description(
-                    height, width, len(bands) == 1 if bands else pages[0].get(Tag.PhotometricInterpretation) < 2
-                )
+                grey = len(bands) == 1 if bands else pages[0].get(Tag.PhotometricInterpretation) < 2
+                return Description(height, width, grey)
         elif not is_deep(image := open_image(file)):
             width, height = image.size[:: -1 if orientation_of(image) > 4 else 1]
             grey = len(bands) == 1 if bands else is_grey(image)
             return Description(height, width, grey, bool(getattr(image, "is_animated", False)))
-        return _described(from_bytes(source.read_bytes(), bands))
+        return _describe_picture(from_bytes(source.read_bytes(), bands))
 
 
-def _described(picture: Picture) -> Description:
+def _describe_picture(picture: Picture) -> Description:
     content, (width, height) = picture.content, picture.size[:: -1 if picture.orientation > 4 else 1]
-    if isinstance(content, Deep):
+    if isinstance(content, DeepImage):
         return Description(height, width, content.read((0, 0, 1, 1)).size == 1, span=content.span())
     return Description(height, width, is_grey(content) if isinstance(content, Image.Image) else content.shape[2] == 1)

@@ -1,4 +1,4 @@
-"""The formats that are opened, known by their first bytes, and the limits on a file."""
+"""Recognising an image format by a file's first bytes, reading its header, and enforcing the size limits."""
 
 import importlib
 import os
@@ -18,13 +18,13 @@ from kcnn.errors import ImageError, TooLargeError
 MAX_BYTES = 256 * 2**20
 MAX_PIXELS = 250_000_000
 MAX_LENGTH = 1_000_000
-"""Of a side. Decoders need memory for each row and column, however thin the image."""
+"""The longest side, in pixels. Decoders need memory for each row and column, however thin the image is."""
 
-# Pillow's own limit is one setting for the process, and by default it is under a 200-megapixel phone's.
+# Pillow's own limit applies to the whole process, and its default would refuse a 200-megapixel phone photo.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
-# A file goes to one of these readers and to no other: Pillow's EPS reader, for one, starts Ghostscript.
+# Each format's signature, and the only reader that may open it. Pillow's EPS reader, for example, runs Ghostscript.
 _READERS = {
     "JPEG": (rb"\xff\xd8\xff", "PIL.JpegImagePlugin.JpegImageFile"),
     "PNG": (rb"\x89PNG", "PIL.PngImagePlugin.PngImageFile"),
@@ -37,9 +37,9 @@ _READERS = {
     "HEIC": (rb"....ftyp(he[iv][cxms]|m[is]f1)", "pillow_heif.HeifImageFile"),
 }
 _SIGNATURES = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), _READERS[name][0]) for name in _READERS), re.DOTALL)
-_START = 64
+_SIGNATURE_BYTES = 64
 _EXIF_BYTES = 2**18
-"""The orientation comes early. Pillow would make an object of each number in a tag of any length."""
+"""Only this much EXIF is parsed. The orientation comes early, and Pillow makes an object of every number in a tag."""
 SUFFIXES = frozenset(
     f".{suffix}"
     for suffixes in (
@@ -48,8 +48,8 @@ SUFFIXES = frozenset(
     )
     for suffix in suffixes.split()
 )
-# What people often have under an image's name.
-_OTHERS = {
+# These kinds of file often turn up under an image's name, so the error message names them.
+_OTHER_FORMATS = {
     rb"%PDF": "a PDF",
     rb"%!PS": "PostScript",
     rb"PK\x03\x04": "a ZIP archive",
@@ -61,16 +61,17 @@ _OTHERS = {
 
 
 def format_of(start: bytes) -> str | None:
+    """Return the name of the image format of a file that begins with `start`, or None if the format is unknown."""
     match = _SIGNATURES.match(start)
     return match.lastgroup if match else None
 
 
 def is_image(path: Path) -> bool:
-    """Whether the file begins as an image of a known format does."""
+    """Return whether the file begins with the signature of a known image format."""
     if not path.is_file():
         return False
     with suppress(OSError), path.open("rb") as file:
-        return format_of(file.read(_START)) is not None
+        return format_of(file.read(_SIGNATURE_BYTES)) is not None
     return False
 
 
@@ -96,13 +97,13 @@ def _too_many_pixels(count: str) -> TooLargeError:
 
 
 def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
-    """Read a header, and refuse an image that is past the limit. No pixels are decoded yet."""
-    start = file.read(_START)
+    """Read an image's header without decoding its pixels, and refuse an image that is past the size limit."""
+    start = file.read(_SIGNATURE_BYTES)
     name = format_of(start)
     if not start:
         raise ImageError("the file is empty.")
     if name is None:
-        what = next((f"{kind}, " for pattern, kind in _OTHERS.items() if re.match(pattern, start)), "")
+        what = next((f"{kind}, " for pattern, kind in _OTHER_FORMATS.items() if re.match(pattern, start)), "")
         what = what or ("cut off, or " if len(start) < 20 else "")
         raise ImageError(f"the file is {what}not an image in one of these formats: {', '.join(_READERS)}.")
     module, _, reader = _READERS[name][1].rpartition(".")
@@ -112,7 +113,7 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
             'Run pip install ".[heic]" in a clone of kcnn, or save the image as JPEG.'
         )
     with decoding(name):
-        if name == "HEIC" and not _has_all_media(file):
+        if name == "HEIC" and not _is_whole_heic(file):
             raise EOFError("it ends before its pixels do")
         file.seek(0)
         image: ImageFile.ImageFile = getattr(importlib.import_module(module), reader)(file)
@@ -120,8 +121,8 @@ def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
     return image
 
 
-def _has_all_media(file: IO[bytes]) -> bool:
-    """Whether a HEIC has its whole `mdat` box. libheif fills the missing tiles of a phone's photo, with no error."""
+def _is_whole_heic(file: IO[bytes]) -> bool:
+    """Return whether a HEIC has its whole `mdat` box. libheif fills in missing tiles without raising an error."""
     at, end, found = 0, file.seek(0, os.SEEK_END), False
     for _ in range(1000):
         file.seek(at)
@@ -136,7 +137,10 @@ def _has_all_media(file: IO[bytes]) -> bool:
 
 @contextmanager
 def decoding(name: str | None) -> Iterator[None]:
-    """Turn a decoder's failure into an ImageError. On a damaged file they raise nearly every kind of exception."""
+    """Turn any exception inside the block into an ImageError that names the format `name`.
+
+    On a damaged file, decoders raise nearly every kind of exception.
+    """
     try:
         yield
     except (ImageError, ImportError):
@@ -156,13 +160,13 @@ def decoding(name: str | None) -> Iterator[None]:
 
 
 def orientation_of(image: Image.Image) -> int:
-    """The EXIF orientation, 1 to 8, that is still to be applied. Like a viewer, take a damaged one for 1."""
-    if getattr(image, "tile", None) and image.format == "TIFF":  # Its reader turns the image as it loads.
+    """Return the EXIF orientation (1 to 8) that is still to be applied. A damaged tag counts as 1, as in a viewer."""
+    if getattr(image, "tile", None) and image.format == "TIFF":  # Pillow rotates a TIFF as it loads.
         return 1
     with suppress(Exception):
         if len(stored := image.info.get("exif", b"")) > _EXIF_BYTES:
             (exif := Image.Exif()).load(stored[:_EXIF_BYTES])
-        else:  # The base class's method, since PNG's would decode the image in search of a late EXIF chunk.
+        else:  # Call the base class's method, because PNG's would decode the image to look for a late EXIF chunk.
             exif = Image.Image.getexif(image)
         orientation = exif.get(ExifTags.Base.Orientation, 1)
         if orientation in range(1, 9):

@@ -1,4 +1,4 @@
-"""Which part of an image is used, and how it is resized, turned upright and padded."""
+"""Cropping, resizing, rotating and padding an image as a recipe says."""
 
 import math
 from collections.abc import Callable
@@ -14,13 +14,13 @@ from kcnn.recipe import Recipe
 Pixels = NDArray[np.uint8]
 Box = tuple[int, int, int, int]
 Reader = Callable[[Box], Pixels]
-"""Gives a box (left, top, right, bottom) of an image as it is stored, as uint8 [rows, columns, channels]."""
+"""Returns a box (left, top, right, bottom) of an image before it is rotated, as uint8 [rows, columns, channels]."""
 
 STRIP_PIXELS = 2**20
-"""A larger image is converted and narrowed a strip at a time, so that it is never copied whole."""
+"""A larger image is converted and narrowed one strip of rows at a time, so that it is never copied whole."""
 
-# EXIF orientation: whether to transpose the stored image, then to mirror it across, and then down.
-_TURNS = {
+# For each EXIF orientation: whether to transpose the stored image, then flip it left to right, then top to bottom.
+_ORIENTATIONS = {
     1: (False, False, False),
     2: (False, True, False),
     3: (False, True, True),
@@ -32,8 +32,8 @@ _TURNS = {
 }
 
 
-class Plan(NamedTuple):
-    """In the axes of the stored image: it is cheaper to turn the small result than the source."""
+class ResizePlan(NamedTuple):
+    """The box to crop and the size to resize it to, in the stored orientation: rotating afterwards is cheaper."""
 
     box: Box
     width: int
@@ -41,55 +41,57 @@ class Plan(NamedTuple):
     orientation: int
 
 
-def plan(width: int, height: int, orientation: int, recipe: Recipe) -> Plan:
-    """The part of a stored image that the recipe uses, and the size that it gets."""
-    transposed, across, down = _TURNS[orientation]
+def plan(width: int, height: int, orientation: int, recipe: Recipe) -> ResizePlan:
+    """Work out which box of a stored `width` x `height` image the recipe uses, and the size that the box gets."""
+    transposed, across, down = _ORIENTATIONS[orientation]
     if transposed:
         width, height = height, width
     left, top, right, bottom = 0, 0, width, height
     if recipe.region:
-        left, right = _span(recipe.region[0], recipe.region[2], width)
-        top, bottom = _span(recipe.region[1], recipe.region[3], height)
+        left, right = _pixel_range(recipe.region[0], recipe.region[2], width)
+        top, bottom = _pixel_range(recipe.region[1], recipe.region[3], height)
     columns, rows = right - left, bottom - top
     new_width, new_height = recipe.width, recipe.height
     if recipe.fit == "crop":
-        columns, rows = _inside(new_width, new_height, columns, rows)
+        columns, rows = _fit_inside(new_width, new_height, columns, rows)
         left, top = (left + right - columns) // 2, (top + bottom - rows) // 2
     elif recipe.fit == "pad":
-        new_width, new_height = _inside(columns, rows, new_width, new_height)
+        new_width, new_height = _fit_inside(columns, rows, new_width, new_height)
     if across:
         left = width - left - columns
     if down:
         top = height - top - rows
     if transposed:
-        return Plan((top, left, top + rows, left + columns), new_height, new_width, orientation)
-    return Plan((left, top, left + columns, top + rows), new_width, new_height, orientation)
+        return ResizePlan((top, left, top + rows, left + columns), new_height, new_width, orientation)
+    return ResizePlan((left, top, left + columns, top + rows), new_width, new_height, orientation)
 
 
-def _span(start: float, end: float, length: int) -> tuple[int, int]:
+def _pixel_range(start: float, end: float, length: int) -> tuple[int, int]:
+    """Convert two shares of a side's `length` to a range of at least one pixel."""
     first = min(int(start * length + 0.5), length - 1)
     return first, max(first + 1, int(end * length + 0.5))
 
 
-def _inside(width: int, height: int, room_width: int, room_height: int) -> tuple[int, int]:
-    """The largest size of this shape that fits the room."""
+def _fit_inside(width: int, height: int, room_width: int, room_height: int) -> tuple[int, int]:
+    """Return the largest size with the proportions of `width` x `height` that fits inside the room."""
     scale = min(room_width / width, room_height / height)
     return max(1, int(width * scale + 0.5)), max(1, int(height * scale + 0.5))
 
 
 def strips(box: Box) -> list[Box]:
+    """Split a box into horizontal strips of at most `STRIP_PIXELS` pixels each."""
     left, top, right, bottom = box
     step = max(1, STRIP_PIXELS // (right - left))
     return [(left, row, right, min(row + step, bottom)) for row in range(top, bottom, step)]
 
 
-def render(read: Reader, plan: Plan, recipe: Recipe, reduction: int = 1) -> Pixels:
-    """Carry out the plan on an image that was decoded at 1 / `reduction` of its size."""
-    return placed(resized(read, plan, reduction), plan, recipe)
+def render(read: Reader, plan: ResizePlan, recipe: Recipe, reduction: int = 1) -> Pixels:
+    """Return the model's input, by applying the plan to an image that was decoded at 1 / `reduction` of its size."""
+    return orient_and_pad(crop_and_resize(read, plan, reduction), plan, recipe)
 
 
-def resized(read: Reader, plan: Plan, reduction: int = 1, at_once: int = 0) -> Pixels:
-    """The plan's box at the plan's size. `at_once` is how many pixels `read` can give whole, if more than a strip."""
+def crop_and_resize(read: Reader, plan: ResizePlan, reduction: int = 1, at_once: int = 0) -> Pixels:
+    """Return the plan's box at the plan's size. A box of up to `at_once` pixels is read whole, not in strips."""
     left, top, right, bottom = [edge / reduction for edge in plan.box]
     box = int(left), int(top), math.ceil(right), math.ceil(bottom)
     left, top, right, bottom = left - box[0], top - box[1], right - box[0], bottom - box[1]
@@ -103,12 +105,13 @@ def resized(read: Reader, plan: Plan, reduction: int = 1, at_once: int = 0) -> P
 
 
 def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
-    transposed, across, down = _TURNS.get(orientation, _TURNS[1])
+    """Return a view of the pixels with an EXIF orientation applied."""
+    transposed, across, down = _ORIENTATIONS.get(orientation, _ORIENTATIONS[1])
     return (pixels.swapaxes(0, 1) if transposed else pixels)[:: -1 if down else 1, :: -1 if across else 1]
 
 
-def placed(pixels: Pixels, plan: Plan, recipe: Recipe) -> Pixels:
-    """The resized pixels, upright and padded, in an array of their own."""
+def orient_and_pad(pixels: Pixels, plan: ResizePlan, recipe: Recipe) -> Pixels:
+    """Return a copy of the resized pixels, turned upright and padded to the recipe's size."""
     if plan.orientation != 1:
         pixels = upright(pixels, plan.orientation)
     if recipe.fit != "pad":

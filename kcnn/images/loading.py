@@ -1,4 +1,4 @@
-"""From a file, its bytes, a PIL image, an array or a frame to a model's input."""
+"""Loading a file, its bytes, a PIL image, an array or a video frame as a model's input."""
 
 import os
 from typing import IO, Any, TypeAlias
@@ -9,13 +9,13 @@ from PIL import Image
 
 from kcnn.errors import ImageError
 from kcnn.images.bands import wanted_pages
-from kcnn.images.depth import Deep
+from kcnn.images.depth import DeepImage
 from kcnn.images.formats import check_bytes, check_pixels, decoding, format_of, open_image
 from kcnn.images.geometry import Pixels, plan, render
 from kcnn.images.guards import check_parts
 from kcnn.images.jpeg import load_jpeg, load_plain_jpeg
-from kcnn.images.opening import Picture, from_array, from_bytes, from_pil, opened
-from kcnn.images.rasters import checked, deep_reader, image_reader, load_plain_array, render_array
+from kcnn.images.opening import Picture, from_array, from_bytes, from_pil, open_file
+from kcnn.images.rasters import checked_array, deep_reader, image_reader, load_plain_array, render_array
 from kcnn.images.sources import Frame
 from kcnn.recipe import Recipe
 
@@ -25,7 +25,7 @@ _LARGE_FILE = 2**23
 
 
 def load_image(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> Pixels:
-    """The image as a viewer shows it, in the form of the model's input: uint8 [H, W, C]. Thread-safe.
+    """Return the image as a viewer shows it, as the model's input: uint8 [H, W, C]. This function is thread-safe.
 
     `bgr` says that an array is in OpenCV's order, BGR or BGRA. It has no effect on anything else.
     Raises ImageError, whose message begins with the path if the source is one, or its subclass TooLargeError.
@@ -34,7 +34,7 @@ def load_image(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> Pix
 
 
 def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> tuple[Pixels, bool]:
-    """`load_image`, and whether the image has over 8 bits and is mostly outside the range that the model knows."""
+    """Return `load_image`'s pixels, and whether the image has over 8 bits and is mostly outside the model's levels."""
     if type(source) is bytes:
         return _load_bytes(source, recipe)
     if type(source) is np.ndarray and (pixels := load_plain_array(source, recipe, bgr)) is not None:
@@ -44,19 +44,19 @@ def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> t
     if isinstance(source, Frame):
         source, bgr = source.read(), True
     if isinstance(source, np.ndarray):
-        array = checked(source, any_channels=bool(recipe.bands))
+        array = checked_array(source, any_channels=bool(recipe.bands))
         if bgr and array.shape[2] in (3, 4):
             array = array[..., ::-1] if array.shape[2] == 3 else array.take([2, 1, 0, 3], axis=2)
-        return _rendered(from_array(array, recipe.bands), recipe)
+        return _render_picture(from_array(array, recipe.bands), recipe)
     if isinstance(source, Image.Image):
         check_pixels(*source.size)
         with decoding(source.format):
             if recipe.bands and source.format == "TIFF" and getattr(source, "tile", None) and (file := source.fp):  # type: ignore[attr-defined]
-                file.seek(0)  # Pillow shows one page, and not all of its channels.
+                file.seek(0)  # Read the file itself, because Pillow shows only one page and not all its channels.
                 return _load_bytes(file.read(), recipe)
-            return _rendered(from_pil(source, None, recipe.bands), recipe)
+            return _render_picture(from_pil(source, None, recipe.bands), recipe)
     if isinstance(source, (str, os.PathLike)):
-        with opened(source) as (file, size):
+        with open_file(source) as (file, size):
             if size > _LARGE_FILE:
                 _check_header(file, recipe)
             return _load_bytes(file.read(), recipe)
@@ -64,7 +64,7 @@ def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> t
 
 
 def _check_header(file: IO[bytes], recipe: Recipe) -> None:
-    """Let the header refuse a file before it is in memory."""
+    """Refuse a large file from its header, if possible, before the whole file is read into memory."""
     start = file.read(_LARGE_FILE // 2)
     file.seek(0)
     if format_of(start) == "TIFF":
@@ -83,14 +83,16 @@ def _load_bytes(data: bytes, recipe: Recipe) -> tuple[Pixels, bool]:
     if name == "JPEG" and not recipe.bands:
         return load_jpeg(data, recipe), False
     with decoding(name):
-        return _rendered(from_bytes(data, recipe.bands), recipe)
+        return _render_picture(from_bytes(data, recipe.bands), recipe)
 
 
-def _rendered(picture: Picture, recipe: Recipe) -> tuple[Pixels, bool]:
+def _render_picture(picture: Picture, recipe: Recipe) -> tuple[Pixels, bool]:
+    """Apply the recipe to an opened picture. Return the pixels, and whether the picture is out of range."""
     content, steps = picture.content, plan(*picture.size, picture.orientation, recipe)
-    if isinstance(content, Deep):
+    if isinstance(content, DeepImage):
         levels, out_of_range = content.levels(recipe.levels, steps.box)
-        return render(deep_reader(content, levels, recipe, picture.profile, picture.key), steps, recipe), out_of_range
+        read = deep_reader(content, levels, recipe, picture.profile, picture.transparent_value)
+        return render(read, steps, recipe), out_of_range
     if isinstance(content, np.ndarray):
         return render_array(content, steps, recipe), False
     return render(image_reader(content, picture.profile, recipe), steps, recipe), False

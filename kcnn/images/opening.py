@@ -1,4 +1,4 @@
-"""From a file, a PIL image or an array to the picture that a recipe's bands pick out of it."""
+"""Opening a file, a PIL image or an array as a `Picture`, which holds only the bands that a recipe picks."""
 
 import io
 import os
@@ -15,38 +15,40 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from kcnn.errors import ImageError
-from kcnn.images.bands import check_count, check_transparency, needs_tifffile, page_values, wanted_pages
+from kcnn.images.bands import check_band_count, check_transparency, needs_tifffile, page_values, wanted_pages
 from kcnn.images.colour import is_grey
-from kcnn.images.depth import Deep
+from kcnn.images.depth import DeepImage
 from kcnn.images.formats import check_bytes, format_of, open_image, orientation_of
 from kcnn.images.geometry import Pixels
 from kcnn.images.guards import check_parts
 from kcnn.images.profiles import profile_of
-from kcnn.images.rasters import deep_array, deep_image, loaded
-from kcnn.images.tiff import Page, starting_at
+from kcnn.images.rasters import deep_array, deep_image, load_pixels
+from kcnn.images.tiff import Page, with_first_page
 from kcnn.recipe import Bands
 
 
 @dataclass(frozen=True)
 class Picture:
-    content: Image.Image | Pixels | Deep
+    """An opened image, before it is cropped, converted and resized."""
+
+    content: Image.Image | Pixels | DeepImage
     orientation: int = 1
     """The EXIF orientation that is still to be applied."""
     profile: object = None
-    key: Any = None
-    """The deep value that stands for transparent, if any."""
+    """The ICC colour profile, if there is one."""
+    transparent_value: Any = None
+    """In a deep image, the value that marks a pixel as transparent, if there is one."""
 
     @property
     def size(self) -> tuple[int, int]:
-        """The width and height, as it is stored."""
-        content = self.content
-        return (
-            (content.shape[1], content.shape[0]) if isinstance(content, np.ndarray) else (content.width, content.height)
-        )
+        """The width and height before the orientation is applied."""
+        if isinstance(self.content, np.ndarray):
+            return self.content.shape[1], self.content.shape[0]
+        return self.content.width, self.content.height
 
 
 def from_bytes(data: bytes, bands: Bands) -> Picture:
-    """Call it inside `decoding`."""
+    """Open a file's bytes. Call this inside `decoding`, which turns a decoder's exceptions into ImageError."""
     if format_of(data) == "TIFF":
         return _from_tiff(data, bands)
     check_parts(data)
@@ -54,47 +56,53 @@ def from_bytes(data: bytes, bands: Bands) -> Picture:
 
 
 def from_pil(image: Image.Image, data: bytes | None, bands: Bands) -> Picture:
-    """`data` is its file."""
+    """Open a PIL image. `data` is the image's file, if it is known, from which 16-bit colour is read in full."""
     deep = deep_image(image, data)
     if bands:
-        return _picked(deep or _stored(image), bands, orientation_of(image))
+        return _pick_bands(deep or _stored_channels(image), bands, orientation_of(image))
     if deep:
         if bands == () and image.mode == "RGBA":
             check_transparency(lambda box: deep.read(box)[..., 3], image.size, 65535)
         return Picture(deep, orientation_of(image), profile_of(image, data), image.info.get("transparency"))
-    image = loaded(image)
+    image = load_pixels(image)
     if bands == () and image.format == "TIFF" and image.mode in ("RGBA", "LA"):
         check_transparency(lambda box: np.asarray(image.crop(box))[..., -1], image.size, 255)
     return Picture(image, orientation_of(image), profile_of(image, data))
 
 
-def _stored(image: Image.Image) -> Pixels:
+def _stored_channels(image: Image.Image) -> Pixels:
+    """Return the image's own channels, with a palette expanded and no other conversion."""
     if image.mode in ("1", "P", "PA"):
         image = image.convert("L" if is_grey(image) else "RGB")
     return np.atleast_3d(np.asarray(image))
 
 
 def from_array(array: NDArray[Any], bands: Bands) -> Picture:
-    """Of a `checked` array."""
+    """Open an array that has passed `checked_array`."""
     content = array if array.itemsize == 1 else deep_array(array)
     if bands:
-        return _picked(content, bands, 1)
-    if bands == () and array.itemsize == 2 and array.shape[2] == 4:
-        check_transparency(lambda box: array[box[1] : box[3], :, 3], (array.shape[1], array.shape[0]), 65535)
+        return _pick_bands(content, bands, 1)
+    _check_16_bit_alpha(array, bands)
     return Picture(content)
 
 
-def _picked(content: Pixels | Deep, bands: tuple[int, ...], orientation: int) -> Picture:
-    """Bands are measurements, so no colour profile applies to them."""
+def _check_16_bit_alpha(array: NDArray[Any], bands: Bands) -> None:
+    if bands == () and array.itemsize == 2 and array.shape[2] == 4:
+        check_transparency(lambda box: array[box[1] : box[3], :, 3], (array.shape[1], array.shape[0]), 65535)
+
+
+def _pick_bands(content: Pixels | DeepImage, bands: tuple[int, ...], orientation: int) -> Picture:
+    """Keep only the channels that `bands` names. Bands are measurements, so no colour profile applies to them."""
     chosen = [band - 1 for band in bands]
     if isinstance(content, np.ndarray):
-        check_count(content.shape[2], bands)
+        check_band_count(content.shape[2], bands)
         return Picture(content.take(chosen, axis=2), orientation)
-    check_count(content.read((0, 0, 1, 1)).shape[2], bands)
+    check_band_count(content.read((0, 0, 1, 1)).shape[2], bands)
     return Picture(replace(content, read=lambda box: content.read(box).take(chosen, axis=2)), orientation)
 
 
 def _from_tiff(data: bytes, bands: Bands) -> Picture:
+    """Open the bands or the only picture of a TIFF, with tifffile where Pillow cannot read the samples."""
     wanted = wanted_pages(io.BytesIO(data), bands)
     first = wanted[0][0]
     if bands:
@@ -104,26 +112,28 @@ def _from_tiff(data: bytes, bands: Bands) -> Picture:
             planes |= {band: values[..., held.index(band)].copy() for band in set(bands) & set(held)}
         picture = _from_values(np.stack([planes[band] for band in bands], axis=2), first)
     elif needs_tifffile(first) and first.is_picture and (bands is not None or first.bits > 8):
-        picture = _from_values(_with_transparency(page_values(data, first), bands), first)
+        picture = _from_values(_as_picture_channels(page_values(data, first), bands), first)
     else:
-        data = starting_at(data, first)
+        data = with_first_page(data, first)
         picture = from_pil(open_image(io.BytesIO(data)), data, bands)
-    if bands is not None and isinstance(picture.content, Deep):
+    if bands is not None and isinstance(picture.content, DeepImage):
         return replace(picture, content=replace(picture.content, no_data=first.no_data))
     return picture
 
 
-def _with_transparency(values: NDArray[Any], bands: Bands) -> NDArray[Any]:
-    """A page's samples as grey, RGB or 16-bit RGBA."""
+def _as_picture_channels(values: NDArray[Any], bands: Bands) -> NDArray[Any]:
+    """Return a TIFF page's samples as grey, RGB or 16-bit RGBA, and refuse any other set of channels."""
     if values.shape[2] in (1, 3):
         return values
     if values.dtype != np.uint16:
         raise ImageError(f"the TIFF has {values.shape[2]} bands. Train with --bands to pick one or three of them.")
-    from_array(values := values.take([0, 0, 0, 1], axis=2) if values.shape[2] == 2 else values, bands)
+    values = values.take([0, 0, 0, 1], axis=2) if values.shape[2] == 2 else values
+    _check_16_bit_alpha(values, bands)
     return values
 
 
 def _from_values(values: NDArray[Any], page: Page) -> Picture:
+    """Wrap the samples of a TIFF page, with the bit depth and the meaning of 0 that its tags state."""
     inverted = page.get(Tag.PhotometricInterpretation) == 0
     if values.dtype == np.uint8:
         return Picture(255 - values if inverted else values)
@@ -132,8 +142,8 @@ def _from_values(values: NDArray[Any], page: Page) -> Picture:
 
 
 @contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[tuple[IO[bytes], int]]:
-    """The file and its size. An ImageError inside the block gets the file's name."""
+def open_file(path: str | os.PathLike[str]) -> Iterator[tuple[IO[bytes], int]]:
+    """Yield the open file and its size. Any ImageError from the block gets the file's path before its message."""
     try:
         status = os.stat(path)  # noqa: PTH116 - making a Path takes as long as reading a small file
         if not stat.S_ISREG(status.st_mode):

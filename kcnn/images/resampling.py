@@ -1,4 +1,4 @@
-"""Antialiased bilinear resizing: a triangle filter that widens with the reduction, as Pillow's BILINEAR is."""
+"""Antialiased bilinear resizing. Like Pillow's BILINEAR, it uses a triangle filter that widens with the reduction."""
 
 import functools
 import math
@@ -15,7 +15,7 @@ try:
 
     # The package's Python wrappers would add a quarter to the time of a small resize.
     from cykooz_resizer import rust_lib as simd
-except ImportError:  # No wheels for Linux or Windows on ARM. Pillow gives the same to within rounding, more slowly.
+except ImportError:  # There are no wheels for Linux or Windows on ARM. Pillow is slower, and agrees to within rounding.
     simd = None
 else:
     _FILTER = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.bilinear)
@@ -25,20 +25,20 @@ _Box = tuple[float, float, float, float]
 
 LARGE_PIXELS = 2**18
 """From this size on, copying an image into the resizer would take as long as resizing it."""
-_BAND_BYTES = 2**20
-"""A large image is resized in bands of about this size, which stay in the processor's cache for both passes."""
+_STRIP_BYTES = 2**20
+"""A large image is resized in strips of about this many bytes, which stay in the CPU's cache for both passes."""
 
 
-class _OfThread(threading.local):
+class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.resizer = simd and simd.RustResizer()  # Threads that shared one would queue.
+        self.resizer = simd and simd.RustResizer()  # Threads that shared one resizer would wait for each other.
 
 
-_OWN = _OfThread()
+_PER_THREAD = _PerThread()
 
 
 def resample(pixels: NDArray[np.uint8], box: _Box, width: int, height: int) -> NDArray[np.uint8]:
-    """The `box` (left, top, right, bottom) of `pixels` [rows, columns, 1 or 3], as [height, width, 1 or 3]."""
+    """Resize the `box` (left, top, right, bottom) of `pixels` [rows, columns, 1 or 3] to [height, width, 1 or 3]."""
     rows, columns, channels = pixels.shape
     if columns == width and rows == height and box == (0, 0, width, height):
         return pixels
@@ -46,31 +46,37 @@ def resample(pixels: NDArray[np.uint8], box: _Box, width: int, height: int) -> N
         image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
         data = image.resize((width, height), Image.Resampling.BILINEAR, box).tobytes()
     elif rows * columns >= LARGE_PIXELS and 2 * height <= rows:
-        bands = _shortened(np.ascontiguousarray(pixels), box[1], box[3], height)
-        return np.concatenate([resample(each, (box[0], 0, box[2], len(each)), width, len(each)) for each in bands])
+        strips = _resize_vertically(np.ascontiguousarray(pixels), box[1], box[3], height)
+        return np.concatenate([resample(strip, (box[0], 0, box[2], len(strip)), width, len(strip)) for strip in strips])
     else:
         result = simd.Image(width, height, _TYPES[channels], None)
-        _OWN.resizer.resize(simd.Image(columns, rows, _TYPES[channels], pixels.tobytes()), result, _options(box))
+        _PER_THREAD.resizer.resize(simd.Image(columns, rows, _TYPES[channels], pixels.tobytes()), result, _options(box))
         data = result.buffer()
     return np.ndarray((height, width, channels), np.uint8, data)
 
 
-def _shortened(pixels: NDArray[np.uint8], top: float, bottom: float, height: int) -> Iterator[NDArray[np.uint8]]:
-    """The vertical pass alone, in bands. It treats all bytes alike, so it reads the rows in place, as a grey image."""
-    source, scale = simd.PilImageWrapper(_as_grey(pixels)), (bottom - top) / height
-    step = math.ceil(_BAND_BYTES / pixels[0].size / scale)
+def _resize_vertically(
+    pixels: NDArray[np.uint8], top: float, bottom: float, height: int
+) -> Iterator[NDArray[np.uint8]]:
+    """Resize the rows from `top` to `bottom` to `height` rows, and yield the result in strips.
+
+    The vertical pass treats all channels alike, so the pixels are read in place as one wide grey image.
+    """
+    source, scale = simd.PilImageWrapper(_as_grey_image(pixels)), (bottom - top) / height
+    step = math.ceil(_STRIP_BYTES / pixels[0].size / scale)
     for row in range(0, height, step):
-        band = np.empty((min(step, height - row), *pixels.shape[1:]), np.uint8)
-        start, end = top + row * scale, min(top + (row + len(band)) * scale, bottom)
-        # The resizer reads down columns, which a processor prefetches badly. One read in order fills the cache first.
+        strip = np.empty((min(step, height - row), *pixels.shape[1:]), np.uint8)
+        start, end = top + row * scale, min(top + (row + len(strip)) * scale, bottom)
+        # The resizer reads down columns, which a CPU prefetches badly. Reading the rows in order first fills the cache.
         pixels[int(start) : int(end + scale) + 1].max()
-        target = _as_grey(band)
-        target.readonly = False  # Or it would be copied before it is written.
-        _OWN.resizer.resize_pil(source, simd.PilImageWrapper(target), _options((0, start, pixels[0].size, end)))
-        yield band
+        target = _as_grey_image(strip)
+        target.readonly = False  # Pillow would otherwise copy the buffer before writing to it.
+        _PER_THREAD.resizer.resize_pil(source, simd.PilImageWrapper(target), _options((0, start, pixels[0].size, end)))
+        yield strip
 
 
-def _as_grey(pixels: NDArray[np.uint8]) -> Image.Image:
+def _as_grey_image(pixels: NDArray[np.uint8]) -> Image.Image:
+    """Return a grey PIL image that shares the array's memory, with one column for each byte of a row."""
     return Image.frombuffer("L", (pixels[0].size, len(pixels)), pixels, "raw", "L", 0, 1)
 
 

@@ -1,6 +1,6 @@
-"""One image of a data set, be it a file, an array or a frame of a clip: how to name it and find it again.
+"""A source is one image of a data set: a file, an array or a frame of a clip.
 
-`load_image` reads any of them. Nothing outside this folder needs to ask which kind a source is.
+`load_image` reads any source, and these functions name it and find it again, so callers need not check its kind.
 """
 
 import re
@@ -17,18 +17,18 @@ _FRAME = re.compile(r"(.+)#frame=(\d{1,9})", re.DOTALL)
 
 @dataclass(frozen=True)
 class Frame(ABC):
-    """One frame of a clip on disk. `kcnn.video` reads it."""
+    """One frame of a clip on disk. `kcnn.video` implements the reading."""
 
     clip: Path
     number: int
-    """Counted from 0."""
+    """The frame's position in the clip, counted from 0."""
 
     @abstractmethod
     def read(self) -> NDArray[np.uint8]:
-        """The upright frame as [H, W, 3] in BGR order, which the caller does not change. Raises ImageError."""
+        """Return the upright frame as BGR [H, W, 3], or raise ImageError. The caller must not change the array."""
 
     def size(self) -> tuple[int, int]:
-        """The upright height and width."""
+        """Return the upright frame's height and width."""
         height, width, _ = self.read().shape
         return height, width
 
@@ -37,34 +37,34 @@ Source: TypeAlias = Path | NDArray[Any] | Frame
 
 
 def path_of(source: Source) -> Path | None:
-    """What a table calls it: a file's path, or `CLIP#frame=N`. None for an array, which cannot be found again."""
+    """Return the path that a table gives the source: a file's path, or `CLIP#frame=N`. An array has none."""
     if isinstance(source, Frame):
         return source.clip.with_name(f"{source.clip.name}#frame={source.number}")
     return source if isinstance(source, Path) else None
 
 
 def split_frame(path: str) -> tuple[str, int | None]:
-    """The file and the frame's number in a path from `path_of`. The number is None for a whole file."""
+    """Split `CLIP#frame=N` into the clip's path and the frame's number. For any other path, the number is None."""
     match = _FRAME.fullmatch(path)
     return (match[1], int(match[2])) if match else (path, None)
 
 
 def file_of(source: Source) -> Path | None:
-    """The file that holds it, which for a frame is the clip."""
+    """Return the file that holds the source, which for a frame is the clip. An array has none."""
     if isinstance(source, Frame):
         return source.clip
     return source if isinstance(source, Path) else None
 
 
 def in_memory(source: Source) -> bytes | NDArray[Any]:
-    """The image as a program would hand it to a model: a file's bytes, or an array in RGB order."""
+    """Return the image as a program would pass it to a model: a file's bytes, or an RGB array."""
     if isinstance(source, Frame):
         return source.read()[..., ::-1]
     return source.read_bytes() if isinstance(source, Path) else source
 
 
 def stamp(source: Source) -> bytes:
-    """Bytes that change whenever the image may have. No file is read."""
+    """Return a cache key that changes whenever the image may have changed. No file's content is read."""
     if isinstance(source, Frame):
         return b"%b#%d" % (stamp(source.clip), source.number)
     if isinstance(source, np.ndarray):

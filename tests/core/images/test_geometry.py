@@ -105,7 +105,7 @@ def test_a_damaged_recipe_is_refused(change):
 def test_a_camera_frame_against_the_plain_steps(way, monkeypatch):
     if way == "pillow":
         monkeypatch.setattr(resampling, "simd", None)
-    monkeypatch.setattr(resampling, "_BAND_BYTES", 2**17)
+    monkeypatch.setattr(resampling, "_STRIP_BYTES", 2**17)
     rng = np.random.default_rng(0)
     frame = rng.integers(0, 128, (540, 700, 3), np.uint8) + np.asarray(scene(size=(700, 540))) // 2
     data, bgr = encode(Image.fromarray(frame), "BMP"), frame[..., ::-1].copy()

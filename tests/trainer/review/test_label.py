@@ -15,6 +15,7 @@ from PIL import Image
 
 from kcnn.datasets import Example, read_dataset, read_sheet
 from kcnn.errors import KcnnError
+from kcnn.images.previews import full_size
 from kcnn.keeping import Keeper
 from kcnn.recipe import Recipe
 from kcnn.trainer import Run
@@ -23,7 +24,6 @@ from kcnn.trainer.review.labelling import looking, server
 from kcnn.trainer.review.labelling.desk import Choice, Desk
 from kcnn.trainer.review.labelling.labels import Labels, StaleError
 from kcnn.trainer.review.labelling.views import View, keys_of, show
-from kcnn.trainer.review.labelling.zooming import full_size
 from tests.clips import blocks, write_clip
 from tests.trainer.review.desks import TICKET, give, opened, saved, serving, truth
 from tests.trainer.review.spots import COLOURS, ODD, WRONG, each_class, write_spots

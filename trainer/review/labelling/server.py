@@ -15,12 +15,11 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Resp
 from starlette.exceptions import HTTPException
 
 from kcnn.errors import ImageError, KcnnError
-from kcnn.images.previews import preview
+from kcnn.images.previews import full_size, preview
 from kcnn.reports.pages import as_image, encoded, render
 from kcnn.trainer.review.labelling import views
 from kcnn.trainer.review.labelling.desk import Choice, Desk
 from kcnn.trainer.review.labelling.labels import LONGEST_NAME, StaleError, checked_name
-from kcnn.trainer.review.labelling.zooming import full_size
 
 HOST = "127.0.0.1"
 SIDES = {"small": 320, "large": 1600}
