@@ -16,7 +16,7 @@ from kcnn.decision import Decision, Prediction
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import ImageSource, batches, load_flagged
 from kcnn.metadata import EMBEDDING
-from kcnn.predicting import of_frames
+from kcnn.predicting import predict_frames
 from kcnn.runtime import CPU_PROVIDER, Outputs, Session
 from kcnn.thresholds import Goal
 from kcnn.video.addresses import live_source
@@ -113,7 +113,7 @@ class Classifier:
         if self._threads != 1 and session.provider == CPU_PROVIDER and live_source(source) is None:
             # Each core takes a frame of its own, and a session's threads would only spin against the decoder's.
             self._clip_session = session = self._clip_session or Session(session.content, "cpu", 1)
-        return of_frames(session, self.decision, source, top, smooth, self._threads or batches.default_threads())
+        return predict_frames(session, self.decision, source, top, smooth, self._threads or batches.default_threads())
 
     def embed(self, image: ImageSource | Iterable[Any], *, bgr: bool = False) -> NDArray[np.float32]:
         """The features that the model's last layer classifies: [features] for one image, [count, features] for many.

@@ -8,7 +8,7 @@ import queue
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,7 @@ from numpy.typing import NDArray
 
 from kcnn.errors import KcnnError
 from kcnn.hardware import gpu_count
-from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
-
-__all__ = ["BUCKETS", "PROVIDER", "CudaRunner", "GpuLostError", "failure"]
+from kcnn.metadata import INPUT_NAME
 
 PROVIDER = "CUDAExecutionProvider"
 BUCKETS = (1, 4, 16, 64)
@@ -64,7 +62,7 @@ def failure() -> str | None:
 class CudaRunner:
     """One model on one GPU. Raises KcnnError, with the cause, if any part of it cannot run there.
 
-    `further` gives the width of each output beside the probabilities.
+    `widths` gives each output's name, and how many values it has for an image.
     """
 
     def __init__(
@@ -72,23 +70,18 @@ class CudaRunner:
         model: bytes,
         batch_axis: str,
         image_shape: tuple[int, ...],
-        classes: int,
+        widths: Mapping[str, int],
         gpu: int,
         tf32: bool,
-        further: Mapping[str, int] = {},
     ) -> None:
         _check_setup(gpu)
         _load_libraries()
-        widths = {OUTPUT_NAME: classes, **further}
         self._buckets: list[_Bucket] = []
         # Whichever thread drops this runner, the GPU's frees its sessions.
         weakref.finalize(self, _gpu_thread().put, self._buckets.clear).atexit = False
         for size in BUCKETS:  # One at a time, so that other models' batches run in between.
             build = partial(_Bucket, model, batch_axis, (size, *image_shape), widths, gpu, tf32)
-            _on_gpu_thread(partial(_append, self._buckets, build), loading=True)
-
-    def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return self.outputs(images)[OUTPUT_NAME]
+            _on_gpu_thread(partial(_add_bucket, self._buckets, build), loading=True)
 
     def outputs(self, images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
         """Raises GpuLostError if the GPU fails."""
@@ -96,20 +89,14 @@ class CudaRunner:
         return outputs
 
 
-def _append(buckets: list["_Bucket"], build: Callable[[], "_Bucket"]) -> None:
-    with _quiet_log():
-        buckets.append(build())
+def _add_bucket(buckets: list["_Bucket"], build: Callable[[], "_Bucket"]) -> None:
+    """Build a bucket with ONNX Runtime's log silenced, since a provider that cannot start writes several errors there.
 
-
-@contextlib.contextmanager
-def _quiet_log() -> Iterator[None]:
-    """Silence ONNX Runtime's process-wide log, to which a provider that cannot start writes several errors.
-
-    ONNX Runtime has no way to read the level, so the log is left at its default.
+    ONNX Runtime has no way to read the log's level, so the level is put back to its default.
     """
     ort.set_default_logger_severity(_LOG_FATAL)
     try:
-        yield
+        buckets.append(build())
     finally:
         ort.set_default_logger_severity(_LOG_WARNINGS)
 

@@ -13,8 +13,6 @@ from pathlib import Path
 
 from kcnn.errors import KcnnError
 
-__all__ = ["driver_is_inherited", "explaining_gpu_memory", "gpu_count", "usable_cores"]
-
 _OUT_OF_MEMORY = r"(?i)cuda.*out of memory|CU\w+_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED"
 """PyTorch's allocator has an error class of its own, but CUDA, cuBLAS and cuDNN can be told only by their messages."""
 _USE_THE_CPU = "To use the CPU instead, give --device cpu if the command has it, or else set CUDA_VISIBLE_DEVICES=-1."

@@ -41,8 +41,13 @@ def signatures(pixels: Bytes) -> Bytes:
         rows = slice(start, start + _BLOCK)
         found[rows, :-_HASH] = np.packbits(spectra(details(pixels[rows])).reshape(-1, _BITS) > 0, axis=1)
     for row, image in zip(found, pixels, strict=True):
-        row[-_HASH:] = np.frombuffer(hashlib.blake2b(image.tobytes(), digest_size=_HASH).digest(), np.uint8)
+        row[-_HASH:] = np.frombuffer(pixel_hash(image), np.uint8)
     return found
+
+
+def pixel_hash(image: Bytes) -> bytes:
+    """Return the 8-byte hash by which exact copies of an image are recognised."""
+    return hashlib.blake2b(image.tobytes(), digest_size=_HASH).digest()
 
 
 def distances(new: Bytes, known: Bytes) -> Floats:

@@ -21,7 +21,7 @@ from kcnn.video.streaming import PAUSE, VideoSource, over_frames
 MOST_SMOOTHED = 1000
 
 
-def of_images(
+def predict_images(
     model: LoadedModel, decision: Decision, sources: Sequence[Source], top: int, keeper: Keeper | None = None
 ) -> Iterator[list[Prediction | ImageError]]:
     """In batches, each source's prediction in order, or the reason why it has none."""
@@ -46,7 +46,7 @@ def of_images(
     return in_batches(run, sources, 1 if in_order else default_threads())
 
 
-def of_frames(
+def predict_frames(
     model: LoadedModel,
     decision: Decision,
     source: VideoSource,

@@ -22,8 +22,6 @@ from kcnn.errors import KcnnError
 from kcnn.hardware import driver_is_inherited, gpu_count, usable_cores
 from kcnn.metadata import EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Metadata
 
-__all__ = ["Session", "read_model"]
-
 CPU_PROVIDER = "CPUExecutionProvider"
 MAX_DEFAULT_THREADS = 8
 """These networks' layers are too small to share among more."""
@@ -92,8 +90,7 @@ class Session:
         recipe = self.metadata.recipe
         self.image_shape = (recipe.height, recipe.width, recipe.channels)
         batch_axis = self._check_signature(cpu, name)
-        further, classes = _further_outputs(cpu), len(self.metadata.labels)
-        self.output_widths = {OUTPUT_NAME: classes, **further}
+        self.output_widths = {OUTPUT_NAME: len(self.metadata.labels), **_optional_outputs(cpu)}
         """Each output's name, and how many values it has for an image."""
         self._output_names = list(self.output_widths)
 
@@ -105,7 +102,7 @@ class Session:
         elif kind == "cuda" or (kind == "auto" and gpu_count()):
             gpu = int(index or 0)
             try:
-                self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, classes, gpu, tf32, further)
+                self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, self.output_widths, gpu, tf32)
             except KcnnError as error:
                 if kind == "cuda":
                     raise KcnnError(f"{name} cannot run on {device}: {error}. Or use --device cpu.") from error
@@ -229,7 +226,7 @@ def _cpu_session(content: bytes, name: str, threads: int, spin: bool) -> ort.Inf
         ) from error
 
 
-def _further_outputs(session: ort.InferenceSession) -> dict[str, int]:
+def _optional_outputs(session: ort.InferenceSession) -> dict[str, int]:
     """The widths of the outputs that export adds on request. Any that another tool has added are left alone."""
     return {
         node.name: node.shape[1]

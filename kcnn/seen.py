@@ -1,7 +1,6 @@
 """What a model keeps of its training images, for `kcnn eval` to leave them out. No image can be rebuilt from it."""
 
 import base64
-import hashlib
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -43,10 +42,5 @@ class Seen:
     def matches(self, pixels: NDArray[np.uint8]) -> list[Match | None]:
         """For each of the model's inputs [count, H, W, C], what it is to a training image."""
         alike = likeness.alike(likeness.signatures(pixels), self.signatures)
-        copies = (digest(image)[:_HASH_BYTES] in self.hashes for image in pixels)
+        copies = (likeness.pixel_hash(image)[:_HASH_BYTES] in self.hashes for image in pixels)
         return ["copy" if copy else "look-alike" if like else None for copy, like in zip(copies, alike, strict=True)]
-
-
-def digest(image: NDArray[np.uint8]) -> bytes:
-    """The hash that training keeps of an image."""
-    return hashlib.blake2b(image.tobytes(), digest_size=8).digest()

@@ -16,8 +16,6 @@ from kcnn.images.resampling import resample
 from kcnn.recipe import Recipe
 from kcnn.runtime import Session
 
-__all__ = ["Stages", "Timing", "apply", "interleave", "peak_memory", "stages", "throughput"]
-
 Stages = Mapping[str, Callable[[Any], Any]]
 """Named steps, each of which takes the result of the one before."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from kcnn.datasets.folders import find_images
+from kcnn.cli.inputs import image_files
 from kcnn.errors import KcnnError
 from kcnn.images import load_image
 from kcnn.images.formats import format_of
@@ -91,11 +91,7 @@ def advice(ms: Mapping[str, float], session: Session, files: Sequence[bytes]) ->
 
 def _read(inputs: Sequence[Path], limit: int, recipe: Recipe) -> list[bytes]:
     """Up to `limit` of the files, spread evenly over them."""
-    paths = []
-    for path in inputs:
-        if not (found := find_images(path) if path.is_dir() else [path]):
-            raise KcnnError(f"{path} has no images.")
-        paths += found
+    paths = image_files(inputs)
     paths = paths[:: -(-len(paths) // limit)]
     for path in paths:
         load_image(path, recipe)  # Refuses a bad or huge file by name, before it is read whole.

@@ -1,7 +1,6 @@
 """`kcnn eval`: measure models and runs on labelled images."""
 
 import logging
-import sys
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -10,18 +9,16 @@ from cyclopts import Parameter
 
 from kcnn.cli.flags import GoalFlags
 from kcnn.cli.models import open_model
-from kcnn.cli.predict import allow_any_name
+from kcnn.cli.rows import print_csv
 from kcnn.datasets import Example, Layout, read_dataset
 from kcnn.datasets.comparison import compare
 from kcnn.datasets.example import Split
 from kcnn.datasets.labels import unify_spellings
-from kcnn.decision import Decision
 from kcnn.errors import KcnnError
 from kcnn.reports.evaluation import as_csv, as_text, write_report
 from kcnn.reports.measuring import NamedModel, measure
 from kcnn.reports.pages import check_replaceable
 from kcnn.text import counted
-from kcnn.thresholds import Goal
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +63,7 @@ def evaluate(
     data = paths[-1]
     if data.suffix == ".onnx" or (data / "run.json").is_file():
         raise KcnnError(f"{data} is a model or a run. Give the labelled images last, as in: kcnn eval {data} photos")
-    models = [_open(path, device, threads, goal) for path in paths[:-1]]
+    models = [NamedModel(str(path), *open_model(path, device, threads, goal)) for path in paths[:-1]]
     examples, split = _choose(read_dataset(data, layout), split, data)
     examples = unify_spellings(examples, {label for model in models for label in model.decision.labels})
     evaluations = measure(models, examples, skip_unreadable=skip_unreadable, include_seen=include_seen)
@@ -80,19 +77,13 @@ def evaluate(
         log.info("Wrote %s.", report)
     if csv:
         log.info("%s", as_text(evaluations, comparisons))
-        allow_any_name()
-        sys.stdout.writelines(as_csv(evaluations))
+        print_csv(as_csv(evaluations))
     elif json and comparisons:
         figures = [{"model": each.name, **each.figures} for each in evaluations]
         shared = {key: figures[0][key] for key in ("count", "left_out")}
         print(dumps({**shared, "models": figures, "comparisons": comparisons}))
     else:
         print(dumps(evaluations[0].figures) if json else as_text(evaluations, comparisons))
-
-
-def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> NamedModel:
-    model = open_model(path, device, threads)
-    return NamedModel(str(path), model, Decision(model.metadata, model.output_widths, goal))
 
 
 def _choose(examples: list[Example], split: Split | None, data: Path) -> tuple[list[Example], Split | None]:

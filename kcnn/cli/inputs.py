@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kcnn.datasets.folders import note_left_out, sort_files
+from kcnn.datasets.folders import find_images, note_left_out, sort_files
 from kcnn.errors import KcnnError
 from kcnn.images.sources import Source, split_frame
 from kcnn.text import counted, some
@@ -58,3 +58,13 @@ def _inside(folder: Path) -> Sequence[Source | Video]:
             "Left out %s. Name a clip to label its frames: %s", counted(len(clips), "clip"), some([*map(str, clips)])
         )
     return images or [Video(clip, str(clip)) for clip in clips]
+
+
+def image_files(paths: Sequence[Path]) -> list[Path]:
+    """Return `paths` with each folder replaced by the images in it. A folder with no images is an error."""
+    files = []
+    for path in paths:
+        if not (found := find_images(path) if path.is_dir() else [path]):
+            raise KcnnError(f"{path} has no images.")
+        files += found
+    return files

@@ -11,6 +11,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from kcnn.cli.flags import PileFlags, PileSettings
 from kcnn.datasets import DataSettings
 from kcnn.errors import needs_extra, printable
 from kcnn.text import counted
@@ -23,13 +24,8 @@ def label(
     classes: Annotated[tuple[str, ...], Parameter(consume_multiple=True)] = (),
     out: Path | None = None,
     count: int | None = None,
-    unlabeled: tuple[Path, ...] = (),
-    more_labels: tuple[Path, ...] = (),
+    pile: PileFlags = None,
     data: Path | None = None,
-    group_pattern: str | None = None,
-    group_by_subfolder: bool = False,
-    region: str | None = None,
-    bands: str | None = None,
     pretrained: Annotated[bool, Parameter(negative="--no-pretrained")] = True,
     port: int = 0,
     browser: Annotated[bool, Parameter(negative="--no-browser")] = True,
@@ -41,13 +37,7 @@ def label(
         classes: The classes to start with. The page can add more.
         out: The CSV to save the labels in, or add them to. By default NAME-labels.csv, beside the run or pile.
         count: Ask about at most this many unlabelled images one at a time, and as many doubtful labels.
-        unlabeled: Further images to label. For a run, they stand in place of its own. May be repeated.
-        more_labels: A table or class folders of images that have labels already. May be repeated.
         data: The run's data set, if it has moved.
-        group_pattern: Take each image's group from its file name, as `kcnn train` does.
-        group_by_subfolder: Take each image's group from its subfolder.
-        region: Use only this part of each image of a pile, as `kcnn train` does.
-        bands: The band, or three, to use of a pile's files that have several, as `kcnn train` does.
         pretrained: Guess with the teacher, which is downloaded once.
         port: The port on 127.0.0.1, or 0 for any that is free.
         browser: Open the page, where there is a desktop.
@@ -57,14 +47,7 @@ def label(
         from kcnn.trainer.review.labelling import server
         from kcnn.trainer.review.labelling.opening import Request, open_desk
 
-    settings = DataSettings(
-        unlabeled=unlabeled,
-        more_labels=more_labels,
-        group_pattern=group_pattern,
-        group_by_subfolder=group_by_subfolder,
-        region=region,
-        bands=bands,
-    )
+    settings = DataSettings(**vars(pile or PileSettings()))
     with server.listen(port) as listener, within_limit():
         desk, next_command = open_desk(Request(run_or_pile, settings, classes, out, data, count, pretrained))
         token, ticket = secrets.token_urlsafe(16), secrets.token_urlsafe(16)

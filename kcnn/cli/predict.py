@@ -1,6 +1,5 @@
 """`kcnn predict`: label files, folders, clips and cameras."""
 
-import io
 import logging
 import signal
 import sys
@@ -22,7 +21,7 @@ from kcnn.images.batches import BATCH, default_threads, with_progress
 from kcnn.images.sources import Source, path_of
 from kcnn.keeping import MEGABYTES, Keeper
 from kcnn.metadata import UNCALIBRATED
-from kcnn.predicting import of_frames, of_images
+from kcnn.predicting import predict_frames, predict_images
 from kcnn.runtime import LoadedModel
 from kcnn.text import counted
 from kcnn.thresholds import Goal
@@ -82,14 +81,19 @@ def predict(
         raise KcnnError(refusal)
     if threads is None and not live and (videos or len(inputs) >= BATCH) and not model.is_dir():
         threads = 1  # Each core then works on images of its own.
-    opened, decision = _open(model, device, threads, goal)
+    loaded, decision = _open(model, device, threads, goal)
     window = 1 if smooth is None else smooth
     sorter = Sorter(sort_into, decision.labels, link) if sort_into else None
     top = min(top or (5 if json else 1), len(decision.labels))
 
-    further = [*decision.flag_keys(), *["frame", "seconds"] * bool(videos), *["last_frame", "last_seconds"] * events]
-    further += ["dropped"] * live
-    form = rows.as_json if json else partial(rows.as_csv, further) if csv else rows.as_text
+    columns = decision.flag_keys()
+    if videos:
+        columns += ["frame", "seconds"]
+    if events:
+        columns += ["last_frame", "last_seconds"]
+    if live:
+        columns.append("dropped")
+    format_row = rows.as_json if json else partial(rows.as_csv, columns) if csv else rows.as_text
     title = None if sys.stdout.isatty() else "Predicting"  # On a terminal the results are the progress.
     with ExitStack() as stack:
         keeper = Keeper(keep, keep_mb) if keep else None
@@ -99,19 +103,18 @@ def predict(
         if videos and threading.current_thread() is threading.main_thread():  # So that `docker stop` loses no row.
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         if csv:
-            allow_any_name()
-            sys.stdout.write(rows.csv_header(top, further))
+            rows.print_csv([rows.csv_header(top, columns)])
         for _, group in groupby(inputs, lambda each: isinstance(each, Video)):
             members = list(group)
             sources = [each for each in members if not isinstance(each, Video)]
-            batches = of_images(opened, decision, sources, top, keeper)
+            batches = predict_images(loaded, decision, sources, top, keeper)
             for source, result in zip(sources, with_progress(batches, len(sources), title), strict=True):
-                failures += _print_image(source, result, form, sorter)
+                failures += _print_image(source, result, format_row, sorter)
             for video in (each for each in members if isinstance(each, Video)):
                 with closing(
-                    of_frames(opened, decision, video.source, top, window, default_threads(), keeper)
+                    predict_frames(loaded, decision, video.source, top, window, default_threads(), keeper)
                 ) as results:
-                    failures += _print_video(video, results, form, Events() if events else None)
+                    failures += _print_video(video, results, format_row, Events() if events else None)
         sys.stdout.flush()
     if sorter:
         log.info("%s", sorter.summary())
@@ -124,8 +127,7 @@ def predict(
 def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> tuple[LoadedModel, Decision]:
     if isinstance(live_source(path), str) or (path.is_dir() and not (path / "run.json").exists()):
         raise KcnnError(f"{path} is not a model or a run. Name that first, as in: kcnn predict model.onnx photos")
-    model = open_model(path, device, threads)
-    decision = Decision(model.metadata, model.output_widths, goal)
+    model, decision = open_model(path, device, threads, goal)
     if goal:
         log.info("%s", decision.describe())
     if not model.metadata.calibrated:
@@ -133,26 +135,26 @@ def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> tu
     return model, decision
 
 
-_Form = Callable[[str, Prediction], str]
+RowFormat = Callable[[str, Prediction], str]
 
 
-def _print_image(source: Source, result: Prediction | ImageError, form: _Form, sorter: Sorter | None) -> bool:
+def _print_image(source: Source, result: Prediction | ImageError, format_row: RowFormat, sorter: Sorter | None) -> bool:
     """Returns whether it failed."""
     if isinstance(result, ImageError):
         log.error("kcnn: %s", result)
         return True
-    sys.stdout.write(form(str(path_of(source)), result))
+    sys.stdout.write(format_row(str(path_of(source)), result))
     if sorter and isinstance(source, Path):
         sorter.place(source, result["label"], needs_review(result))
     return False
 
 
-def _print_video(video: Video, results: Iterator[Prediction], form: _Form, events: Events | None) -> bool:
+def _print_video(video: Video, results: Iterator[Prediction], format_row: RowFormat, events: Events | None) -> bool:
     """Returns whether it failed. The event that is under way is printed however the video ends."""
 
     def show(row: Prediction | None) -> None:
         if row:
-            print(form(video.name, row), end="", flush=True)
+            print(format_row(video.name, row), end="", flush=True)
 
     try:
         for result in results:
@@ -163,9 +165,3 @@ def _print_video(video: Video, results: Iterator[Prediction], form: _Form, event
     finally:
         show(events.end() if events else None)
     return False
-
-
-def allow_any_name() -> None:
-    """Make standard output fit for a CSV that kcnn can read back: UTF-8 on any system, with line breaks unchanged."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")

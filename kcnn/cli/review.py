@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from kcnn.cli.predict import allow_any_name
+from kcnn.cli.inputs import image_files
+from kcnn.cli.rows import print_csv
 from kcnn.datasets import csv_line
-from kcnn.datasets.folders import find_images
 from kcnn.errors import ImageError, KcnnError, needs_extra, printable
 from kcnn.files import relative_path
 from kcnn.images.sources import split_frame
@@ -47,9 +47,8 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
     if gone := sum(each.is_file and not Path(split_frame(each.path)[0]).exists() for each in suspects):
         log.warning("%s of the doubtful images have moved. These are the paths and labels at training.", f"{gone:,}")
     if csv:
-        allow_any_name()
         rows = ((shown(f), f.label, f.guess, f"{f.score:.4f}", f"{f.doubt:.4f}") for f in found.findings)
-        sys.stdout.writelines(map(csv_line, [("path", "label", "guess", "score", "doubt"), *rows]))
+        print_csv(map(csv_line, [("path", "label", "guess", "score", "doubt"), *rows]))
     elif suspects:
         table = [
             ("doubt", "label", "guess", "path"),
@@ -77,11 +76,7 @@ def explain(
         label: Draw the evidence for this class. By default, for the model's answer.
         data: The run's data set, if it has moved.
     """
-    paths = []
-    for path in images:
-        if not (found := find_images(path) if path.is_dir() else [path]):
-            raise KcnnError(f"{path} has no images.")
-        paths += found
+    paths = image_files(images)
     if not paths:
         raise KcnnError(f"Name the images to explain, as in: kcnn explain {run} photo.jpg")
     if len(paths) > MOST_EXPLAINED:

@@ -13,7 +13,7 @@ from kcnn.datasets.scoring import decisions, score
 from kcnn.evidence import Scored
 from kcnn.images import load_image
 from kcnn.recipe import Recipe
-from kcnn.seen import Seen, digest
+from kcnn.seen import Seen
 from tests.core.test_predict_and_eval import BLUE, RED, kcnn, write  # noqa: F401
 from tests.models import EVIDENCE, write_model
 
@@ -30,7 +30,7 @@ def scene(seed, change=lambda pixels: pixels, format="PNG"):
 
 def trained_on(seeds):
     pixels = np.array([load_image(scene(seed), Recipe(64, 64)) for seed in seeds])
-    hashes = np.array([int.from_bytes(digest(image)) for image in pixels], np.uint64)
+    hashes = np.array([int.from_bytes(likeness.pixel_hash(image)) for image in pixels], np.uint64)
     return Seen.of(hashes, likeness.record(likeness.signatures(pixels), np.arange(len(pixels)))).to_text()
 
 
