@@ -1,4 +1,4 @@
-"""Whether two models that were measured on the same images differ by more than noise."""
+"""Testing whether models that were scored on the same images differ by more than chance."""
 
 import itertools
 from collections import Counter
@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 from kcnn.datasets.example import Example
 from kcnn.datasets.scoring import units_of
 
-LEVEL = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 DRAWS = 100_000
-MOST_ENUMERATED = 16
+MAX_ENUMERATED = 16
 
 
 def compare(examples: Sequence[Example], results: Sequence[tuple[str, Sequence[str]]]) -> list[dict[str, Any]]:
-    """Every pair of `results`, each a model's name and its answers: the `comparisons` of `kcnn eval --json`.
+    """Compare every pair of models, for `kcnn eval --json`. Each of `results` is a model's name and its answers.
 
-    The images of one group count as one piece of evidence, and the p-values allow for the number of pairs.
+    The images of one group count as one piece of evidence, and the p-values are corrected for the number of pairs.
     """
     labels, sizes = [example.label for example in examples], Counter(example.label for example in examples)
     weights = {
@@ -41,18 +41,19 @@ def compare(examples: Sequence[Example], results: Sequence[tuple[str, Sequence[s
     for key, weight in weights.items():
         gains = [np.bincount(units, weight * (right[b] - right[a])).astype(float) for a, b in pairs]
         for comparison, gain, p in zip(comparisons, gains, holm([sign_flip_test(g) for g in gains]), strict=True):
-            comparison[key] = {"difference": round(float(gain.sum()), 12), "p_value": p, "significant": p < LEVEL}
+            difference = round(float(gain.sum()), 12)
+            comparison[key] = {"difference": difference, "p_value": p, "significant": p < SIGNIFICANCE_LEVEL}
     return comparisons
 
 
 def sign_flip_test(gains: NDArray[np.floating]) -> float:
-    """The chance of a sum at least this far from 0, if each gain was as likely to have the other sign.
+    """Return the p-value of the gains' sum, under the hypothesis that each gain was as likely to have the other sign.
 
-    With gains of one size this is McNemar's exact test. Over `MOST_ENUMERATED` gains, the signs are sampled.
+    With gains of one size this is McNemar's exact test. With over `MAX_ENUMERATED` gains, the signs are sampled.
     """
     gains = gains[np.abs(gains) > 1e-12]
     least = abs(gains.sum()) * (1 - 1e-6) - 1e-12
-    if len(gains) <= MOST_ENUMERATED:
+    if len(gains) <= MAX_ENUMERATED:
         sums = np.zeros(1)
         for gain in gains:
             sums = np.r_[sums + gain, sums - gain]
@@ -64,7 +65,7 @@ def sign_flip_test(gains: NDArray[np.floating]) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjustment: the chance that any of the tests passes by luck is then at most their level."""
+    """Correct p-values for multiple tests by Holm's method, which bounds the chance that any test passes by luck."""
     order = np.argsort(p_values)
     adjusted = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1)).clip(max=1)
     return [float(p) for p in adjusted[np.argsort(order)]]

@@ -1,4 +1,4 @@
-"""Knowing a file by its bytes, so that a table that kcnn wrote finds it after it was moved or renamed."""
+"""Recognising a file by its size and hash, so that a table that kcnn wrote finds it after a move or a rename."""
 
 import functools
 import hashlib
@@ -11,11 +11,11 @@ from pathlib import Path
 from kcnn.datasets.walking import walk
 
 HASHED_BYTES = 64 * 2**20
-"""A longer file, such as a clip, is known by its size and this much of its start."""
+"""Of a longer file, such as a clip, only this many bytes from the start are hashed."""
 
 
 def content_of(file: Path) -> str | None:
-    """Its size and hash, as text that no spreadsheet takes for a number or a date. None if it cannot be read."""
+    """Return the file's size and hash, as text that no spreadsheet takes for a number, or None if it is unreadable."""
     try:
         status = file.stat()
         return hashed(file, status.st_size, status.st_ino, status.st_ctime_ns) if file.is_file() else None
@@ -25,18 +25,19 @@ def content_of(file: Path) -> str | None:
 
 @functools.lru_cache(2**16)
 def hashed(file: Path, size: int, *stamp: int) -> str:
+    """Compute `content_of`. `stamp` is only part of the cache's key, so that a changed file is hashed again."""
     with file.open("rb") as stream:
         return f"b{size}h{hashlib.sha256(stream.read(min(size, HASHED_BYTES))).hexdigest()[:20]}"
 
 
-def size_in(content: str) -> int | None:
-    """The size of the file that has this content. None if the text is not one of `content_of`'s."""
+def size_of_content(content: str) -> int | None:
+    """Return the file size in a text from `content_of`, or None if the text has another form."""
     match = re.fullmatch(r"b(\d{1,18})h[0-9a-f]{20}", content)
     return int(match[1]) if match else None
 
 
-class ByContent:
-    """The files in a folder. Only those of a size that is looked for are read, and at first only those of the name."""
+class ContentIndex:
+    """The files under a folder, by content. Only files of a wanted size are hashed, those of the wanted name first."""
 
     def __init__(self, root: Path) -> None:
         self.files: defaultdict[tuple[int | None, str | None], list[Path]] = defaultdict(list)
@@ -45,17 +46,17 @@ class ByContent:
                 size = file.stat().st_size
                 self.files[size, file.name].append(file)
                 self.files[size, None].append(file)
-        self._hashed = functools.cache(lambda key: _by_content(self.files.get(key, ())))
+        self._hashed = functools.cache(lambda key: _group_by_content(self.files.get(key, ())))
 
     def take(self, content: str, name: str) -> Iterator[Path]:
-        """Files with that content. One that has been given is not offered again in the same way."""
-        for key in ((size_in(content), name), (size_in(content), None)):
+        """Yield the files with this content, starting with any called `name`. Later calls skip what was yielded."""
+        for key in ((size_of_content(content), name), (size_of_content(content), None)):
             files = self._hashed(key).get(content, [])
             while files:
                 yield files.pop()
 
 
-def _by_content(files: Iterable[Path]) -> dict[str | None, list[Path]]:
+def _group_by_content(files: Iterable[Path]) -> dict[str | None, list[Path]]:
     found: defaultdict[str | None, list[Path]] = defaultdict(list)
     for file in reversed([*files]):
         found[content_of(file)].append(file)

@@ -1,4 +1,4 @@
-"""One entry of a data set, and the words that every kind of data set shares."""
+"""One entry of a data set, and the rules for comparing, sorting and merging entries."""
 
 import os
 import re
@@ -13,11 +13,13 @@ Split = Literal["train", "val", "test"]
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One image of a data set, with its label if it has one."""
+
     name: str
     """The path as it is shown to the user."""
     source: Source = field(compare=False)
     label: str | None = None
-    """None for an unlabelled image."""
+    """The image's class, or None for an unlabelled image."""
     group: str | None = None
     """A camera, lot or person, whose images stay on one side of a split."""
     split: Split = "train"
@@ -35,21 +37,21 @@ def identity(example: Example, real_folder: Callable[[str], str] = os.path.realp
 
 
 def path_order(path: str) -> str:
-    """A key that sorts by path, and a clip's frames by their numbers, so that they are decoded in one pass."""
+    """Return a key that sorts paths by name, and a clip's frames by number, so that a clip is decoded in one pass."""
     file, number = split_frame(path) if "#" in path else (path, None)
     return path if number is None else f"{file}#frame={number:09}"
 
 
 def combine_chosen(*chosen: str | None) -> str | None:
-    """How an image was chosen, if that took several steps. A random one among the doubtful is not a random one."""
+    """Return how an image was chosen, given several steps of choosing. It is "random" only if every step was."""
     return min(filter(None, chosen), key=lambda how: how == "random", default=None)
 
 
 def combine_splits(*splits: Split) -> Split:
-    """The split of an image that two sources place differently: test before val, and val before train."""
+    """Return the split of an image that two sources place differently: test wins over val, and val over train."""
     return max(splits, key=get_args(Split).index)
 
 
 def in_order(labels: Iterable[str]) -> tuple[str, ...]:
-    """The distinct labels as people sort them: 2 before 10."""
+    """Return the distinct labels in natural order, with 2 before 10."""
     return tuple(sorted(set(labels), key=lambda text: (re.sub(r"\d+", lambda run: run[0].zfill(20), text), text)))

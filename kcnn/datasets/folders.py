@@ -1,4 +1,4 @@
-"""Folders of images: [SPLIT/]CLASS/[GROUP/]...image."""
+"""Reading a folder of images that is laid out as [SPLIT/]CLASS/[GROUP/]...image."""
 
 import functools
 import logging
@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from kcnn.datasets.clips import expand_example, is_clip, readable_clips
+from kcnn.datasets.clips import expand_example, readable_clips
 from kcnn.datasets.example import Example, identity
 from kcnn.datasets.masks import without_masks
 from kcnn.datasets.splits import folder_splits, named_splits
 from kcnn.datasets.walking import walk
 from kcnn.images.formats import SUFFIXES, is_image
 from kcnn.text import counted, some, tidy
+from kcnn.video.clips import is_clip
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +24,20 @@ _NO_LABEL = re.compile(r"no[-_ ]?labels?", re.IGNORECASE)
 
 
 def find_images(root: Path) -> list[Path]:
-    """The images under `root`, in the order of their names. Other files are left out, with a note."""
+    """Return the images under `root` in the order of their paths, and warn of any other files."""
     images, others = sort_files(root)
     note_left_out(others)
     return images
 
 
-def sort_files(root: Path, last: Callable[[str], bool] = lambda name: False) -> tuple[list[Path], list[Path]]:
-    """The images under `root`, and the other files.
+def sort_files(root: Path, is_pool: Callable[[str], bool] = lambda name: False) -> tuple[list[Path], list[Path]]:
+    """Return the images under `root`, and the other files. `walk` explains `is_pool`.
 
-    A file counts if its content is an image's or its name says so: a damaged `.jpg` must be reported, not passed over.
+    A file is an image if its suffix or its content says so, because a damaged `.jpg` must be reported, not skipped.
     """
     images: list[Path] = []
     others: list[Path] = []
-    for path in walk(root, last=last):
+    for path in walk(root, is_pool=is_pool):
         (images if path.suffix.lower() in SUFFIXES or is_image(path) else others).append(path)
     return images, others
 
@@ -47,11 +48,10 @@ def note_left_out(files: Sequence[Path]) -> None:
 
 
 def list_data(root: Path) -> tuple[list[Path], list[Path]]:
-    """A data set's images and clips, without their masks, and its other files."""
-    tops = [path.name for path in root.iterdir()]
-    splits = named_splits(tops, exactly=True)
+    """Return a data set's images and clips, without masks and thumbnails, and then its other files."""
+    splits = named_splits((path.name for path in root.iterdir()), exactly=True)
     has_splits = "train" in splits.values()
-    # Class folders may be links into a pool of all the images. It is their names that carry the labels.
+    # Class folders may be links into a pool of all the images. Prefer the paths through them, which carry the labels.
     images, others = sort_files(
         root, lambda top: bool(_UNLABELLED.fullmatch(top)) or (has_splits and top not in splits)
     )
@@ -61,7 +61,7 @@ def list_data(root: Path) -> tuple[list[Path], list[Path]]:
 
 
 def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: bool) -> list[Example]:
-    """The `images` under `root`, with the splits, labels and groups that their folders name."""
+    """Return an example for each of the `images` under `root`, with the split, label and group of its folders."""
     depth = len(root.parts)
     files = [(path, path.parts[depth:-1]) for path in images]
     subfolders: defaultdict[str, set[str]] = defaultdict(set)
@@ -78,18 +78,18 @@ def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: boo
         split, label = splits.get(folders[0]) if folders else None, None
         if splits:  # An archive that is unpacked into a folder of its own name gives test_set/test_set/CLASS.
             folders = folders[2:] if split and subfolders[folders[0]] == {folders[0]} else folders[1:]
-        if labelled and folders and (split or not splits):  # What lies beside the splits has no class.
+        if labelled and folders and (split or not splits):  # Images outside the split folders have no class.
             label = None if folders[0] in pools or _UNLABELLED.fullmatch(folders[0]) else tidy(folders[0])
             folders = folders[1:]
         group = tidy(folders[0]) if grouped and folders else None
         examples.append(Example(str(path), path, label, group, split or "train"))
     if labelled and pools:
         log.warning("The images in %s are taken as unlabelled. If that is a class, rename it.", some(sorted(pools)))
-    return [image for example in _once_each(examples) for image in expand_example(example)]
+    return [image for example in _without_duplicate_links(examples) for image in expand_example(example)]
 
 
-def _once_each(examples: list[Example]) -> list[Example]:
-    """Without the links to a file that is listed already. One that gives it another label or split is kept."""
+def _without_duplicate_links(examples: list[Example]) -> list[Example]:
+    """Drop each link to a file that is already listed, unless the link gives the file another label or split."""
     links = {example.name for example in examples if Path(example.name).is_symlink()}
     if not links:
         return examples
@@ -107,7 +107,7 @@ def _once_each(examples: list[Example]) -> list[Example]:
 
 
 def _no_label_folders(names: Collection[str]) -> set[str]:
-    """CVAT's `no_label`. Beside `has_label` or `torn_label` it is a class, of things that lack their label."""
+    """Return the names like CVAT's `no_label`. Beside `has_label` or `torn_label`, such a folder is a real class."""
     found = {name for name in names if _NO_LABEL.fullmatch(name)}
     others = (name for name in names if name not in found and not _UNLABELLED.fullmatch(name))
     return set() if any("label" in name.lower() for name in others) else found

@@ -1,4 +1,4 @@
-"""MNIST's IDX files, gzipped or not."""
+"""Reading MNIST's IDX files, gzipped or not."""
 
 import gzip
 import math
@@ -18,13 +18,14 @@ _IMAGES = re.compile(r"(?!\.)(.*)images([-._])idx3-ubyte(\.gz)?")
 
 
 def find_idx(path: Path) -> list[Path]:
-    """The IDX image files that `path` is or holds. Of one that is there both packed and unpacked, the unpacked."""
+    """Return the IDX image files that `path` is or holds. An unpacked file wins over its gzipped copy."""
     candidates = sorted(path.glob("*idx3-ubyte*"), reverse=True) if path.is_dir() else [path]
     files = {match[1]: file for file in candidates if (match := _IMAGES.fullmatch(file.name)) and file.is_file()}
     return list(files.values())
 
 
 def read_idx(file: Path, labelled: bool) -> list[Example]:
+    """Return an example for each image in an IDX file, labelled from the matching file beside it."""
     images = _read_array(file, 3)
     labels: list[str | None] = [None] * len(images)
     if labelled:
@@ -45,7 +46,7 @@ def read_idx(file: Path, labelled: bool) -> list[Example]:
 
 def _read_array(file: Path, dimensions: int) -> NDArray[np.uint8]:
     with file.open("rb") as stored:
-        packed = stored.peek(2).startswith(b"\x1f\x8b")  # Browsers unpack a download and keep its name.
+        packed = stored.peek(2).startswith(b"\x1f\x8b")  # Browsers may unpack a download and keep its name.
         stream = gzip.GzipFile(fileobj=stored) if packed else stored
         try:
             magic, *shape = struct.unpack(f">{1 + dimensions}I", stream.read(4 + 4 * dimensions))

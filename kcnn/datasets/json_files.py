@@ -1,4 +1,4 @@
-"""JSON and JSON Lines: flat records, Label Studio's tasks, Vertex AI's items, or one object of paths and labels."""
+"""Reading JSON and JSON Lines: flat records, Label Studio's tasks, Vertex AI's items, or a map of paths to labels."""
 
 import json
 import re
@@ -22,7 +22,8 @@ def is_json(text: str) -> bool:
 
 
 def read_json(path: Path, text: str) -> Table:
-    values, unit = list(islice(_values(path, text), MAX_ROWS + 1)), "line"
+    """Parse JSON text as a table, with a column for each key that any record has."""
+    values, unit = list(islice(_top_level_values(path, text), MAX_ROWS + 1)), "line"
     whole = values[0][1] if len(values) == 1 else None
     if isinstance(whole, dict) and whole and all(map(names_image, whole)):
         check_size(path, len(whole))
@@ -54,9 +55,9 @@ def read_json(path: Path, text: str) -> Table:
     return Table(path, header, [(number, [*map(record.get, header)]) for number, record in records], unit, marked)
 
 
-def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """Each value at the top of the file, with the number of its first line."""
-    decoder, line, start, end = json.JSONDecoder(object_pairs_hook=_without_repeats), 1, 0, 0
+def _top_level_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """Yield each top-level JSON value in the text, with the number of its first line."""
+    decoder, line, start, end = json.JSONDecoder(object_pairs_hook=_refuse_repeated_keys), 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
         try:
@@ -68,7 +69,7 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Record:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> Record:
     record = dict(pairs)
     if len(record) < len(pairs):
         raise ValueError(f"an object has the key {Counter(name for name, _ in pairs).most_common(1)[0][0]!r} twice")
@@ -80,7 +81,7 @@ def _is_image_cell(cell: Any) -> bool:
 
 
 def _label_studio_answers(task: Record, place: str) -> dict[str, list[Any]]:
-    """The choices that people made, by question. Skipped annotations and a model's predictions are no labels."""
+    """Return the annotators' choices for each question. Cancelled annotations and a model's predictions are ignored."""
     annotations = [annotation for annotation in task.get("annotations") or () if not annotation.get("was_cancelled")]
     annotations = [annotation for annotation in annotations if annotation.get("ground_truth")] or annotations
     results = [result for annotation in annotations for result in annotation.get("result") or ()]
@@ -94,6 +95,7 @@ def _label_studio_answers(task: Record, place: str) -> dict[str, list[Any]]:
 
 
 def _vertex_item(item: Record) -> Record:
+    """Flatten an item of Vertex AI's JSON Lines to its path, labels and split."""
     annotations = item.get("classificationAnnotations") or filter(None, [item.get("classificationAnnotation")])
     return {
         "path": item["imageGcsUri"],

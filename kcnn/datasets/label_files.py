@@ -1,4 +1,4 @@
-"""Folders with their labels in files: Hugging Face's `metadata.csv` or Parquet, and Roboflow's `_classes.csv`."""
+"""Folders whose labels are in files: Hugging Face's `metadata.csv` or Parquet, and Roboflow's `_classes.csv`."""
 
 import logging
 import re
@@ -19,15 +19,15 @@ from kcnn.text import counted, some
 
 log = logging.getLogger(__name__)
 
-_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ONE_HOT_FILE)
+_LABEL_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ONE_HOT_FILE)
 
 
 def is_label_file(path: Path) -> bool:
-    return path.name.lower() in _NAMES
+    return path.name.lower() in _LABEL_FILES
 
 
 def is_sheet(path: Path) -> bool:
-    """Whether it is a table that kcnn wrote, whatever its name."""
+    """Return whether the file is a table that kcnn wrote, judging by its header."""
     if path.suffix.lower() != ".csv" or not path.is_file():
         return False
     with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -36,12 +36,12 @@ def is_sheet(path: Path) -> bool:
 
 
 def with_label_files(examples: list[Example], files: Sequence[Path], layout: Layout, strict: bool) -> list[Example]:
-    """A folder's examples with the labels that its label files give, in place of the subfolders' names."""
+    """Return a folder's examples with the labels from its label `files`, in place of the subfolders' names."""
     listed: list[Example] = []
     for file in files:
         try:
             listed += read_table(file, replace(layout, group_by_subfolder=False), True, strict)
-        except ColumnError as error:  # It may hold captions, beside class folders.
+        except ColumnError as error:  # The file may hold only captions, while the folders give the classes.
             if len({example.label for example in examples} - {None}) < 2 or (strict and layout.names_a_column):
                 raise
             log.warning("%s Until then it is not used, and the folders' names are the classes.", error)
@@ -52,9 +52,9 @@ def with_label_files(examples: list[Example], files: Sequence[Path], layout: Lay
     listed = unify_spellings(listed, {example.label for example in examples if example.label})
     pairs = {(own[row.name].label, row.label) for row in listed if row.label and row.name in own}
     same_classes = _name_the_same_classes(pairs)
-    if same_classes and (stale := [row.name for row in listed if _is_gone(row)]):
+    if same_classes and (stale := [row.name for row in listed if _file_is_missing(row)]):
         log.warning("Left out %s whose file is gone: %s", counted(len(stale), "row"), some(stale))
-        listed = [row for row in listed if not _is_gone(row)]
+        listed = [row for row in listed if not _file_is_missing(row)]
     message = "%s agrees with the folders, whose names are the classes." if same_classes else "The labels come from %s."
     log.info(message, some([str(file) for file in files]))
 
@@ -69,13 +69,13 @@ def with_label_files(examples: list[Example], files: Sequence[Path], layout: Lay
     return merged + [e if same_classes or e.label in labels else replace(e, label=None) for e in rest]
 
 
-def _is_gone(example: Example) -> bool:
+def _file_is_missing(example: Example) -> bool:
     file = file_of(example.source)
     return file is not None and not file.exists()
 
 
 def _name_the_same_classes(pairs: set[tuple[str | None, str]]) -> bool:
-    """Whether each (folder, label) agrees, or the labels only number folders such as `cat` and `dog`."""
+    """Return whether each (folder, label) pair agrees, or the labels merely number folders such as `cat` and `dog`."""
     folders, labels = {folder for folder, _ in pairs}, {label for _, label in pairs}
     numbered = all(folder and not re.search(r"\d", folder) and label.isdigit() for folder, label in pairs)
     one_to_one = len(folders) == len(labels) == len(pairs) > 1
@@ -83,7 +83,7 @@ def _name_the_same_classes(pairs: set[tuple[str | None, str]]) -> bool:
 
 
 def read_shards(root: Path, shards: Sequence[Path], layout: Layout, labelled: bool, strict: bool) -> list[Example]:
-    """Parquet files whose split is in their name, as in `data/train-00000-of-00002.parquet`, or is their folder's."""
+    """Read Parquet shards. A shard's split is in its name, as in `train-00000-of-00002.parquet`, or in its folder's."""
     in_folder = named_splits((shard.parent.name for shard in shards if shard.parent != root), exactly=True)
     names = {shard: shard.parent.name if shard.parent.name in in_folder else shard.stem for shard in shards}
     homes = {shard.parent.parent if shard.parent.name in in_folder else shard.parent for shard in shards}

@@ -1,4 +1,4 @@
-"""From a table's cells to one label: text, a number, a list of one choice, or one-hot columns."""
+"""Reading one label from a table's cells, and unifying labels that programs spell differently, such as 1 and 1.0."""
 
 import json
 import logging
@@ -20,11 +20,11 @@ _STRINGS = re.compile(r"""\[\s*(?:(?:'[^'\\\n]*'|"[^"\\\n]*")[\s,]*)*\]""")
 
 
 class CellError(Exception):
-    """What is wrong with a cell. The caller adds the file and the row."""
+    """A cell is invalid. The caller adds the file and the row to the message."""
 
 
 def text_of(cell: Any) -> str:
-    """A plain cell as text. pandas writes whole numbers as floats once a column has a gap, and the gap as NaN."""
+    """Return a scalar cell as text. In a column with a gap, pandas writes integers as floats and the gap as NaN."""
     if isinstance(cell, str):
         return cell
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
@@ -34,8 +34,8 @@ def text_of(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def as_structure(text: str) -> Any:
-    """The list or object that `text` spells, as JSON or as pandas and NumPy write a list of text. Else None."""
+def parse_structure(text: str) -> Any:
+    """Parse `text` as a JSON list or object, or as a list that pandas or NumPy wrote. Return None for other text."""
     text = text.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
@@ -47,15 +47,16 @@ def as_structure(text: str) -> Any:
 
 
 def label_of(cell: Any) -> str | None:
-    if isinstance(cell, str) and not isinstance(cell, Verbatim) and (structure := as_structure(cell)) is not None:
+    """Return the label in a cell, which may be text, a number or a list of one label. An empty cell gives None."""
+    if isinstance(cell, str) and not isinstance(cell, Verbatim) and (structure := parse_structure(cell)) is not None:
         cell = structure
     if isinstance(cell, dict):
-        cell = cell.get("choices", cell or None)  # Label Studio's form.
-    return _only(map(text_of, cell if isinstance(cell, list) else [cell]))
+        cell = cell.get("choices", cell or None)  # Label Studio writes {"choices": [LABEL]}.
+    return _single_label(map(text_of, cell if isinstance(cell, list) else [cell]))
 
 
 def bit_of(cell: Any) -> bool | None:
-    """A one-hot cell's value, however a spreadsheet formats it. None if it is neither 0 nor 1."""
+    """Return a one-hot cell's value, however a spreadsheet formats it, or None if it is neither 0 nor 1."""
     text = str(cell).strip().lower()
     with suppress(ValueError):
         return {0.0: False, 1.0: True}.get(float(text))
@@ -67,17 +68,17 @@ def is_empty(cell: Any) -> bool:
 
 
 def one_hot_label(cells: Iterable[tuple[str, Any]]) -> str | None:
-    """The name of the column that holds 1. Roboflow has a column for the images with no label."""
+    """Return the name of the column that holds 1. Roboflow's `Unlabeled` column gives None."""
     chosen = []
     for name, cell in cells:
         if (bit := bit_of(cell)) is None and not is_empty(cell):
             raise CellError(f"the column {name[:40]!r} holds {str(cell)[:40]!r}. Write 1 under the label, else 0.")
         if bit and name.strip().lower() not in ("unlabeled", "unlabelled"):
             chosen.append(name)
-    return _only(chosen)
+    return _single_label(chosen)
 
 
-def _only(texts: Iterable[str]) -> str | None:
+def _single_label(texts: Iterable[str]) -> str | None:
     labels = list(dict.fromkeys(filter(None, map(tidy, texts))))
     if len(labels) > 1:
         listed = some([repr(label[:40]) for label in labels])
@@ -85,29 +86,30 @@ def _only(texts: Iterable[str]) -> str | None:
     return labels[0] if labels else None
 
 
-def _value(label: str) -> str:
-    """What a program makes of the label, if it takes it for a number or a truth value."""
+def _canonical_value(label: str) -> str:
+    """Return one spelling for all the labels that a program would read as the same number or boolean."""
     if match := re.fullmatch(r"([-+]?)(\d+)(?:[.,](\d{1,2})|\.(\d+))?", label):
         fraction = (match[3] or match[4] or "").rstrip("0")
         return f"{match[1].strip('+')}{match[2].lstrip('0')}.{fraction}"
     return label.lower() if label.lower() in ("true", "false") else label
 
 
-def _by_value(labels: Iterable[str]) -> dict[str, list[str]]:
+def _group_by_value(labels: Iterable[str]) -> dict[str, list[str]]:
     found: defaultdict[str, list[str]] = defaultdict(list)
     for label in in_order(labels):
-        found[_value(label)].append(label)
+        found[_canonical_value(label)].append(label)
     return found
 
 
 def unify_spellings(examples: Sequence[Example], labels: Collection[str]) -> list[Example]:
-    """The examples, with each label spelt as it is in `labels`, where just one of those is the same number.
+    """Respell each example's label as it is in `labels`, where exactly one of those is the same number.
 
-    Labels that the examples themselves tell apart, as the versions 1.1 and 1.10, stay apart. 1 and 1.0 do not.
+    pandas writes 1 as 1.0, and a spreadsheet writes 007 as 7. Labels that the examples themselves distinguish, such as
+    the versions 1.1 and 1.10, stay separate, but 1 and 1.0 never do.
     """
     own = {example.label for example in examples if example.label}
-    known, changes = _by_value(labels), dict[str, str]()
-    for value, spellings in _by_value(own).items():
+    known, changes = _group_by_value(labels), dict[str, str]()
+    for value, spellings in _group_by_value(own).items():
         others = known.get(value, [])
         if len({re.sub(r"\.0+$", "", label) for label in spellings}) > 1:
             log.warning("These labels are the same number, and are taken as different classes: %s", some(spellings))

@@ -1,4 +1,4 @@
-"""How large a table may be, and how far a packed file may grow. A small file must not exhaust memory or disk."""
+"""Limits on a table's size and on how far a compressed file may grow, so that no file exhausts memory or disk."""
 
 from pathlib import Path
 
@@ -9,13 +9,13 @@ MAX_ROWS = 2_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 20_000_000
 MAX_CELL_LENGTH = 131_072
-"""In characters. It is also the limit of Python's CSV reader."""
+"""The limit on a cell's characters, which is also that of Python's CSV reader."""
 MAX_LABEL_LENGTH = 1000
 _FREE_BYTES, _MAX_GROWTH = 64 * 2**20, 50
 
 
 def check_size(path: Path, rows: int, columns: int = 1, cells: int = 0) -> None:
-    """`cells` is their number where a row may hold more than one in a column."""
+    """Refuse a table with too many rows, columns or cells. Give `cells` if their number is not rows times columns."""
     sizes = {"rows": (rows, MAX_ROWS), "columns": (columns, MAX_COLUMNS), "cells": (cells or rows * columns, MAX_CELLS)}
     for unit, (count, limit) in sizes.items():
         if count > limit:
@@ -24,13 +24,14 @@ def check_size(path: Path, rows: int, columns: int = 1, cells: int = 0) -> None:
 
 
 class Allowance:
-    """The bytes that one file may unpack to."""
+    """A budget for the bytes that one compressed file may unpack to."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.limit = self.left = _FREE_BYTES + _MAX_GROWTH * path.stat().st_size
 
     def check(self, count: int) -> None:
+        """Refuse the file if `count` more bytes would exceed the budget."""
         if count > self.left:
             raise KcnnError(
                 f"{self.path} unpacks past the limit of {self.limit / 2**20:,.0f} MiB for its size "

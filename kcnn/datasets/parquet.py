@@ -1,4 +1,4 @@
-"""Parquet files, with paths or with the images inside, as Hugging Face's `datasets` writes them."""
+"""Reading Parquet files, with paths or with the images inside, as Hugging Face's `datasets` writes them."""
 
 import functools
 import hashlib
@@ -10,9 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from kcnn.datasets.limits import Allowance, check_size
-from kcnn.datasets.table import Row, Table, Verbatim, key
-from kcnn.errors import KcnnError, needs_extra
+from kcnn.datasets.table import Row, Table, Verbatim, column_key
+from kcnn.errors import KcnnError
 from kcnn.files import cache_section
 from kcnn.images.formats import format_of
 
@@ -20,14 +23,11 @@ _BATCH = 64
 
 
 def read_parquet(path: Path, path_names: Collection[str], other_names: Collection[str]) -> Table:
-    """The file as a table. Images inside it are unpacked into the cache, and their cells are those files' paths.
+    """Read the file as a table. Images inside it are unpacked into the cache, and their cells become those paths.
 
-    The names are those that the needed columns may have. Other lists and times, such as embeddings, are not read.
+    `path_names` and `other_names` are the names that the needed columns may have. Other nested columns, such as
+    embeddings, are not read.
     """
-    with needs_extra("parquet"):
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
     rows: list[Row] = []
     allowance, written = Allowance(path), list[Path]()
     folder = functools.cache(lambda: cache_section(f"unpacked/{path.name}"))
@@ -37,20 +37,20 @@ def read_parquet(path: Path, path_names: Collection[str], other_names: Collectio
             schema, count = file.schema_arrow, file.metadata.num_rows
             check_size(path, count, len(schema))
             images = [field.name for field in schema if _holds_files(field.type)]
-            images = images if len(images) == 1 else [name for name in images if key(name) in path_names]
+            images = images if len(images) == 1 else [name for name in images if column_key(name) in path_names]
             plain = {*images, *(field.name for field in schema if _is_plain(field.type))}
-            wanted = [name for name in schema.names if name in plain or key(name) in other_names]
+            wanted = [name for name in schema.names if name in plain or column_key(name) in other_names]
             classes = _class_names(schema.metadata or {})
             for batch in _batches(stream, file.metadata, wanted, allowance):
                 for record in batch.to_pylist():
                     number = len(rows) + 1
                     for name in images:
-                        record[name] = _unpack(record[name], folder, str(number).zfill(len(str(count))), written)
+                        record[name] = _unpack_image(record[name], folder, str(number).zfill(len(str(count))), written)
                     for name in classes.keys() & record.keys():
-                        record[name] = _named(record[name], classes[name], f"{path}, row {number}", allowance)
+                        record[name] = _class_name(record[name], classes[name], f"{path}, row {number}", allowance)
                     rows.append((number, [*map(record.get, schema.names)]))
         except (pa.ArrowException, OSError, ValueError) as error:
-            if getattr(error, "errno", None):  # The system's, such as a full disk. Arrow's own have no number.
+            if getattr(error, "errno", None):  # Only a system error, such as a full disk, has a number.
                 raise
             raise KcnnError(f"{path} is cut off or damaged ({str(error).strip()[:200]}). Download it again.") from error
     candidates = {"path": images, "label": list(classes)}
@@ -60,6 +60,7 @@ def read_parquet(path: Path, path_names: Collection[str], other_names: Collectio
 
 @contextmanager
 def _removed_on_refusal(files: Sequence[Path]) -> Iterator[None]:
+    """Delete the `files` that have been unpacked so far, if the block refuses the table."""
     try:
         yield
     except KcnnError:
@@ -69,16 +70,17 @@ def _removed_on_refusal(files: Sequence[Path]) -> Iterator[None]:
 
 
 def _batches(stream: BinaryIO, metadata: Any, columns: Sequence[str], allowance: Allowance) -> Iterator[Any]:
-    """The rows, within the limits. Parquet stores a repeated cell once, so its own sizes are only a lower bound."""
-    import pyarrow.parquet as pq
+    """Yield batches of rows, and refuse the file as soon as it unpacks past its allowance.
 
+    Parquet stores a repeated cell once, so the sizes in its metadata are only a lower bound.
+    """
     groups, wanted = [metadata.row_group(index) for index in range(metadata.num_row_groups)], set(columns)
     chunks = [(index, group.column(index)) for group in groups for index in range(group.num_columns)]
     chunks = [(i, chunk) for i, chunk in chunks if wanted & {(name := chunk.path_in_schema), name.partition(".")[0]}]
     check_size(allowance.path, sum(group.num_rows for group in groups), cells=sum(c.num_values for _, c in chunks))
     sizes = [chunk.total_uncompressed_size for _, chunk in chunks]
     allowance.check(sum(sizes))
-    # A row's list stays packed until it has been counted. Any other cell is no longer than its chunk.
+    # Keep list columns dictionary-encoded until their size is counted. Any other cell is no larger than its chunk.
     packed = {chunk.path_in_schema for _, chunk in chunks}
     packed -= {chunk.path_in_schema for _, chunk in chunks if any("DELTA" in name for name in chunk.encodings)}
     packed &= {chunk.path_in_schema for i, chunk in chunks if metadata.schema.column(i).max_repetition_level}
@@ -90,8 +92,7 @@ def _batches(stream: BinaryIO, metadata: Any, columns: Sequence[str], allowance:
 
 
 def _unpacked_bytes(array: Any) -> int:
-    import pyarrow as pa
-
+    """Return the size of an Arrow array once its dictionary encoding is expanded."""
     if pa.types.is_dictionary(array.type):
         uses = Counter(array.indices.drop_null().to_pylist())
         return sum(count * array.dictionary.slice(index, 1).nbytes for index, count in uses.items())
@@ -103,22 +104,18 @@ def _unpacked_bytes(array: Any) -> int:
 
 
 def _is_plain(kind: Any) -> bool:
-    import pyarrow as pa
-
     return not (pa.types.is_nested(kind) or pa.types.is_temporal(kind) or _holds_files(kind))
 
 
 def _holds_files(kind: Any) -> bool:
-    """Whether a column's type is bytes, or Hugging Face's struct of `bytes` and `path`."""
-    import pyarrow as pa
-
+    """Return whether a column's type is bytes, or Hugging Face's struct of `bytes` and `path`."""
     if pa.types.is_struct(kind):
         return bool(kind.get_field_index("bytes") >= 0)
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """The names for the numbers in each column that is a `ClassLabel`, or a list of them."""
+    """Return the class names of each column that Hugging Face marks as a `ClassLabel`, or as a list of them."""
     with suppress(AttributeError, KeyError, TypeError, ValueError):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
         items = {
@@ -128,9 +125,10 @@ def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
     return {}
 
 
-def _named(cell: Any, names: Sequence[str], place: str, allowance: Allowance) -> Any:
+def _class_name(cell: Any, names: Sequence[str], place: str, allowance: Allowance) -> Any:
+    """Replace a `ClassLabel` number, or each number in a list, with the class's name. -1 means no label."""
     if isinstance(cell, list):
-        return [_named(item, names, place, allowance) for item in cell]
+        return [_class_name(item, names, place, allowance) for item in cell]
     if not isinstance(cell, int):
         return cell
     if not -1 <= cell < len(names):
@@ -141,8 +139,8 @@ def _named(cell: Any, names: Sequence[str], place: str, allowance: Allowance) ->
     return name
 
 
-def _unpack(cell: Any, folder: Callable[[], Path], number: str, written: list[Path]) -> Any:
-    """The file in the cache that holds a cell's image. It is named by row and content, so each run finds it again."""
+def _unpack_image(cell: Any, folder: Callable[[], Path], number: str, written: list[Path]) -> Any:
+    """Write a cell's image to the cache and return its path. The name depends on row and content, so runs share it."""
     data = cell.get("bytes") if isinstance(cell, dict) else cell
     if not isinstance(data, bytes):
         return cell
@@ -151,7 +149,7 @@ def _unpack(cell: Any, folder: Callable[[], Path], number: str, written: list[Pa
     with suppress(OSError):
         if target.read_bytes() == data:
             return target
-    # Not `atomic`, whose wait for the disk is too slow for each image. A damaged copy fails the comparison above.
+    # `atomic` waits for the disk, which is too slow for each image. A damaged copy fails the comparison above.
     temporary = target.with_name(f".{uuid.uuid4().hex}")
     try:
         temporary.write_bytes(data)

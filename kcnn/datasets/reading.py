@@ -1,4 +1,4 @@
-"""Telling the kinds of data set apart."""
+"""Reading any data set: deciding whether it is a folder, a table, a clip or IDX files, and listing its examples."""
 
 import logging
 import re
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kcnn.datasets.clips import expand_example, is_clip
+from kcnn.datasets.clips import expand_example
 from kcnn.datasets.example import Example
 from kcnn.datasets.folders import list_data, note_left_out, read_folder
 from kcnn.datasets.idx import find_idx, read_idx
@@ -16,10 +16,11 @@ from kcnn.datasets.table_reading import read_table
 from kcnn.errors import KcnnError
 from kcnn.images.formats import is_image
 from kcnn.text import counted, some, tidy
+from kcnn.video.clips import is_clip
 
 log = logging.getLogger(__name__)
 
-_KINDS = "Give a folder of class folders, a table of images and labels (CSV, JSON or Parquet), or IDX files."
+_ADVICE = "Give a folder of class folders, a table of images and labels (CSV, JSON or Parquet), or IDX files."
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 
 
@@ -31,15 +32,15 @@ def read_dataset(
     strict: bool = True,
     places: Sequence[Path] = (),
 ) -> list[Example]:
-    """List a folder of images, a table, a clip or IDX files.
+    """Return the examples in a folder of images, a table, a clip or IDX files.
 
-    With `labelled=False` no labels are needed, and any that are there are ignored. With `strict=False` the
-    `layout` is another data set's: a table that lacks its columns may have the usual ones. `places` are further
-    folders in which to look for the moved images of a table that kcnn wrote.
+    With `labelled=False` no labels are needed, and any that are there are ignored. Pass `strict=False` when `layout`
+    was given for another data set: a table that lacks the layout's columns may then use the usual names. `places` are
+    more folders in which to look for the moved images of a table that kcnn wrote.
     """
     path, layout = Path(path), layout or Layout()
     if not path.exists():
-        raise KcnnError(f"{path} does not exist. {_KINDS}")
+        raise KcnnError(f"{path} does not exist. {_ADVICE}")
     if layout.images and not layout.images.is_dir():
         raise KcnnError(f"--images is {layout.images}, which is not a folder. Give the folder that holds the images.")
     if files := find_idx(path):
@@ -49,21 +50,22 @@ def read_dataset(
     elif is_clip(path):
         examples = [*expand_example(Example(str(path), path))]
     elif is_image(path):
-        raise KcnnError(f"{path} is one image, not a data set. {_KINDS}")
+        raise KcnnError(f"{path} is one image, not a data set. {_ADVICE}")
     else:
         examples = read_table(path, layout, labelled, strict, places)
     if not examples:
-        raise KcnnError(f"{path} has no images. {_KINDS}")
+        raise KcnnError(f"{path} has no images. {_ADVICE}")
     return with_pattern_groups(examples, layout.group_pattern, strict)
 
 
 def _read_directory(root: Path, layout: Layout, labelled: bool, strict: bool) -> list[Example]:
+    """Read a folder, whose labels come from its class folders, from label files in it, or from Parquet shards."""
     images, others = list_data(root)
     examples = read_folder(root, images, layout.group_by_subfolder, labelled)
     tables = [file for file in others if is_label_file(file) and (labelled or not images)]
     shards = [file for file in others if file.suffix.lower() == ".parquet" and not is_label_file(file)]
     has_own_images = len({example.label for example in examples} - {None}) > 1 if labelled else bool(images)
-    if labelled and not (tables or has_own_images):  # A pile, with the labels that `kcnn label` saved in it.
+    if labelled and not (tables or has_own_images):  # `kcnn label` may have saved its labels in the folder.
         tables = [file for file in others if file.parent == root and is_sheet(file)]
     if shards and not tables and not has_own_images:
         inside = read_shards(root, shards, layout, labelled, strict)
@@ -90,7 +92,7 @@ def _read_directory(root: Path, layout: Layout, labelled: bool, strict: bool) ->
 
 
 def with_pattern_groups(examples: Sequence[Example], pattern: str | None, strict: bool = True) -> list[Example]:
-    """Each example in the group that `pattern` finds in its name. One in which it finds none stays as it is.
+    """Put each example in the group that `pattern` finds in its name, and leave the other examples as they are.
 
     With `strict`, a pattern that fits no name is refused.
     """

@@ -1,4 +1,4 @@
-"""How well a model's answers agree with a data set's labels. Labels are matched by name."""
+"""Scoring a model's predictions against a data set's labels. Labels are matched by name."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _CURVE_STEPS = 200
 
 
 def score(truths: Sequence[str], predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The figures of `kcnn eval --json`. A share of no images is None."""
+    """Return the figures of `kcnn eval --json`. A share whose denominator is zero is None."""
     answers = [prediction["label"] for prediction in predictions]
     right = np.array([truth == answer for truth, answer in zip(truths, answers, strict=True)])
     scores = np.array([prediction["score"] for prediction in predictions])
@@ -54,19 +54,19 @@ def score(truths: Sequence[str], predictions: Sequence[Mapping[str, Any]]) -> di
 
 
 def units_of(examples: Sequence[Example]) -> NDArray[np.int64]:
-    """A number that the images of one group have in common."""
+    """Return a number for each example. The examples of one group share a number, and every other has its own."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(example.group or row, len(numbers)) for row, example in enumerate(examples)])
 
 
 def mean_interval(truths: Sequence[str], answers: Sequence[str], units: NDArray[np.int64]) -> tuple[float, float]:
-    """The 95% interval of the mean class accuracy."""
+    """Return the 95% interval of the mean class accuracy. `units` comes from `units_of`."""
     counts, right = Counter(truths), [truth == answer for truth, answer in zip(truths, answers, strict=True)]
     return share_interval(np.array(right), units, np.array([1 / counts[truth] for truth in truths]))
 
 
 def decisions(scored: Scored, labels: Sequence[str], rule: Reject | None = None) -> dict[str, Any]:
-    """Misses against false rejects if there is a rule, and the ROC curve if there are two classes, both with images."""
+    """Return the reject `rule`'s misses and false rejects, if there is a rule, and the ROC curve for two classes."""
     figures: dict[str, Any] = {}
     if rule:
         rows = Tradeoff.of(scored, [labels.index(name) for name in rule.classes]).table(rule.threshold)
@@ -75,7 +75,7 @@ def decisions(scored: Scored, labels: Sequence[str], rule: Reject | None = None)
     counts = np.bincount(scored.truths, minlength=len(labels))
     if len(labels) == 2 and counts.all():
         positive = labels.index(rule.classes[0]) if rule else int(counts[1] <= counts[0])
-        # In float32 a probability near 1 ties with others, while what it leaves is still exact.
+        # Rank by log odds. In float32, probabilities near 1 tie, while the other class's small ones still differ.
         logs = np.log(scored.probabilities.astype(np.float64) + 1e-300)
         curve = Tradeoff(logs[:, positive] - logs[:, 1 - positive], scored.truths == positive, scored.units)
         false, true = curve.roc()

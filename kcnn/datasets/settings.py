@@ -28,7 +28,7 @@ class Layout:
     """The folder in which to find the images that a table lists. By default the table's own."""
 
     def __post_init__(self) -> None:
-        if self.images is not None:  # JSON gives text.
+        if self.images is not None:  # Settings loaded from JSON hold text.
             object.__setattr__(self, "images", Path(self.images))
         if self.group_pattern is not None:
             try:
@@ -72,7 +72,7 @@ class DataSettings(Layout):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("unlabeled", "more_labels"):  # JSON gives lists of text.
+        for name in ("unlabeled", "more_labels"):  # Settings loaded from JSON hold lists of text.
             paths = getattr(self, name)
             object.__setattr__(self, name, tuple(map(Path, [paths] if isinstance(paths, str | Path) else paths)))
         if self.channels not in (None, 1, 3):
@@ -87,12 +87,12 @@ class DataSettings(Layout):
             parse_size(self.size)
         if self.region is not None:
             parse_region(self.region)
-        if self.bands is not None:  # Python may give numbers.
+        if self.bands is not None:  # A Python caller may pass numbers.
             object.__setattr__(self, "bands", ",".join(map(str, parse_bands(self.bands))))
 
 
 def parse_bands(text: object) -> tuple[int, ...]:
-    """The numbers in "2" or "4,1,2", and none for None."""
+    """Parse "2" or "4,1,2" into band numbers. None gives an empty tuple."""
     if text is None:
         return ()
     numbers = re.split(r"\s*,\s*|\s+", str(text).strip("[](), "))
@@ -102,7 +102,7 @@ def parse_bands(text: object) -> tuple[int, ...]:
 
 
 def parse_size(text: str) -> tuple[int, int]:
-    """(height, width) from "64" or "WIDTHxHEIGHT"."""
+    """Parse "64" or "WIDTHxHEIGHT" into (height, width)."""
     if match := re.fullmatch(r"(\d{1,9})(?:\s*[x×]\s*(\d{1,9}))?", str(text).strip().lower()):
         size = int(match[2] or match[1]), int(match[1])
         if all(1 <= side <= MAX_SIDE for side in size):
@@ -111,7 +111,7 @@ def parse_size(text: str) -> tuple[int, int]:
 
 
 def parse_region(text: str) -> tuple[Region, bool]:
-    """The region's edges, and whether they are pixels. If not, they are shares of the width and height."""
+    """Parse a region's four edges, and return whether they are in pixels rather than shares of the image's sides."""
     edges = [edge.strip() for edge in text.split(",")]
     in_pixels = "%" not in text
     if len(edges) == 4 and all(re.fullmatch(r"\d+" if in_pixels else r"\d+(\.\d+)?%|0", edge) for edge in edges):

@@ -1,4 +1,4 @@
-"""The tables that `suggest` and `label` write. They stay whole when they are edited in a spreadsheet."""
+"""Sheets are the CSV files that `suggest` and `label` write. They are made to survive editing in a spreadsheet."""
 
 import functools
 import re
@@ -15,18 +15,18 @@ from kcnn.errors import KcnnError
 from kcnn.files import atomic, relative_path
 from kcnn.images.sources import file_of, path_of
 
-_LAST = ("group", "chosen", "content")
+_LAST_COLUMNS = ("group", "chosen", "content")
 
 
 @dataclass(frozen=True)
 class SheetRow:
     example: Example
     notes: Mapping[str, object] = field(default_factory=dict)
-    """Further cells by column, such as a model's guess, or what the user added."""
+    """The row's other cells by column name, such as a model's guess or a column that the user added."""
 
 
 def read_sheet(path: Path, places: Sequence[Path] = ()) -> list[SheetRow]:
-    """The rows, with every cell, so that `write_sheet` loses nothing. A file that is missing or empty has none.
+    """Return the rows with all their cells, so that `write_sheet` loses nothing. A missing or empty file has no rows.
 
     An image that has moved is looked for near its old place, beside the sheet, and in `places`.
     """
@@ -36,23 +36,24 @@ def read_sheet(path: Path, places: Sequence[Path] = ()) -> list[SheetRow]:
 
 
 def write_sheet(path: Path, rows: Iterable[SheetRow]) -> None:
-    """Replace the file. Its columns are path, label, those of the notes, group, chosen and content."""
+    """Replace the file atomically. Its columns are path, label, the notes' columns, group, chosen and content."""
     # Without the byte-order mark, Excel garbles names outside ASCII.
     with atomic(path) as new, new.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         file.writelines(sheet_lines(rows, path.parent))
 
 
 def sheet_lines(rows: Iterable[SheetRow], folder: Path) -> Iterator[str]:
-    """The lines of a sheet that lies in `folder`."""
+    """Yield the lines of a sheet, with paths relative to `folder`."""
     records = _records(rows, folder)
-    notes = (name for record in records for name in record if name not in _LAST)
-    header = list(dict.fromkeys(["path", "label", *notes, *_LAST]))
+    notes = (name for record in records for name in record if name not in _LAST_COLUMNS)
+    header = list(dict.fromkeys(["path", "label", *notes, *_LAST_COLUMNS]))
     yield csv_line(header)
     for record in records:
         yield csv_line(map(record.get, header))
 
 
 def _records(rows: Iterable[SheetRow], folder: Path) -> list[dict[str, object]]:
+    """Return each row's cells by column name, with paths relative to `folder`."""
     # Resolve each image folder once. The prefix is what goes before the name of a file in that folder.
     prefix_of = functools.cache(lambda parent: relative_path(parent / "_", folder)[:-1])
     records = []
@@ -66,7 +67,7 @@ def _records(rows: Iterable[SheetRow], folder: Path) -> list[dict[str, object]]:
                 "path": prefix_of(path.parent) + path.name,
                 "label": example.label,
                 **row.notes,
-                "group": example.group and _as_text(example.group),
+                "group": example.group and _protect_number(example.group),
                 "chosen": example.chosen,
                 "content": row.notes.get("content") or content_of(file),
             }
@@ -74,7 +75,7 @@ def _records(rows: Iterable[SheetRow], folder: Path) -> list[dict[str, object]]:
     return records
 
 
-def _as_text(group: str) -> str:
-    """A spreadsheet would round 20240131120501, and make 7 of 007 and a date of 3-1. It leaves '007 alone."""
+def _protect_number(group: str) -> str:
+    """Put an apostrophe before a group that a spreadsheet would change, such as 007, 3-1 or 20240131120501."""
     changes = re.fullmatch(r"(?!(0|[1-9]\d{0,9})$)[\d.][\d\s.,:/eET%+-]*", group)
     return f"'{group}" if changes else group

@@ -14,16 +14,18 @@ from kcnn.files import writing
 from kcnn.text import counted, some
 
 FLAGGED = "unlabeled"
-"""The folder for flagged predictions. `kcnn train` takes the images in it as unlabelled."""
-MOST_BYTES = 200
-"""Of a name, which leaves room under the usual limit of 255 for what makes it unique."""
-# What some file system refuses or hides: these characters, a leading dot, a final dot or space, and Windows' devices.
+"""Flagged images go into this folder, whose images `kcnn train` reads as unlabelled."""
+MAX_NAME_BYTES = 200
+"""Names are cut to this length, which leaves room for a unique ending under the usual limit of 255 bytes."""
+# Matches what some file system refuses or hides: special characters, a leading dot, a final dot or space, or a device.
 _UNSAFE = re.compile(
     r'[\x00-\x1f<>:"/\\|?*\ud800-\udfff]|^\.|[. ]\Z|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|\Z)).', re.IGNORECASE
 )
 
 
 class Sorter:
+    """Places each image of `--sort-into` in the folder of its predicted label under `root`."""
+
     def __init__(self, root: Path, labels: Sequence[str], link: bool) -> None:
         if root.exists() and not root.is_dir():
             raise KcnnError(f"--sort-into is {root}, which is a file. Give a folder.")
@@ -31,10 +33,10 @@ class Sorter:
         self._counts: Counter[str] = Counter()
         self._used: set[str] = set()
         self._names: dict[Path, tuple[int, set[bytes]]] = {}
-        """For a name that is taken: the next number to try, and the contents of the files with the earlier ones."""
+        """For each file name that is taken: the next number to try, and the hashes of the earlier files."""
 
     def place(self, source: Path, label: str, flagged: bool) -> None:
-        """Where another file has the name, the new one gets a number. The same file is not placed twice."""
+        """Copy or link an image into its label's folder. A name clash adds a number, and a duplicate is skipped."""
         folder = self.root / (FLAGGED if flagged else "") / self.folders[label]
         folder.mkdir(parents=True, exist_ok=True)
         self._used.add(label)
@@ -66,12 +68,12 @@ class Sorter:
         return printable(" ".join([done, "The folders are model-labelled.", *filter(notes.get, notes)]))
 
     def _create(self, source: Path, target: Path) -> None:
-        """Raises FileExistsError if anything is at `target`, even if it has only just appeared."""
+        """Copy or link `source` to `target`. Raise FileExistsError if `target` exists, even if it has just appeared."""
         if self.link:
             target.symlink_to(source.resolve())
             return
         status = source.stat()
-        # The copy may belong to another group than its source. Then that group may do only what everyone may.
+        # If the copy may belong to another Unix group than its source, give that group only everyone's permissions.
         mode = status.st_mode & 0o666
         if status.st_gid != target.parent.stat().st_gid or (hasattr(os, "getegid") and status.st_gid != os.getegid()):
             mode &= 0o606 | (mode & 0o006) << 3
@@ -90,7 +92,7 @@ def _digest(file: Path) -> bytes:
 
 
 def folder_names(labels: Sequence[str]) -> dict[str, str]:
-    """A folder for each label that is valid on any system, and differs from the others in more than case."""
+    """Return a folder name for each label that is valid on any system, and unique even where case is ignored."""
     names, taken = {}, {FLAGGED}
     for label in sorted(labels, key=lambda label: bool(_UNSAFE.search(label))):  # Safe labels keep their names.
         name = _shortened(_UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", label))
@@ -103,4 +105,4 @@ def folder_names(labels: Sequence[str]) -> dict[str, str]:
 
 def _shortened(name: str) -> str:
     encoded = os.fsencode(name)
-    return name if len(encoded) <= MOST_BYTES else encoded[:MOST_BYTES].decode(errors="ignore").rstrip(". ")
+    return name if len(encoded) <= MAX_NAME_BYTES else encoded[:MAX_NAME_BYTES].decode(errors="ignore").rstrip(". ")

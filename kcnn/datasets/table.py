@@ -6,27 +6,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kcnn.datasets.clips import clip_suffixes
 from kcnn.errors import KcnnError
 from kcnn.images.formats import SUFFIXES
 from kcnn.images.sources import split_frame
 from kcnn.text import tidy
+from kcnn.video.clips import CLIP_SUFFIXES
 
 Row = tuple[int, Sequence[Any]]
-"""Its number in the file, and one cell for each column."""
+"""A row's number in the file, and one cell for each column."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """The header and the unparsed cells of a CSV, JSON or Parquet file."""
+
     path: Path
     header: Sequence[str]
     rows: Sequence[Row]
     unit: str = "line"
-    """What the rows' numbers count."""
+    """The word for what the row numbers count, for error messages."""
     marked: Mapping[str, str] = field(default_factory=dict)
-    """The column that the file itself marks as holding the "path" or the "label"."""
+    """The columns that the file itself marks as holding the "path" or the "label"."""
     quoted: bool = False
-    """Whether double quotes enclose its cells, so that a stray one joins rows."""
+    """Whether the format encloses cells in double quotes, so that a stray quote can join rows."""
 
     def error(self, number: int, problem: str) -> KcnnError:
         return KcnnError(f"{self.path}, {self.unit} {number}: {problem}")
@@ -36,8 +38,8 @@ class Verbatim(str):
     """A cell that is known to be text, even if it looks like a list."""
 
 
-def key(name: str) -> str:
-    """A column's name in the form in which it is compared."""
+def column_key(name: str) -> str:
+    """Return a column's name in the form that is compared, which ignores case, spaces and separators."""
     return re.sub(r"[\s_\-#]", "", tidy(name) or "").casefold()
 
 
@@ -46,6 +48,6 @@ def is_url(cell: str) -> bool:
 
 
 def names_image(cell: str) -> bool:
-    """Whether it has the suffix of an image or a clip."""
+    """Return whether the cell ends in the suffix of an image or a clip."""
     suffix = "." + split_frame(cell.strip())[0].rpartition(".")[2].lower()
-    return "." in cell and (suffix in SUFFIXES or suffix in clip_suffixes())
+    return "." in cell and (suffix in SUFFIXES or suffix in CLIP_SUFFIXES)

@@ -1,4 +1,4 @@
-"""From a file that lists images and labels to examples."""
+"""Reading a table file of any format, and turning its rows into examples."""
 
 import json
 import re
@@ -7,29 +7,31 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kcnn.datasets.clips import clip_suffixes, expand_example
-from kcnn.datasets.columns import Columns, choose_columns, names_of
-from kcnn.datasets.content import size_in
+from kcnn.datasets.clips import expand_example
+from kcnn.datasets.columns import Columns, choose_columns, column_names
+from kcnn.datasets.content import size_of_content
 from kcnn.datasets.csv_escaping import looks_like_rows, unescaped
 from kcnn.datasets.csv_files import read_csv
 from kcnn.datasets.example import Example, Split
 from kcnn.datasets.json_files import is_json, read_json
 from kcnn.datasets.labels import CellError, bit_of, label_of, one_hot_label, text_of
 from kcnn.datasets.limits import MAX_CELL_LENGTH, MAX_LABEL_LENGTH, MAX_TEXT_BYTES
-from kcnn.datasets.locating import Wanted, locate
-from kcnn.datasets.parquet import read_parquet
+from kcnn.datasets.locating import ImageCell, locate
 from kcnn.datasets.settings import Layout
 from kcnn.datasets.splits import named_splits
 from kcnn.datasets.table import Row, Table, Verbatim
-from kcnn.errors import KcnnError
+from kcnn.errors import KcnnError, needs_extra
 from kcnn.files import regular
 from kcnn.images.sources import split_frame
 from kcnn.text import tidy
+from kcnn.video.clips import CLIP_SUFFIXES
 
 
 class _Entry(NamedTuple):
+    """A row's parsed cells, before its image is located. `image` is a Path only if it was unpacked from the table."""
+
     number: int
-    image: Path | Wanted
+    image: Path | ImageCell
     frame: int | None
     label: str | None
     group: str | None
@@ -38,28 +40,29 @@ class _Entry(NamedTuple):
 
 
 def read_table(path: Path, layout: Layout, labelled: bool, strict: bool, places: Sequence[Path] = ()) -> list[Example]:
+    """Return the examples that a table lists. `read_dataset` explains the arguments."""
     return [example for example, _ in read_rows(path, layout, labelled, strict, places)]
 
 
 def read_rows(
     path: Path, layout: Layout, labelled: bool, strict: bool, places: Sequence[Path], *, notes: bool = False
 ) -> Iterator[tuple[Example, dict[str, object]]]:
-    """Each row's example and, with `notes`, the cells that the example does not hold."""
-    table = _open(path, layout, strict)
+    """Yield each row's example, together with the row's other cells by column name if `notes` is set."""
+    table = _read_file(path, layout, strict)
     if not table.rows:
         return
     columns = choose_columns(table, layout, labelled, strict)
-    entries = [_entry(table, row, columns) for row in table.rows]
-    splits = _splits(table, entries)
+    entries = [_parse_entry(table, row, columns) for row in table.rows]
+    splits = _parse_splits(table, entries)
     held = {columns.path, columns.label, columns.group, columns.chosen, *columns.one_hot}
     others = _other_columns(table, held, columns.content) if notes else {}
-    # Another data set's --images comes second: the CSV that `kcnn suggest` writes has paths from its own folder.
+    # Try another data set's --images second, because the paths that `kcnn suggest` writes start from the CSV's folder.
     roots = [path.parent] if not layout.images else [layout.images] if strict else [path.parent, layout.images]
-    rows = [(entry.number, entry.image) for entry in entries if isinstance(entry.image, Wanted)]
+    rows = [(entry.number, entry.image) for entry in entries if isinstance(entry.image, ImageCell)]
     files = locate(table, rows, roots, places)
     for (_, image, frame, label, group, split, chosen), (_, cells) in zip(entries, table.rows, strict=True):
-        source = files[image] if isinstance(image, Wanted) else image
-        if layout.group_by_subfolder and isinstance(image, Wanted):
+        source = files[image] if isinstance(image, ImageCell) else image
+        if layout.group_by_subfolder and isinstance(image, ImageCell):
             group = group if image.content and group else tidy(source.parent.name)
         elif layout.group_by_subfolder and strict:
             raise KcnnError(f"The images inside {path} have no subfolders. Name their groups with --group-column.")
@@ -69,7 +72,7 @@ def read_rows(
 
 
 def _other_columns(table: Table, held: set[int | None], content: int | None) -> dict[str, int]:
-    """By name. A column with no name, or with another's, gets its number."""
+    """Return the columns that are not `held`, by name. An empty or repeated name gets the column's number added."""
     others: dict[str, int] = {}
     for column, name in enumerate(table.header):
         if column not in held and (name or any(cells[column] for _, cells in table.rows)):
@@ -78,12 +81,18 @@ def _other_columns(table: Table, held: set[int | None], content: int | None) -> 
     return others
 
 
-def _open(path: Path, layout: Layout, strict: bool) -> Table:
+def _read_file(path: Path, layout: Layout, strict: bool) -> Table:
+    """Read a Parquet, JSON or CSV file as a table, telling the format by its content."""
     with regular(path).open("rb") as file:
         data = file.read(64)
         if data.startswith(b"PAR1"):
-            paths = {*chain(*names_of("path", layout.path_column, strict))}
-            others = (*names_of("label", layout.label_column, strict), *names_of("group", layout.group_column, strict))
+            with needs_extra("parquet"):
+                from kcnn.datasets.parquet import read_parquet
+            paths = {*chain(*column_names("path", layout.path_column, strict))}
+            others = (
+                *column_names("label", layout.label_column, strict),
+                *column_names("group", layout.group_column, strict),
+            )
             return read_parquet(path, paths, {*chain(*others)})
         if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
             raise KcnnError(f"{path} is a workbook or an archive. Save it as CSV UTF-8, or unpack it.")
@@ -106,28 +115,29 @@ def _open(path: Path, layout: Layout, strict: bool) -> Table:
     return read_csv(path, text, layout.path_column, strict)
 
 
-def _entry(table: Table, row: Row, columns: Columns) -> _Entry:
+def _parse_entry(table: Table, row: Row, columns: Columns) -> _Entry:
     number, cells = row
     try:
         group, split = (None if i is None else tidy(text_of(cells[i])) for i in (columns.group, columns.split))
-        group = group and re.sub(r"^'(?=[\d.])", "", unescaped(group))  # Sheets guard a group that looks like a number.
-        chosen, content = (_word(None if i is None else cells[i]) for i in (columns.chosen, columns.content))
-        image, label = _image(cells[columns.path]), _label(table, cells, columns)
+        # A sheet escapes a group that looks like a number.
+        group = group and re.sub(r"^'(?=[\d.])", "", unescaped(group))
+        chosen, content = (_sheet_cell(None if i is None else cells[i]) for i in (columns.chosen, columns.content))
+        image, label = _parse_image(cells[columns.path]), _parse_label(table, cells, columns)
         if max(len(label or ""), len(group or "")) > MAX_LABEL_LENGTH:
             raise CellError(f"the label or the group is past the limit of {MAX_LABEL_LENGTH:,} characters.")
         if isinstance(image, Path):
             return _Entry(number, image, None, label, group, split, chosen)
-        file, frame = _frame(image, None if columns.frame is None else cells[columns.frame])
-        wanted = Wanted(file, content if content and size_in(content) is not None else None)
+        file, frame = _parse_frame(image, None if columns.frame is None else cells[columns.frame])
+        wanted = ImageCell(file, content if content and size_of_content(content) is not None else None)
         return _Entry(number, wanted, frame, label, group, split, chosen)
     except CellError as error:
         raise table.error(number, str(error)) from error
 
 
-def _frame(path: str, cell: Any) -> tuple[str, int | None]:
-    """The file, and for a clip the frame that its path or its `frame` cell names."""
+def _parse_frame(path: str, cell: Any) -> tuple[str, int | None]:
+    """Return the file's path, and for a clip the frame number from `#frame=N` or else from the `frame` cell."""
     file, number = split_frame(path.rstrip())
-    if "." + file.rpartition(".")[2].lower() not in clip_suffixes():
+    if "." + file.rpartition(".")[2].lower() not in CLIP_SUFFIXES:
         return path, None
     if number is None and (text := text_of(cell).strip()):
         if not re.fullmatch(r"[0-9]{1,9}(\.0+)?", text):
@@ -136,27 +146,28 @@ def _frame(path: str, cell: Any) -> tuple[str, int | None]:
     return file, number
 
 
-def _word(cell: Any) -> str | None:
-    """A cell of one of kcnn's own columns. A user's column of that name may hold anything, such as yes and no."""
+def _sheet_cell(cell: Any) -> str | None:
+    """Read a `chosen` or `content` cell. A user's own column of that name may hold yes and no, which are ignored."""
     word = cell.strip().lower() if isinstance(cell, str) else ""
     return word if word not in ("", "yes", "no") and bit_of(word) is None else None
 
 
-def _image(cell: Any) -> Path | str:
-    """The file of an image that was inside the table, or else the text that names one."""
+def _parse_image(cell: Any) -> Path | str:
+    """Return the text that names a cell's image, or the path of an image that was unpacked from the table."""
     if isinstance(cell, Path):
         return cell
-    text = text_of(cell["path"] if isinstance(cell, dict) and "path" in cell else cell)  # Hugging Face's form.
+    # Hugging Face writes an image as an object with a `path`.
+    text = text_of(cell["path"] if isinstance(cell, dict) and "path" in cell else cell)
     if not text.strip():
         raise CellError("the path is empty. Fill it in or delete the row.")
     if len(text) > MAX_CELL_LENGTH:
         raise CellError(f"the path is past the limit of {MAX_CELL_LENGTH:,} characters.")
-    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):  # JSON can spell these.
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):  # JSON escapes can produce these characters.
         raise CellError(f"the path {text[:80]!r} holds a character that no file's name can.")
     return text
 
 
-def _label(table: Table, cells: Sequence[Any], columns: Columns) -> str | None:
+def _parse_label(table: Table, cells: Sequence[Any], columns: Columns) -> str | None:
     if columns.label is None:
         return one_hot_label((table.header[column], cells[column]) for column in columns.one_hot)
     cell = cells[columns.label]
@@ -166,11 +177,12 @@ def _label(table: Table, cells: Sequence[Any], columns: Columns) -> str | None:
     return label and tidy(unescaped(label))
 
 
-def _splits(table: Table, entries: Sequence[_Entry]) -> dict[str, Split]:
+def _parse_splits(table: Table, entries: Sequence[_Entry]) -> dict[str, Split]:
+    """Map each value of the split column to train, val or test, and refuse any other value."""
     splits = named_splits({entry.split for entry in entries if entry.split}, exactly=True)
     for entry in entries:
         if entry.split and entry.split not in splits:
-            if entry.split.lower() != "unassigned":  # Vertex AI's word for an empty cell.
+            if entry.split.lower() != "unassigned":  # Vertex AI writes this for an empty cell.
                 raise table.error(entry.number, f"the split is {entry.split[:80]!r}. Write train, val or test.")
             splits[entry.split] = "train"
     return splits

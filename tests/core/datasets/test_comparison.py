@@ -17,7 +17,7 @@ def test_with_equal_gains_it_is_mcnemars_exact_test(wins, losses):
 
 @pytest.mark.parametrize("most_enumerated", [0, 16])
 def test_unequal_gains_match_trying_every_sign(most_enumerated, monkeypatch):
-    monkeypatch.setattr(comparison, "MOST_ENUMERATED", most_enumerated)
+    monkeypatch.setattr(comparison, "MAX_ENUMERATED", most_enumerated)
     gains = np.array([3, 3, -1, 1, 1, 0.5, 2, -0.5, 1, 7]) / 30
     sums = np.array([*itertools.product((1, -1), repeat=10)]) @ gains
     assert sign_flip_test(gains) == pytest.approx((np.abs(sums) >= gains.sum() - 1e-9).mean(), abs=0.003)

@@ -7,7 +7,7 @@ import pytest
 
 from kcnn import KcnnError
 from kcnn.datasets import Layout, read_dataset
-from kcnn.datasets.locating import ByName
+from kcnn.datasets.locating import NameIndex
 from tests.core.datasets.exports import entries, write
 
 
@@ -120,7 +120,7 @@ def test_the_index_agrees_with_comparing_every_path(seed, tmp_path):
 
     files = {("x",) * random.randrange(2) + path() for _ in range(6)}
     write(tmp_path, *map("/".join, files))
-    index = ByName(tmp_path, True)
+    index = NameIndex(tmp_path, True)
     for cell in (("y",) * random.randrange(2) + path() for _ in range(20)):
         found = {file.relative_to(tmp_path).parts for file in index.matches(cell, None)}
         longer = {file for file in files if file[-len(cell) :] == cell}

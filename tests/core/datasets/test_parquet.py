@@ -88,5 +88,6 @@ def test_refusals_name_the_cause(tmp_path, monkeypatch):
         with pytest.raises(KcnnError, match=r"train.parquet is cut off or damaged"):
             read_dataset(path)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
+    monkeypatch.delitem(sys.modules, "kcnn.datasets.parquet")
     with pytest.raises(KcnnError, match=r"\[parquet\] extra"):
         read_dataset(path)
