@@ -9,7 +9,7 @@ from kcnn.errors import ImageError, KcnnError
 if TYPE_CHECKING:
     from kcnn.classifier import Classifier
 
-# ONNX Runtime reads this once, at its import.
+# ONNX Runtime reads this variable only once, when it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.3.0"
@@ -17,6 +17,7 @@ __all__ = ["Classifier", "ImageError", "KcnnError", "__version__"]
 
 
 def __getattr__(name: str) -> Any:
+    """Import `Classifier` or a stage on first use, so that `import kcnn` stays quick."""
     if name == "Classifier":
         return importlib.import_module("kcnn.classifier").Classifier
     if name in ("trainer", "export", "serve"):

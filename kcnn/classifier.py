@@ -1,4 +1,4 @@
-"""From an image to its label, with an exported model."""
+"""`Classifier`, the Python interface to an exported model."""
 
 import functools
 import io
@@ -23,13 +23,15 @@ from kcnn.video.addresses import live_source
 
 __all__ = ["Classifier"]
 
-_LEAST_SHARED = 4
-"""Fewer images than this do not pay for starting threads."""
-_TAKEN = 512
+_MIN_IMAGES_FOR_THREADS = 4
+"""For fewer images than this, starting threads takes longer than it saves."""
+_CHUNK = 512
 """Images are taken from an iterable this many at a time."""
 
 
-class _Loaded(NamedTuple):
+class _Decoded(NamedTuple):
+    """An image that has already been turned into the model's input."""
+
     pixels: NDArray[np.uint8]
     out_of_range: bool
 
@@ -68,7 +70,7 @@ class Classifier:
         self._clip_session: Session | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """The model itself travels, since its file may be replaced meanwhile."""
+        """Pickle the model's bytes and not its path, since the file may be replaced before they are unpickled."""
         return vars(self) | {"session": self.session.content, "_clip_session": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -95,57 +97,66 @@ class Classifier:
         """
         _check_top(top)
         if type(image) is not bytes and _is_many(image):
-            results = (self.decision.predictions(outputs, top, flags) for outputs, flags in self._run(image, bgr))
+            results = (
+                self.decision.predictions(outputs, top, flags) for outputs, flags in self._run_batches(image, bgr)
+            )
             return list(chain.from_iterable(results))
-        pixels, out_of_range = load_flagged(_not_video(image), self.recipe, bgr=bgr)
-        return self.decision.prediction(self.session._unchecked(pixels[None]), top, 0, out_of_range)
+        pixels, out_of_range = load_flagged(_refuse_stream_address(image), self.recipe, bgr=bgr)
+        return self.decision.prediction(self.session.outputs_unchecked(pixels[None]), top, 0, out_of_range)
 
     def stream(
         self, source: str | os.PathLike[str] | int, top: int = 5, *, smooth: int = 1
     ) -> Generator[Prediction, None, None]:
-        """A prediction, with `"frame"` and `"seconds"`, for each frame of a clip, a camera's number or an address.
+        """Yield a prediction for each frame of a clip, a camera (by its number) or a stream (by its address).
 
-        A live source gives its newest frame, with the number `"dropped"` so far, and reconnects when it is lost. A
-        damaged clip raises ImageError after its last frame. `smooth` averages the scores of that many frames.
+        Each prediction also has `"frame"` and `"seconds"`. A live source gives its newest frame, counts the frames
+        `"dropped"` so far, and reconnects when the connection is lost. A damaged clip raises ImageError after its last
+        frame. `smooth` averages the scores of that many frames.
         """
         _check_top(top)
         session = self.session
         if self._threads != 1 and session.provider == CPU_PROVIDER and live_source(source) is None:
-            # Each core takes a frame of its own, and a session's threads would only spin against the decoder's.
+            # Each core works on its own frame, so the session needs one thread. More would compete with the decoder.
             self._clip_session = session = self._clip_session or Session(session.content, "cpu", 1)
         return predict_frames(session, self.decision, source, top, smooth, self._threads or batches.default_threads())
 
     def embed(self, image: ImageSource | Iterable[Any], *, bgr: bool = False) -> NDArray[np.float32]:
-        """The features that the model's last layer classifies: [features] for one image, [count, features] for many.
+        """Return the features that the last layer classifies: [features] for one image, [count, features] for many.
 
-        It takes what `predict` takes, and needs a model from `kcnn export --embedding`.
+        This method takes the same inputs as `predict`, and needs a model from `kcnn export --embedding`.
         """
         if EMBEDDING not in self.session.output_widths:
             raise KcnnError("This model has no embedding. Export it again with --embedding.")
         many = _is_many(image)
-        rows = [outputs[EMBEDDING] for outputs, _ in self._run(image if many else [image], bgr)]
+        rows = [outputs[EMBEDDING] for outputs, _ in self._run_batches(image if many else [image], bgr)]
         features = np.concatenate([np.empty((0, self.session.output_widths[EMBEDDING]), np.float32), *rows])
         return features if many else features[0]
 
-    def _run(self, images: Any, bgr: bool) -> Iterator[tuple[Outputs, tuple[bool, ...]]]:
-        def load(image: Any) -> _Loaded:
-            return image if type(image) is _Loaded else _Loaded(*load_flagged(_not_video(image), self.recipe, bgr=bgr))
+    def _run_batches(self, images: Any, bgr: bool) -> Iterator[tuple[Outputs, tuple[bool, ...]]]:
+        """Yield the model's outputs for each batch of `images`, with each image's `out_of_range` flag."""
+
+        def load(image: Any) -> _Decoded:
+            return (
+                image
+                if type(image) is _Decoded
+                else _Decoded(*load_flagged(_refuse_stream_address(image), self.recipe, bgr=bgr))
+            )
 
         def run(batch: Sequence[Any]) -> tuple[Outputs, tuple[bool, ...]]:
             pixels, flags = zip(*map(load, batch), strict=True)
             return self.session.outputs(np.array(pixels)), flags
 
-        # A generator may reuse its buffer, and two threads must not make one PIL image read its file.
-        at_once = Image if isinstance(images, Sequence | np.ndarray) else (Image, np.ndarray, bytearray, memoryview)
-        pending = (load(image) if isinstance(image, at_once) else image for image in images)
-        while taken := list(islice(pending, _TAKEN)):
-            threads = 1 if len(taken) < _LEAST_SHARED else self._threads or batches.default_threads()
-            yield from batches.in_batches(run, taken, threads)
+        # Decode some inputs on this thread: a generator may reuse its buffer, and a PIL image is not thread-safe.
+        decode_now = Image if isinstance(images, Sequence | np.ndarray) else (Image, np.ndarray, bytearray, memoryview)
+        pending = (load(image) if isinstance(image, decode_now) else image for image in images)
+        while chunk := list(islice(pending, _CHUNK)):
+            threads = 1 if len(chunk) < _MIN_IMAGES_FOR_THREADS else self._threads or batches.default_threads()
+            yield from batches.in_batches(run, chunk, threads)
 
 
 @functools.lru_cache(maxsize=2)
 def _shared_session(content: bytes, device: str, threads: int | None, process: int) -> Session:
-    """`multiprocessing` unpickles a method's object for every task."""
+    """Load a model once in each process, since `multiprocessing` unpickles the classifier again for every task."""
     return Session(content, device, threads)
 
 
@@ -155,12 +166,14 @@ def _check_top(top: int) -> None:
 
 
 def _is_many(image: object) -> bool:
+    """Return whether the argument is a collection of images, and not a single image."""
     if isinstance(image, np.ndarray):
         return image.ndim == 4 or (image.ndim == 1 and image.dtype.kind in "OUT")
     return isinstance(image, Iterable) and not isinstance(image, str | bytes | bytearray | memoryview | io.IOBase)
 
 
-def _not_video(image: Any) -> Any:
-    if isinstance(image, str) and re.match(r"rtsps?://", image):  # The usual message would hold its password.
+def _refuse_stream_address(image: Any) -> Any:
+    """Return `image` unchanged, unless it is an RTSP address."""
+    if isinstance(image, str) and re.match(r"rtsps?://", image):  # The usual error would show the password.
         raise ImageError("an RTSP address is not an image. Give it to Classifier.stream.")
     return image

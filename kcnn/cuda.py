@@ -22,15 +22,15 @@ from kcnn.metadata import INPUT_NAME
 
 PROVIDER = "CUDAExecutionProvider"
 BUCKETS = (1, 4, 16, 64)
-"""Batches are padded to one of these sizes: a graph replays one shape, and cuDNN plans anew for each."""
-_FATAL = r"(?:CUDA failure|error[ :]) *(?:214|70[02]|71[04-9]|90[01]|999)\b|illegal memory access|launch failure"
-"""The errors after which CUDA needs a new process, and those that leave a capture unfinished."""
-_ON_CPU = "assigned to the default CPU EP"
+"""Batches are padded to one of these sizes, since a CUDA graph has one fixed shape and cuDNN plans for each shape."""
+_FATAL_ERRORS = r"(?:CUDA failure|error[ :]) *(?:214|70[02]|71[04-9]|90[01]|999)\b|illegal memory access|launch failure"
+"""Matches the errors after which CUDA needs a new process, and the errors that leave a graph capture unfinished."""
+_NODES_ON_CPU = "assigned to the default CPU EP"
 _ADVICE = {
     r"out of memory|ALLOC_FAILED|Failed to allocate memory": (
         "the GPU is out of memory ({}). Stop other programs that use it, or serve fewer or smaller models"
     ),
-    rf"{_ON_CPU}|Could not find an implementation|cannot use the graph capture": (
+    rf"{_NODES_ON_CPU}|Could not find an implementation|cannot use the graph capture": (
         "not every node can run on the GPU ({}). Export the model with --target cuda, in fp32 or fp16"
     ),
     r"driver version is insufficient|CUDA failure 35\b": (
@@ -43,8 +43,9 @@ _ADVICE = {
         'extra: run pip install ".[cuda]" in a clone of kcnn'
     ),
 }
+"""For each pattern in an error from loading a model, the message to show. The cause goes in the braces."""
 _LOG_WARNINGS, _LOG_FATAL = 2, 4
-"""Two of ONNX Runtime's log levels. The first is its default."""
+"""Two of ONNX Runtime's log levels. Warnings are the default level."""
 
 _failure: str | None = None
 _starting = threading.Lock()
@@ -55,12 +56,12 @@ class GpuLostError(KcnnError):
 
 
 def failure() -> str | None:
-    """What ended this process's use of the GPU, if anything has."""
+    """Return the error that ended this process's use of the GPU, or None if the GPU has not failed."""
     return _failure
 
 
 class CudaRunner:
-    """One model on one GPU. Raises KcnnError, with the cause, if any part of it cannot run there.
+    """One model, loaded on one GPU. Raises KcnnError with the cause if any part of the model cannot run there.
 
     `widths` gives each output's name, and how many values it has for an image.
     """
@@ -77,15 +78,17 @@ class CudaRunner:
         _check_setup(gpu)
         _load_libraries()
         self._buckets: list[_Bucket] = []
-        # Whichever thread drops this runner, the GPU's frees its sessions.
+        # The GPU thread frees the sessions, whichever thread drops this runner.
         weakref.finalize(self, _gpu_thread().put, self._buckets.clear).atexit = False
-        for size in BUCKETS:  # One at a time, so that other models' batches run in between.
+        for size in BUCKETS:  # Build one at a time, so that other models' batches can run in between.
             build = partial(_Bucket, model, batch_axis, (size, *image_shape), widths, gpu, tf32)
             _on_gpu_thread(partial(_add_bucket, self._buckets, build), loading=True)
 
     def outputs(self, images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
-        """Raises GpuLostError if the GPU fails."""
-        outputs: dict[str, NDArray[np.float32]] = _on_gpu_thread(partial(_run, self._buckets, images), loading=False)
+        """Return the model's outputs by name. Raises GpuLostError if the GPU fails."""
+        outputs: dict[str, NDArray[np.float32]] = _on_gpu_thread(
+            partial(_run_in_buckets, self._buckets, images), loading=False
+        )
         return outputs
 
 
@@ -101,7 +104,8 @@ def _add_bucket(buckets: list["_Bucket"], build: Callable[[], "_Bucket"]) -> Non
         ort.set_default_logger_severity(_LOG_WARNINGS)
 
 
-def _run(buckets: list["_Bucket"], images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
+def _run_in_buckets(buckets: list["_Bucket"], images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
+    """Split `images` into batches, run each in the smallest bucket that holds it, and join the outputs."""
     parts = np.split(images, range(BUCKETS[-1], len(images), BUCKETS[-1]))
     results = [next(bucket for bucket in buckets if bucket.size >= len(part)).run(part) for part in parts]
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
@@ -115,7 +119,7 @@ class _Bucket:
     ) -> None:
         self.size = shape[0]
         options = ort.SessionOptions()
-        options.log_severity_level = _LOG_FATAL  # Each error also arrives as an exception.
+        options.log_severity_level = _LOG_FATAL  # Silence the log: each error is also raised as an exception.
         options.intra_op_num_threads = 1
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         # With the batch fixed, arithmetic on shapes, which ONNX Runtime would give to the CPU, folds into constants.
@@ -126,7 +130,7 @@ class _Bucket:
         try:
             self._session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         except Exception as error:
-            if _ON_CPU in str(error):  # It says the same of a provider that did not load.
+            if _NODES_ON_CPU in str(error):  # A provider that failed to load gives this error too.
                 _check_started(
                     ort.InferenceSession(model, None, [(PROVIDER, {"device_id": gpu})], enable_fallback=False)
                 )
@@ -141,9 +145,10 @@ class _Bucket:
         self._binding.bind_ortvalue_input(INPUT_NAME, self._input)
         for name, output in self._outputs.items():
             self._binding.bind_ortvalue_output(name, output)
-        self.run(self._staging)  # Loads cuDNN and captures the graph.
+        self.run(self._staging)  # The first run loads cuDNN and captures the CUDA graph.
 
     def run(self, images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
+        """Run up to `size` images, and return the outputs without the rows of padding."""
         self._staging[: len(images)] = images
         self._input.update_inplace(self._staging)
         self._binding.synchronize_inputs()  # The copy and the graph are on different streams.
@@ -153,10 +158,11 @@ class _Bucket:
 
 @functools.cache
 def _start_gpu_thread() -> queue.SimpleQueue[Callable[[], None]]:
-    """The tasks of the one thread that does all of the process's GPU work.
+    """Start the one thread that does all of the process's GPU work, and return its queue of tasks.
 
-    ONNX Runtime keeps a captured graph per thread, a graph must not run twice at once, and another thread's CUDA call,
-    even to free memory, can break a capture. Unlike an executor, this queue may be used by a finaliser.
+    One thread is needed because ONNX Runtime keeps a captured graph for each thread, a graph must not run twice at
+    once, and another thread's CUDA call, even to free memory, can break a capture. A plain queue is used because a
+    finaliser cannot safely use an executor.
     """
     tasks = queue.SimpleQueue[Callable[[], None]]()
 
@@ -169,48 +175,55 @@ def _start_gpu_thread() -> queue.SimpleQueue[Callable[[], None]]:
 
 
 def _gpu_thread() -> queue.SimpleQueue[Callable[[], None]]:
+    """Return the GPU thread's queue of tasks, starting the thread on first use."""
     with _starting:
         return _start_gpu_thread()
 
 
 def _on_gpu_thread(work: Callable[[], Any], loading: bool) -> Any:
+    """Run `work` on the GPU thread, and return its result or raise its error. `loading` is true while a model loads."""
     outcomes = queue.SimpleQueue[Any]()
     _gpu_thread().put(lambda: outcomes.put(_attempt(work, loading)))
     if isinstance(outcome := outcomes.get(), KcnnError):
-        raise type(outcome)(*outcome.args)  # A new one, as `outcome` in its own traceback would be a cycle.
+        raise type(outcome)(*outcome.args)  # Raising `outcome` itself would make a reference cycle.
     return outcome
 
 
 def _attempt(work: Callable[[], Any], loading: bool) -> Any:
-    """The result or the error. The original error stays here, since its traceback holds a session."""
+    """Return the result of `work`, or a KcnnError that describes its failure.
+
+    The original exception never leaves the GPU thread, because its traceback holds a session.
+    """
     global _failure
     if _failure is None:
         try:
             return work()
         except Exception as error:  # ONNX Runtime's errors share no other base class.
             cause = " ".join(str(error).split()) or type(error).__name__
-        # A replay has fixed buffers and no memory to find, so only a fault of the device can fail it.
-        if loading and not re.search(_FATAL, cause):
+        # Replaying a graph allocates no memory, so any error after loading means that the device has failed.
+        if loading and not re.search(_FATAL_ERRORS, cause):
             advice = next(
-                (text for sign, text in _ADVICE.items() if re.search(sign, cause)), "ONNX Runtime failed ({})"
+                (text for pattern, text in _ADVICE.items() if re.search(pattern, cause)), "ONNX Runtime failed ({})"
             )
-            return KcnnError(advice.format(_brief(cause)))
-        _failure = _brief(cause)
+            return KcnnError(advice.format(_short_cause(cause)))
+        _failure = _short_cause(cause)
     return GpuLostError(f"the GPU has failed ({_failure}), and only a new process can use it")
 
 
-def _brief(cause: str) -> str:
-    """Without the C++ signatures and paths around a failed call."""
+def _short_cause(cause: str) -> str:
+    """Return ONNX Runtime's message without the C++ signatures and paths around the failed call."""
     call = re.search(r"CU\w+ failure \d+: [^;]*[^; ]|Failed to allocate memory.*", cause)
     return (call[0] if call else cause.split(" : ", 3)[-1])[:300].rstrip(".")
 
 
 def _check_started(session: ort.InferenceSession) -> None:
+    """Raise an error if ONNX Runtime has silently fallen back from the CUDA provider."""
     if session.get_providers()[0] != PROVIDER:
         raise RuntimeError(_load_libraries() or "the CUDA provider did not start")
 
 
 def _check_setup(gpu: int) -> None:
+    """Raise KcnnError if the GPU with that number, or ONNX Runtime's CUDA provider, is not available."""
     if gpu >= gpu_count():
         raise KcnnError(f"the NVIDIA driver shows {gpu_count()} GPUs" if gpu_count() else "no NVIDIA GPU was found")
     if all(any(importlib.metadata.distributions(name=name)) for name in ("onnxruntime", "onnxruntime-gpu")):

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 OBEYED = r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
-"""The characters that command a terminal or reorder its text, apart from tabs and line endings."""
+"""The control characters that a terminal acts on or that reorder text, apart from tabs and line endings."""
 
 
 def printable(text: str, *, keep_lines: bool = False) -> str:
-    """`text` with no character that a terminal would obey, and on one line unless `keep_lines`."""
+    """Return `text` with its control characters escaped, and on one line unless `keep_lines` is true."""
     pattern = f"[{OBEYED}\r]" if keep_lines else f"[{OBEYED}\r\n\t]"
     return re.sub(pattern, lambda match: repr(match[0])[1:-1], text)
 
 
 class PrintableFormatter(logging.Formatter):
-    """For a log that may reach a terminal: its messages hold the names of users' files and classes."""
+    """Escapes control characters in log messages, which may hold the names of users' files and classes."""
 
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record), keep_lines=True)

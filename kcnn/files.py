@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Helpers for files: atomic writes, portable relative paths, and the cache folder."""
 
 import errno
 import os
@@ -14,12 +14,12 @@ from kcnn.errors import KcnnError
 
 _TEMPORARY = ".kcnn-"
 HALF_WRITTEN = _TEMPORARY + "[0-9a-f]" * 8 + ".*"
-"""Matches the names of `atomic`'s temporary files, and none that a person would choose."""
+"""A glob that matches the names of `atomic`'s temporary files, and no name that a person would choose."""
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name `path` in an error that names no file, as that of a full disk does not."""
+    """Add `path` to any OSError from the block that names no file, such as the error for a full disk."""
     try:
         yield
     except OSError as error:
@@ -30,12 +30,15 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, which replaces it if the block succeeds and is removed if not."""
+    """Yield a temporary path beside `path`, to write to. A crash then leaves the old content or the new, never a part.
+
+    The temporary file replaces `path` if the block succeeds, and is removed if the block fails.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{_TEMPORARY}{uuid.uuid4().hex[:8]}.{path.name[-56:]}")
     try:
         with writing(path):
-            if replaces := path.is_file():  # The new file is never more open than the old.
+            if replaces := path.is_file():  # Stay private until the old file's permissions are copied.
                 temporary.touch(0o600)
             yield temporary
             with temporary.open("rb+") as file:
@@ -48,17 +51,17 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def regular(path: Path) -> Path:
-    """`path`, unless it is a device or a pipe, or links to one. Reading those may never end."""
+    """Return `path` if it is a regular file or links to one, else raise OSError. Reading a pipe may never end."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise OSError(errno.EINVAL, "Not a regular file, but a folder, a device or a pipe", str(path))
     return path
 
 
 def relative_path(path: Path, folder: Path) -> str:
-    """`path` as a file in `folder` records it, so that both can move together, to any system."""
+    """Return `path` relative to `folder`, in a form that stays valid when both are moved to any system."""
     start, real = folder.resolve(), path.parent.resolve() / path.name
-    with suppress(ValueError):  # On Windows, nothing leads to another drive.
-        # A link on the way stays in the path if it can, since it moves with the project and its target does not.
+    with suppress(ValueError):  # On Windows, there is no relative path to another drive.
+        # Keep symbolic links in the path where possible: a link moves with the project, and its target does not.
         plain = Path(os.path.relpath(path, folder))
         leads_there = (start / plain).parent.resolve() / plain.name == real
         return (plain if leads_there else Path(os.path.relpath(real, start))).as_posix()
@@ -66,13 +69,13 @@ def relative_path(path: Path, folder: Path) -> str:
 
 
 def cache_folder() -> Path:
-    """Where decoded images and kernel factors are kept. Anything in it may be deleted between runs."""
+    """Return the folder for decoded images and kernel factors. Anything in it may be deleted between runs."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("KCNN_CACHE") or base / "kcnn")
 
 
 def cache_section(name: str) -> Path:
-    """A folder in the cache that can be written. A new cache is its owner's alone, since it holds their images."""
+    """Return a writable folder inside the cache. A new cache is private to its owner, since it holds their images."""
     root = cache_folder()
     try:
         root.mkdir(0o700, parents=True, exist_ok=True)

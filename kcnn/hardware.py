@@ -14,7 +14,7 @@ from pathlib import Path
 from kcnn.errors import KcnnError
 
 _OUT_OF_MEMORY = r"(?i)cuda.*out of memory|CU\w+_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED"
-"""PyTorch's allocator has an error class of its own, but CUDA, cuBLAS and cuDNN can be told only by their messages."""
+"""PyTorch's allocator has its own error class, but errors of CUDA, cuBLAS and cuDNN are known only by their text."""
 _USE_THE_CPU = "To use the CPU instead, give --device cpu if the command has it, or else set CUDA_VISIBLE_DEVICES=-1."
 
 _driver_process: int | None = None
@@ -22,15 +22,18 @@ _driver_process: int | None = None
 
 
 def usable_cores() -> int:
-    """The cores in the affinity mask, or the container's CPU quota (rounded up) if that is less."""
+    """Return the number of cores in the affinity mask, or the container's CPU quota (rounded up) if that is less."""
     if sys.platform != "linux":
         return os.cpu_count() or 1
     cores = len(os.sched_getaffinity(0))
-    return math.ceil(min(cores, cpu_quota(Path("/sys/fs/cgroup"), _read(Path("/proc/self/cgroup")))))
+    return math.ceil(min(cores, cpu_quota(Path("/sys/fs/cgroup"), _read_or_empty(Path("/proc/self/cgroup")))))
 
 
 def cpu_quota(mount: Path, membership: str) -> float:
-    """The tightest CPU quota, in cores, of the cgroups under `mount` that `membership` names and their parents."""
+    """Return the smallest CPU quota, in cores, of this process's cgroups and their parents.
+
+    `mount` is the root of the cgroup file system, and `membership` is the text of /proc/self/cgroup.
+    """
     quotas = [math.inf]
     for line in membership.splitlines():
         _, controllers, group = line.split(":", 2)
@@ -38,16 +41,16 @@ def cpu_quota(mount: Path, membership: str) -> float:
             continue
         own = Path(group.lstrip("/"))
         for folder in (mount / controllers / level for level in (own, *own.parents)):
-            if controllers:  # cgroup v1. Version 2 has one tree, listed with no controller.
-                fields = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+            if controllers:  # This is cgroup v1. Version 2 is listed with no controller.
+                fields = [_read_or_empty(folder / "cpu.cfs_quota_us"), _read_or_empty(folder / "cpu.cfs_period_us")]
             else:
-                fields = _read(folder / "cpu.max").split()
-            if fields and fields[0].isdigit():  # No limit is "max" or -1.
+                fields = _read_or_empty(folder / "cpu.max").split()
+            if fields and fields[0].isdigit():  # A group with no limit has "max" or -1.
                 quotas.append(int(fields[0]) / int(fields[1]))
     return min(quotas)
 
 
-def _read(path: Path) -> str:
+def _read_or_empty(path: Path) -> str:
     try:
         return path.read_text().strip()
     except OSError:
@@ -55,17 +58,18 @@ def _read(path: Path) -> str:
 
 
 def gpu_count() -> int:
-    """The CUDA devices that this process can use. ONNX Runtime lists its CUDA provider even where there is none."""
+    """Return how many CUDA devices this process can use. ONNX Runtime lists its CUDA provider even with no device."""
     return 0 if driver_is_inherited() else _ask_driver()
 
 
 def driver_is_inherited() -> bool:
-    """Whether this process was forked from one that had found a GPU. CUDA does not work in such a process."""
+    """Return whether this process was forked from one that had found a GPU. CUDA does not work after such a fork."""
     return _driver_process not in (None, os.getpid())
 
 
 @functools.cache
 def _ask_driver() -> int:
+    """Start the NVIDIA driver, and return the number of GPUs that it reports, or 0 if there is no driver."""
     global _driver_process
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -80,9 +84,9 @@ def _ask_driver() -> int:
 
 @contextmanager
 def explaining_gpu_memory(advice: str = _USE_THE_CPU) -> Iterator[None]:
-    """Turn PyTorch's running out of GPU memory into a KcnnError that ends with `advice`. It also serves as a decorator.
+    """Turn PyTorch's out-of-GPU-memory errors into a KcnnError that ends with `advice`. Also works as a decorator.
 
-    The errors before the last one count too, since a CUDA graph's capture can raise another as it ends.
+    Earlier errors in the chain count too, since ending a CUDA graph's capture can raise a second error.
     """
     try:
         yield

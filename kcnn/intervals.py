@@ -11,9 +11,11 @@ Z = 1.96
 def share_interval(
     hits: NDArray[np.bool_], units: NDArray[np.int64], weights: NDArray[np.float64] | None = None
 ) -> tuple[float, float]:
-    """Wilson's interval for the weighted share of `hits`, at the number of independent images that they are worth.
+    """Return Wilson's 95% interval for the weighted share of `hits` that are true.
 
-    Where all images agree, nothing shows how far a group's images differ, so each group is taken as one image.
+    `units` gives each image's group. The interval uses the effective sample size, which is smaller if the images of a
+    group tend to agree. If every image has the same outcome, that tendency cannot be measured, so each group counts as
+    one image.
     """
     if not len(hits):
         return 0.0, 1.0
@@ -24,6 +26,6 @@ def share_interval(
         sizes, totals = np.bincount(members, weights), np.bincount(members, weights * (hits - share))
         variance = totals @ totals * groups / max(groups - 1, 1)
         count = min(count, float(share * (1 - share) / variance if variance > 1e-12 else 1 / (sizes @ sizes)))
-    middle, reach = share + Z**2 / (2 * count), Z * math.sqrt(share * (1 - share) / count + (Z / (2 * count)) ** 2)
-    low, high = ((middle + sign * reach) / (1 + Z**2 / count) for sign in (-1, 1))
+    middle, half_width = share + Z**2 / (2 * count), Z * math.sqrt(share * (1 - share) / count + (Z / (2 * count)) ** 2)
+    low, high = ((middle + sign * half_width) / (1 + Z**2 / count) for sign in (-1, 1))
     return float(low) if hits.any() else 0.0, 1.0 if hits.all() else float(high)

@@ -15,16 +15,16 @@ from kcnn.images.sources import Frame, Source
 from kcnn.keeping import Keeper
 from kcnn.runtime import LoadedModel, Outputs
 from kcnn.video.addresses import live_source
-from kcnn.video.clips import Shot
-from kcnn.video.streaming import PAUSE, VideoSource, over_frames
+from kcnn.video.clips import DecodedFrame
+from kcnn.video.streaming import PAUSE_SECONDS, VideoSource, map_frames
 
-MOST_SMOOTHED = 1000
+MAX_SMOOTHED_FRAMES = 1000
 
 
 def predict_images(
     model: LoadedModel, decision: Decision, sources: Sequence[Source], top: int, keeper: Keeper | None = None
 ) -> Iterator[list[Prediction | ImageError]]:
-    """In batches, each source's prediction in order, or the reason why it has none."""
+    """Yield a list for each batch of `sources`, in order: each image's prediction, or the error from reading it."""
     metadata = model.metadata
 
     def run(batch: Sequence[Source]) -> list[Prediction | ImageError]:
@@ -42,7 +42,7 @@ def predict_images(
                 keeper.offer(source.read() if isinstance(source, Frame) else source, item[0], result, bgr=is_frame)
         return results
 
-    in_order = any(isinstance(source, Frame) for source in sources)  # Then a clip is decoded once.
+    in_order = any(isinstance(source, Frame) for source in sources)  # One thread decodes a clip only once.
     return in_batches(run, sources, 1 if in_order else default_threads())
 
 
@@ -55,25 +55,28 @@ def predict_frames(
     threads: int,
     keeper: Keeper | None = None,
 ) -> Generator[Prediction, None, None]:
-    """With `frame` and `seconds`, and for a live source with the number `dropped` so far."""
-    if not 1 <= smooth <= MOST_SMOOTHED:
-        raise KcnnError(f"smooth is {smooth}. Give a number of frames from 1 to {MOST_SMOOTHED:,}.")
-    recent: deque[tuple[Outputs, Prediction]] = deque(maxlen=smooth)
-    metadata, live, before = model.metadata, live_source(source) is not None, 0.0
+    """Yield a prediction for each frame of a clip or a live source, smoothed over the last `smooth` frames.
 
-    def run(shot: Shot) -> tuple[Pixels, bool, Outputs]:
-        pixels, out_of_range = load_flagged(shot.pixels, metadata.recipe, bgr=True)
+    Each prediction also has `frame` and `seconds`, and for a live source the number of frames `dropped` so far.
+    """
+    if not 1 <= smooth <= MAX_SMOOTHED_FRAMES:
+        raise KcnnError(f"smooth is {smooth}. Give a number of frames from 1 to {MAX_SMOOTHED_FRAMES:,}.")
+    recent: deque[tuple[Outputs, Prediction]] = deque(maxlen=smooth)
+    metadata, live, previous_seconds = model.metadata, live_source(source) is not None, 0.0
+
+    def run(frame: DecodedFrame) -> tuple[Pixels, bool, Outputs]:
+        pixels, out_of_range = load_flagged(frame.pixels, metadata.recipe, bgr=True)
         return pixels, out_of_range, model.outputs(pixels[None])
 
-    with closing(over_frames(run, source, threads)) as frames:
-        for given, (shot, (pixels, out_of_range, outputs)) in enumerate(frames):
+    with closing(map_frames(run, source, threads)) as frames:
+        for yielded, (frame, (pixels, out_of_range, outputs)) in enumerate(frames):
             result = decision.prediction(outputs, top, 0, out_of_range)
-            if keeper:  # By the frame's own scores: smoothing hides just the frames that the model finds hard.
-                keeper.offer(shot.pixels, pixels, result, bgr=True)
-            if live and shot.seconds - before > PAUSE:
+            if keeper:  # Offer the unsmoothed prediction, since smoothing hides the frames that the model finds hard.
+                keeper.offer(frame.pixels, pixels, result, bgr=True)
+            if live and frame.seconds - previous_seconds > PAUSE_SECONDS:
                 recent.clear()
             if smooth > 1:
                 recent.append((outputs, result))
                 result = decision.smoothed(recent, top)
-            before, result = shot.seconds, {"frame": shot.number, "seconds": shot.seconds} | result
-            yield result | {"dropped": shot.number - given} if live else result
+            previous_seconds, result = frame.seconds, {"frame": frame.number, "seconds": frame.seconds} | result
+            yield result | {"dropped": frame.number - yielded} if live else result

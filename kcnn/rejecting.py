@@ -1,4 +1,4 @@
-"""The reject decision: a threshold on the summed probability of the classes that must not be missed."""
+"""The reject rule, a threshold on the summed probability of the bad classes, and its misses and false rejects."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from kcnn.evidence import Scored
 from kcnn.intervals import share_interval
 
-EVEN = 0.5
-"""No target raises the threshold past this: an image that is more likely bad than good is always rejected."""
+EVEN_ODDS = 0.5
+"""An image that is more likely bad than good is always rejected, so no target raises the threshold past this."""
 RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
-"""The rows of a table of thresholds."""
-_NEAREST = 1e-7
+"""A table of thresholds has a row for each of these recalls."""
+_EPSILON = 1e-7
 
 
 @dataclass(frozen=True)
@@ -26,39 +26,46 @@ class Reject:
     threshold: float
 
     def names(self) -> str:
+        """Return the bad classes as text for a message, such as `'dent' or 'scratch'`."""
         return " or ".join(map(repr, self.classes))
 
 
 @dataclass(frozen=True, eq=False)
 class Tradeoff:
-    """Labelled images, each with its probability of being bad, whether it is, and the group that it belongs to."""
+    """Labelled images, from which the misses and false rejects at any reject threshold can be counted."""
 
     scores: NDArray[np.float64]
+    """Each image's predicted probability of being bad."""
     bad: NDArray[np.bool_]
+    """Whether each image really is bad."""
     units: NDArray[np.int64]
+    """The number of each image's group."""
 
     @classmethod
     def of(cls, scored: Scored, classes: Sequence[int]) -> Self:
+        """Build the trade-off for rejecting the classes with these indices."""
         scores = scored.probabilities[:, list(classes)].sum(1, dtype=np.float64)
         return cls(scores, np.isin(scored.truths, classes), scored.units)
 
     def threshold_for(self, recall: float) -> float:
-        """The threshold that a new bad image reaches with a chance of `recall`, or the lowest bad score.
+        """Return the threshold that rejects a new bad image with a chance of `recall`.
 
-        A new score falls under the k-th lowest of n with a chance of k / (n + 1). Ranks between whole ones are read
-        off in log-odds. Repeats of one thing tell less than their number, so the extra 1 weighs as much as a group.
+        A new score falls under the k-th lowest of n scores with a chance of k / (n + 1). Fractional ranks are
+        interpolated in log-odds, and too few images give the lowest bad score. The images of one group are not
+        independent, so the extra 1 in n + 1 is weighted as a whole group.
         """
-        bad = np.sort(self.scores[self.bad]).clip(_NEAREST**4, 1 - _NEAREST)
+        bad = np.sort(self.scores[self.bad]).clip(_EPSILON**4, 1 - _EPSILON)
         below = len(bad) * max(0, 1 - recall - recall / len(np.unique(self.units[self.bad])))
         log_odds = np.interp(below, np.arange(len(bad)), np.log(bad / (1 - bad)))
-        return min(EVEN, _rounded_down(1 / (1 + math.exp(-log_odds))))
+        return min(EVEN_ODDS, _rounded_down(1 / (1 + math.exp(-log_odds))))
 
     def false_reject_rate(self, threshold: float) -> float:
+        """Return the share of the good images that `threshold` rejects."""
         good = self.scores[~self.bad]
         return float((good >= threshold).mean()) if len(good) else 0.0
 
     def at(self, threshold: float) -> dict[str, Any]:
-        """The bad images that are missed and the good ones that are rejected, each with a 95% interval."""
+        """Count the missed bad images and the rejected good ones at `threshold`, each with a 95% interval."""
 
         def errors(wrong: NDArray[np.bool_], among: NDArray[np.bool_]) -> dict[str, Any]:
             count, total = int(wrong[among].sum()), int(among.sum())
@@ -73,28 +80,33 @@ class Tradeoff:
         }
 
     def table(self, chosen: float | None = None) -> list[dict[str, Any]]:
-        """`at` the chosen threshold, at even odds, and at the highest that catch each of `RECALLS` of these images."""
+        """Return a row from `at` for the `chosen` threshold, for 0.5, and for the threshold of each of `RECALLS`."""
         bad = np.sort(self.scores[self.bad])
-        cuts = {_rounded_down(bad[int(len(bad) * (1 - recall) + 1e-9)]) for recall in RECALLS} if len(bad) else set()
-        cuts |= {EVEN} if chosen is None else {EVEN, chosen}
-        return [self.at(cut) | {"chosen": cut == chosen} for cut in sorted(cuts)]
+        thresholds = (
+            {_rounded_down(bad[int(len(bad) * (1 - recall) + 1e-9)]) for recall in RECALLS} if len(bad) else set()
+        )
+        thresholds |= {EVEN_ODDS} if chosen is None else {EVEN_ODDS, chosen}
+        return [self.at(threshold) | {"chosen": threshold == chosen} for threshold in sorted(thresholds)]
 
     def roc(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The shares of good and of bad images that are rejected, as the threshold falls through every score."""
-        cuts: NDArray[np.float64] = np.r_[np.inf, np.unique(self.scores)[::-1]]
+        """Return the ROC curve: the shares of good and of bad images that are rejected as the threshold falls."""
+        thresholds: NDArray[np.float64] = np.r_[np.inf, np.unique(self.scores)[::-1]]
         good, bad = (np.sort(self.scores[side]) for side in (~self.bad, self.bad))
-        return 1 - np.searchsorted(good, cuts) / len(good), 1 - np.searchsorted(bad, cuts) / len(bad)
+        return 1 - np.searchsorted(good, thresholds) / len(good), 1 - np.searchsorted(bad, thresholds) / len(bad)
 
     def area(self) -> float:
-        """Under the ROC curve: the chance that a bad image scores over a good one, with a tie as a half."""
+        """Return the area under the ROC curve: the chance that a bad image outscores a good one. A tie counts half."""
         false, true = self.roc()
         return float(np.diff(false) @ (true[1:] + true[:-1]) / 2)
 
 
 def _rounded_down(probability: float) -> float:
-    """To three figures, of the probability or of what it leaves, so that it reads well and still rejects itself."""
+    """Round a threshold down to three significant figures, counted from 0 or from 1, whichever is nearer.
+
+    Rounding down means that the image whose score gave the threshold is still rejected.
+    """
     small = min(probability, 1 - probability)
-    if small < _NEAREST and probability > EVEN:
-        return 1 - 10 * _NEAREST
+    if small < _EPSILON and probability > EVEN_ODDS:
+        return 1 - 10 * _EPSILON
     digits = 2 - math.floor(math.log10(small)) if small > 0 else 0
     return float(f"{math.floor(probability * 10.0**digits)}e-{digits}")

@@ -1,6 +1,6 @@
-"""Telling that nothing has changed before a camera, where a small mark counts as a change and noise does not.
+"""Detecting whether a fixed camera's image has changed. A small mark counts as a change, and noise does not.
 
-`kcnn.likeness` knows the same scene however it has moved, and so cannot see one scratch in it.
+`kcnn.likeness` cannot do this job: it recognises a scene however the scene has moved, so it overlooks one scratch.
 """
 
 from collections import deque
@@ -14,38 +14,45 @@ from kcnn.images.geometry import Pixels
 from kcnn.recipe import Recipe
 
 _GRID = Recipe(64, 64)
-_LEVELS = 10
-"""Of 255. A cell of the grid averages away a sensor's noise and a codec's, to well under this."""
+_TOLERANCE = 10
+"""The largest difference, out of 255, that is no change. Sensor and codec noise in one cell is well under this."""
 _REMEMBERED = 64
+"""Each image is compared with this many earlier ones."""
 
 
-class _View(NamedTuple):
+class _Thumbnail(NamedTuple):
+    """An image shrunk to a grid of cells, with the range of values that counts as unchanged in each cell."""
+
     cells: NDArray[np.int16]
     low: NDArray[np.int16]
-    """The least of each cell and its neighbours, less the tolerance. So a shift of one cell is no change."""
+    """The minimum of each cell and its neighbours, less the tolerance. A shift by one cell is thus no change."""
     high: NDArray[np.int16]
 
-    def allows(self, other: "_View") -> bool:
+    def covers(self, other: "_Thumbnail") -> bool:
+        """Return whether every cell of `other` lies within this thumbnail's range."""
         return not ((other.cells < self.low).any() or (other.cells > self.high).any())
 
 
-class Recent:
-    """The last images that each showed something new."""
+class ChangeDetector:
+    """Remembers the most recent images that showed something new."""
 
     def __init__(self) -> None:
-        self._views: deque[_View] = deque(maxlen=_REMEMBERED)
+        self._thumbnails: deque[_Thumbnail] = deque(maxlen=_REMEMBERED)
 
     def is_new(self, pixels: Pixels) -> bool:
-        """Whether some part of the image differs from every one of them. If so, it joins them."""
+        """Return whether the image differs somewhere from every remembered image, and if so remember it."""
         cells = load_image(pixels, _GRID).astype(np.int16)
-        view = _View(cells, _around(np.minimum, cells) - _LEVELS, _around(np.maximum, cells) + _LEVELS)
-        if any(known.allows(view) and view.allows(known) for known in self._views):
+        thumbnail = _Thumbnail(
+            cells, _over_neighbours(np.minimum, cells) - _TOLERANCE, _over_neighbours(np.maximum, cells) + _TOLERANCE
+        )
+        if any(known.covers(thumbnail) and thumbnail.covers(known) for known in self._thumbnails):
             return False
-        self._views.appendleft(view)
+        self._thumbnails.appendleft(thumbnail)
         return True
 
 
-def _around(pick: np.ufunc, cells: NDArray[np.int16]) -> NDArray[np.int16]:
+def _over_neighbours(pick: np.ufunc, cells: NDArray[np.int16]) -> NDArray[np.int16]:
+    """Apply `pick`, a minimum or a maximum, over the 3 x 3 neighbourhood of each cell."""
     for _ in range(2):
         wider = np.concatenate([cells[:1], cells, cells[-1:]])
         cells = pick(pick(wider[:-2], wider[2:]), cells).swapaxes(0, 1)

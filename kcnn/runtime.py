@@ -24,18 +24,19 @@ from kcnn.metadata import EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Met
 
 CPU_PROVIDER = "CPUExecutionProvider"
 MAX_DEFAULT_THREADS = 8
-"""These networks' layers are too small to share among more."""
-SURE = 0.99
-USUAL_BATCH = 16
-TIMINGS = 4
+"""The layers of kcnn's networks are too small to gain from more threads."""
+_SATURATED_SCORE = 0.99
+_TYPICAL_BATCH = 16
+_TIMING_REPEATS = 4
 HANDOVER_SECONDS = 3e-4
-"""About what it takes to send a batch to another process and get its answer."""
-_FORKED = (
+"""The approximate time to send a batch to another process and get its outputs back."""
+_FORK_WARNING = (
     "%s runs on the CPU in this process, since CUDA does not work after a fork. "
     'To use the GPU, start processes with multiprocessing.get_context("spawn").'
 )
 
 Outputs = dict[str, NDArray[np.float32]]
+"""A model's outputs by name, each [batch, width]."""
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class Session:
         tf32: Let a GPU round the inputs of fp32 products to 10 bits. Turn it off for parity checks.
         spin: Let CPU threads spin between the layers of a run. Turn it off where other work wants the cores.
         name: What messages call the model. By default its path.
-        workers: How many processes share the GPU through this session. `auto` weighs it against all their CPUs.
+        workers: How many processes share the GPU through this session. `auto` compares the GPU with all their CPUs.
     """
 
     def __init__(
@@ -85,8 +86,8 @@ class Session:
         self.content, self.sha256 = content, hashlib.sha256(content).hexdigest()
         self._load = partial(_cpu_session, content, name, threads or min(usable_cores(), MAX_DEFAULT_THREADS), spin)
         self._cpu: ort.InferenceSession | None = (cpu := self._load())
-        """It is None in a forked child until the child first runs the model."""
-        self.metadata = _metadata(cpu, content, name)
+        """The CPU session. It is None in a forked child until the child first runs the model."""
+        self.metadata = _checked_metadata(cpu, content, name)
         recipe = self.metadata.recipe
         self.image_shape = (recipe.height, recipe.width, recipe.channels)
         batch_axis = self._check_signature(cpu, name)
@@ -98,7 +99,7 @@ class Session:
         kind, _, index = device.partition(":")
         self._name, self._asked_for_gpu = name, kind == "cuda"
         if kind == "cuda" and driver_is_inherited():  # An error while a task is unpickled would hang a whole pool.
-            log.warning(_FORKED, name)
+            log.warning(_FORK_WARNING, name)
         elif kind == "cuda" or (kind == "auto" and gpu_count()):
             gpu = int(index or 0)
             try:
@@ -114,42 +115,48 @@ class Session:
         self._warm_up(name)
 
     def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """Class probabilities [batch, classes] of uint8 `images` [batch, H, W, C]."""
+        """Return the class probabilities [batch, classes] of uint8 `images` [batch, H, W, C]."""
         return self.outputs(images)[OUTPUT_NAME]
 
     def outputs(self, images: NDArray[np.uint8]) -> Outputs:
-        """The probabilities and any further outputs by name, each [batch, width]."""
+        """Return the probabilities and any optional outputs by name, each [batch, width]."""
         if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
             raise KcnnError(
                 f"The model takes uint8 {['batch', *self.image_shape]}, not {images.dtype} {list(images.shape)}."
             )
         if not len(images):
             return {name: np.empty((0, width), np.float32) for name, width in self.output_widths.items()}
-        return self._unchecked(images)
+        return self.outputs_unchecked(images)
 
-    def _unchecked(self, images: NDArray[np.uint8]) -> Outputs:
+    def outputs_unchecked(self, images: NDArray[np.uint8]) -> Outputs:
+        """Do what `outputs` does without checking the input, for a non-empty batch made by this model's recipe."""
         if self._gpu:
             return self._gpu.outputs(images)
         names, values = self._output_names, (self._cpu or self._reload()).run(self._output_names, {INPUT_NAME: images})
         return {OUTPUT_NAME: values[0]} if len(names) == 1 else dict(zip(names, values, strict=True))
 
     def _reload(self) -> ort.InferenceSession:
+        """Load the model again on the CPU, in a forked child that cannot use its parent's session."""
         if self._asked_for_gpu:
-            log.warning(_FORKED, self._name)
+            log.warning(_FORK_WARNING, self._name)
         self._cpu = self._load()
         return self._cpu
 
     def check_weights(self, name: str) -> None:
-        """Refuse a model that has no checksum and ignores its input, as one with a zeroed layer does.
+        """Refuse a model that has no checksum and ignores its input, as a model with a zeroed layer does.
 
-        A sound model may be sure of one class for all of these made-up images, so a score near 1 proves nothing.
+        A sound model may give a score near 1 to one class for all the test images, so such a result is not refused.
         """
         if self.metadata.checksum is not None:
             return
         noise = np.random.default_rng(0).integers(0, 256, (1, *self.image_shape), np.uint8)
         first = self.run(noise)
         others = [np.full_like(noise, level) for level in (0, 128, 255)] + [np.sort(noise, axis) for axis in (1, 2)]
-        if first.size > 1 and first.max() < SURE and all(np.array_equal(self.run(image), first) for image in others):
+        if (
+            first.size > 1
+            and first.max() < _SATURATED_SCORE
+            and all(np.array_equal(self.run(image), first) for image in others)
+        ):
             raise KcnnError(f"{name} is damaged: it gives the same scores for every image. Export it again.")
 
     def _check_signature(self, cpu: ort.InferenceSession, name: str) -> str:
@@ -161,22 +168,23 @@ class Session:
         return inputs[0].shape[0]
 
     def _gpu_is_faster(self, gpu: cuda.CudaRunner, cpu: ort.InferenceSession, workers: int, name: str) -> bool:
-        """Both for one worker's batch, and at full batches against all the workers' CPUs together."""
+        """Return whether the GPU beats the CPU on one worker's batch, and all the workers' CPUs on full batches."""
         full = np.zeros((cuda.BUCKETS[-1], *self.image_shape), np.uint8)
-        usual = full[:USUAL_BATCH]
-        on_cpu = _seconds(lambda: cpu.run(self._output_names, {INPUT_NAME: usual}))
-        on_gpu = _seconds(lambda: gpu.outputs(usual)) + HANDOVER_SECONDS * (workers > 1)
-        shared = _seconds(lambda: gpu.outputs(full)) * workers * len(usual) / len(full)
+        typical = full[:_TYPICAL_BATCH]
+        on_cpu = _seconds(lambda: cpu.run(self._output_names, {INPUT_NAME: typical}))
+        on_gpu = _seconds(lambda: gpu.outputs(typical)) + HANDOVER_SECONDS * (workers > 1)
+        shared = _seconds(lambda: gpu.outputs(full)) * workers * len(typical) / len(full)
         if (slower := max(on_gpu, shared)) >= on_cpu:
-            times = 1000 * on_cpu, 1000 * slower, len(usual)
+            times = 1000 * on_cpu, 1000 * slower, len(typical)
             log.info("%s runs on the CPU, which is faster: %.2g ms against %.2g for %d images.", name, *times)
         return slower < on_cpu
 
     def _warm_up(self, name: str) -> None:
+        """Run one test image, and refuse a model that fails or gives scores that are not finite."""
         try:
             scores = self.run(np.full((1, *self.image_shape), 128, np.uint8))
         except Exception as error:
-            raise KcnnError(f"{name} fails on a test image ({_cause(error)}). Export it again.") from error
+            raise KcnnError(f"{name} fails on a test image ({_error_text(error)}). Export it again.") from error
         if scores.shape != (1, len(self.metadata.labels)) or not np.isfinite(scores).all():
             raise KcnnError(f"{name} is damaged: it does not give a finite score for each label. Export it again.")
 
@@ -187,8 +195,8 @@ _sessions = weakref.WeakSet[Session]()
 def _abandon_inherited_models() -> None:
     """Keep a forked child from running or freeing what its parent loaded.
 
-    The child has neither the GPU's thread nor ONNX Runtime's, and their locks may be held. Freeing a model would wait
-    for those threads or call CUDA, so each gets a reference that is never given back, even at exit.
+    The child has neither the GPU thread nor ONNX Runtime's threads, and their locks may be held. Freeing a model would
+    wait for those threads or call CUDA, so each model gets an extra reference that is never released, even at exit.
     """
     for session in _sessions:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((session._cpu, session._gpu)))
@@ -200,10 +208,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def _seconds(run: Callable[[], object]) -> float:
-    return min(timeit.repeat(run, repeat=TIMINGS, number=1))
+    """Return the shortest of a few timings of `run`."""
+    return min(timeit.repeat(run, repeat=_TIMING_REPEATS, number=1))
 
 
 def read_model(path: Path) -> bytes:
+    """Return the bytes of a model file, or raise KcnnError with the reason why it cannot be read."""
     if path.is_dir():
         raise KcnnError(f"{path} is a folder, not a model. If it is a run, make a model of it with `kcnn export`.")
     try:
@@ -213,8 +223,9 @@ def read_model(path: Path) -> bytes:
 
 
 def _cpu_session(content: bytes, name: str, threads: int, spin: bool) -> ort.InferenceSession:
+    """Load a model into ONNX Runtime's CPU provider. Raises KcnnError if the bytes are not a valid model."""
     options = ort.SessionOptions()
-    options.log_severity_level = 4  # Each error also arrives as an exception.
+    options.log_severity_level = 4  # Silence the log: each error is also raised as an exception.
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs, decoding needs the cores.
@@ -222,12 +233,12 @@ def _cpu_session(content: bytes, name: str, threads: int, spin: bool) -> ort.Inf
         return ort.InferenceSession(content, options, [CPU_PROVIDER], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no other base class.
         raise KcnnError(
-            f"{name} is damaged, or is not an ONNX model ({_cause(error)}). Make one with `kcnn export`."
+            f"{name} is damaged, or is not an ONNX model ({_error_text(error)}). Make one with `kcnn export`."
         ) from error
 
 
 def _optional_outputs(session: ort.InferenceSession) -> dict[str, int]:
-    """The widths of the outputs that export adds on request. Any that another tool has added are left alone."""
+    """Return the width of each optional output that export has added. Outputs from other tools are ignored."""
     return {
         node.name: node.shape[1]
         for node in session.get_outputs()
@@ -237,8 +248,8 @@ def _optional_outputs(session: ort.InferenceSession) -> dict[str, int]:
     }
 
 
-def _metadata(session: ort.InferenceSession, content: bytes, name: str) -> Metadata:
-    """The file's metadata, if it is valid and its checksum matches."""
+def _checked_metadata(session: ort.InferenceSession, content: bytes, name: str) -> Metadata:
+    """Return the model's metadata. Raises KcnnError if the metadata is invalid or the checksum does not match."""
     try:
         props = session.get_modelmeta().custom_metadata_map
     except UnicodeDecodeError as error:
@@ -252,6 +263,6 @@ def _metadata(session: ort.InferenceSession, content: bytes, name: str) -> Metad
     return metadata
 
 
-def _cause(error: Exception) -> str:
-    """ONNX Runtime's message on one line, without its leading codes."""
+def _error_text(error: Exception) -> str:
+    """Return ONNX Runtime's message on one line, without its leading codes."""
     return " ".join(str(error).split(" : ", 3)[-1].split()).rstrip(".")

@@ -1,4 +1,4 @@
-"""What a model keeps of its training images, for `kcnn eval` to leave them out. No image can be rebuilt from it."""
+"""A model's record of its training images, so that `kcnn eval` can leave them out. No image can be rebuilt from it."""
 
 import base64
 from dataclasses import dataclass
@@ -12,26 +12,31 @@ from kcnn.errors import KcnnError
 
 Match = Literal["copy", "look-alike"]
 _HASH_BYTES = 6
-"""Two of a million images each then share a hash by chance once in 300 such sets."""
+"""With hashes of this length, two sets of a million images have a chance collision once in 300 comparisons."""
 
 
 @dataclass(frozen=True, eq=False)
 class Seen:
+    """The hashes and signatures by which a model recognises the images that it was trained on."""
+
     hashes: frozenset[bytes]
-    """The start of the hash of every training image's pixels."""
+    """The first bytes of the pixel hash of every training image."""
     signatures: likeness.Bytes
-    """A `likeness.record` of some of them."""
+    """A `likeness.record` of a sample of the training images."""
 
     @classmethod
     def of(cls, hashes: NDArray[np.uint64], signatures: likeness.Bytes) -> Self:
+        """Build the record from the training images' 8-byte pixel hashes and a `likeness.record`."""
         return cls(frozenset(value.to_bytes(8)[:_HASH_BYTES] for value in hashes.tolist()), signatures)
 
     def to_text(self) -> str:
+        """Return the record as text for the model's metadata: the hashes and the signatures, each in base64."""
         parts = b"".join(sorted(self.hashes)), self.signatures.tobytes()
         return " ".join(base64.b64encode(part).decode() for part in parts)
 
     @classmethod
     def from_text(cls, text: str, name: str) -> Self:
+        """Rebuild the result of `to_text`. `name` is what the error calls the model, if the text is damaged."""
         try:
             hashes, signatures = (base64.b64decode(part, validate=True) for part in text.split(" "))
             rows = np.frombuffer(signatures, np.uint8).reshape(-1, likeness.BYTES + 1)
@@ -40,7 +45,7 @@ class Seen:
         return cls(frozenset(hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES)), rows)
 
     def matches(self, pixels: NDArray[np.uint8]) -> list[Match | None]:
-        """For each of the model's inputs [count, H, W, C], what it is to a training image."""
+        """Say whether each model input in [count, H, W, C] is a copy or a look-alike of a training image."""
         alike = likeness.alike(likeness.signatures(pixels), self.signatures)
         copies = (likeness.pixel_hash(image)[:_HASH_BYTES] in self.hashes for image in pixels)
         return ["copy" if copy else "look-alike" if like else None for copy, like in zip(copies, alike, strict=True)]

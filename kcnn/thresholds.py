@@ -1,4 +1,4 @@
-"""From what a user asks for to a model's two thresholds. Export, `predict`, `eval` and the server share it."""
+"""Choosing a model's confidence threshold and reject rule from what the user asks for."""
 
 import math
 from collections.abc import Sequence
@@ -7,18 +7,21 @@ from dataclasses import dataclass, replace
 from kcnn.errors import KcnnError
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.metadata import Metadata
-from kcnn.rejecting import EVEN, Reject, Tradeoff
+from kcnn.rejecting import EVEN_ODDS, Reject, Tradeoff
 from kcnn.text import counted, some, tidy
 
-MOST_FLAGGED = 0.9
-"""A target precision may flag this share of all images."""
-MOST_FALSE_REJECTS = 0.8
-"""A reject rule may reject this share of the good ones. Guessing meets a recall of 0.9 by rejecting 90%."""
+MAX_FLAGGED = 0.9
+"""A target precision is refused if it would flag more than this share of all images."""
+MAX_FALSE_REJECTS = 0.8
+"""A reject rule is refused if it would reject more than this share of the good images.
+
+Without a limit, any recall could be met: guessing meets a recall of 0.9 by rejecting 90% of everything.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """What the user wants flagged or rejected. A model keeps its own rule for whichever of the two is not named."""
+    """What the user wants flagged or rejected. A rule that the goal does not set stays as the model has it."""
 
     threshold: float | None = None
     """Flag predictions that score under this as uncertain. With --reject, reject from this probability up."""
@@ -43,28 +46,31 @@ class Goal:
 
     @property
     def rejects(self) -> bool:
-        """Whether it sets the reject rule."""
+        """Whether the goal sets the reject rule."""
         return bool(self.reject) or self.target_recall is not None
 
     @property
     def flags(self) -> bool:
-        """Whether it sets the threshold for `uncertain`."""
+        """Whether the goal sets the confidence threshold, under which a prediction is uncertain."""
         return self.target_precision is not None or (self.threshold is not None and not self.reject)
 
     @property
     def recall(self) -> float | None:
+        """The target recall as a number, without the class's name."""
         return None if self.target_recall is None else _parse_recall(self.target_recall)[1]
 
     def apply(self, metadata: Metadata) -> Metadata:
-        """`metadata` with the thresholds that meet the goal. Raises KcnnError if its evidence shows none."""
+        """Return `metadata` with thresholds that meet the goal. Raises KcnnError if the held-out scores allow none."""
         if self.target_precision is not None:
-            metadata = replace(metadata, threshold=threshold_for_precision(_evidence(metadata), self.target_precision))
+            metadata = replace(
+                metadata, threshold=threshold_for_precision(_require_evidence(metadata), self.target_precision)
+            )
         elif self.threshold is not None and self.flags:
             metadata = replace(metadata, threshold=float(self.threshold))
         if self.rejects:
             flags_all = (metadata.threshold or 0) > 1
             metadata = replace(
-                metadata, reject=self._rule(metadata), threshold=None if flags_all else metadata.threshold
+                metadata, reject=self._reject_rule(metadata), threshold=None if flags_all else metadata.threshold
             )
         return metadata
 
@@ -72,36 +78,39 @@ class Goal:
         """The threshold that the goal set, in `metadata` from `apply`."""
         return metadata.reject.threshold if metadata.reject and not self.flags else metadata.threshold
 
-    def _rule(self, metadata: Metadata) -> Reject:
+    def _reject_rule(self, metadata: Metadata) -> Reject:
+        """Return the reject rule that meets the goal. Raises KcnnError if it would reject nearly everything."""
         named, recall = ((), None) if self.target_recall is None else _parse_recall(self.target_recall)
         names = (*self.reject, *named) or (metadata.reject.classes if metadata.reject else ())
         if not names:
             raise KcnnError("Name the class that must not be missed: a target recall such as defect=0.99, or --reject.")
-        columns = sorted({_column(name, metadata.labels) for name in names})
+        columns = sorted({_class_index(name, metadata.labels) for name in names})
         if len(columns) == len(metadata.labels):
             raise KcnnError("That would reject every class of the model. Leave out at least one.")
-        rule = Reject(tuple(metadata.labels[k] for k in columns), EVEN if self.threshold is None else self.threshold)
+        rule = Reject(
+            tuple(metadata.labels[k] for k in columns), EVEN_ODDS if self.threshold is None else self.threshold
+        )
         if recall is None and metadata.evidence is None:
             return rule
-        measured = Tradeoff.of(_evidence(metadata).scored, columns)
+        measured = Tradeoff.of(_require_evidence(metadata).scored, columns)
         count = int(measured.bad.sum())
         if recall is not None:
             if count < (fewest := fewest_images(recall)):
                 raise KcnnError(
                     f"The model was measured on {counted(count, 'labelled image')} of {rule.names()}, too few to show "
-                    f"a recall of {100 * recall:.10g}%. That takes at least {fewest:,}. {_to_be_had(measured)}"
+                    f"a recall of {100 * recall:.10g}%. That takes at least {fewest:,}. {_achievable_recalls(measured)}"
                 )
             rule = replace(rule, threshold=measured.threshold_for(recall))
-        if (share := measured.false_reject_rate(rule.threshold)) > MOST_FALSE_REJECTS:
+        if (share := measured.false_reject_rate(rule.threshold)) > MAX_FALSE_REJECTS:
             raise KcnnError(
                 f"That would reject nearly everything: {share:.0%} of the measured images that are not {rule.names()}, "
-                f"at a threshold of {rule.threshold:g}. {_to_be_had(measured)}"
+                f"at a threshold of {rule.threshold:g}. {_achievable_recalls(measured)}"
             )
         return rule
 
 
 def describe(threshold: float) -> str:
-    """A sentence that says which predictions are flagged."""
+    """Return a sentence that says which predictions a confidence threshold flags."""
     if threshold > 1:
         return (
             "Every prediction is flagged as uncertain, because the labels could not show training's target precision."
@@ -110,15 +119,18 @@ def describe(threshold: float) -> str:
 
 
 def threshold_for_precision(evidence: Evidence, share: float) -> float:
-    """The lowest threshold that shows it. Raises KcnnError if there is none, or if it flags nearly everything."""
+    """Return the lowest threshold at which at least `share` of the unflagged predictions are shown to be right.
+
+    Raises KcnnError, with advice, if there is no such threshold or if it would flag nearly every image.
+    """
     curve, count, wanted = Curve.precision(evidence), evidence.count(), f"a precision of {100 * share:.10g}%"
     usable, fewest, needed = (
-        curve.totals >= (1 - MOST_FLAGGED) * count,
+        curve.totals >= (1 - MAX_FLAGGED) * count,
         fewest_images(share),
         curve.images_needed(share),
     )
     if (threshold := curve.lowest(share)) is not None:
-        if (kept := int(evidence.kept(threshold))) >= (1 - MOST_FLAGGED) * count:
+        if (kept := int(evidence.kept(threshold))) >= (1 - MAX_FLAGGED) * count:
             return threshold
         problem = (
             f"For {wanted}, nearly everything would be flagged: {count - kept:,} of the {count:,} measured images. "
@@ -136,24 +148,24 @@ def threshold_for_precision(evidence: Evidence, share: float) -> float:
             f"The model was measured on {counted(count, 'labelled image')}, too few to show {wanted}. That takes "
             f"{amount}at least {fewest:,}. Label more images and train again"
         )
-    best = math.floor(1000 * curve.shown[usable].max()) / 1000
+    best = math.floor(1000 * curve.demonstrated[usable].max()) / 1000
     raise KcnnError(f"{problem}, or ask for at most {best:g}." if best else f"{problem}.")
 
 
-def _to_be_had(measured: Tradeoff) -> str:
-    """The highest recalls that the evidence shows, for a few shares of the good images rejected."""
+def _achievable_recalls(measured: Tradeoff) -> str:
+    """Return advice that lists the highest recalls the model can show, at a few rates of false rejects."""
     count = int(measured.bad.sum())
     offers: dict[float, str] = {}
     recalls = [share / 100 for share in range(99, 0, -1) if fewest_images(share / 100) <= count]
     costs = [(recall, measured.false_reject_rate(measured.threshold_for(recall))) for recall in recalls]
-    for most in (MOST_FALSE_REJECTS, 0.3, 0.1):
+    for most in (MAX_FALSE_REJECTS, 0.3, 0.1):
         if found := next(((recall, cost) for recall, cost in costs if cost <= most), None):
             offers[found[0]] = f"{found[0]:g} (which rejects {found[1]:.0%} of the other images)"
     advice = "Label more images and train again"
     return f"{advice}, or ask for a recall of {' or '.join(offers.values())}." if offers else f"{advice}."
 
 
-def _evidence(metadata: Metadata) -> Evidence:
+def _require_evidence(metadata: Metadata) -> Evidence:
     if metadata.evidence is None:
         raise KcnnError(
             "A target needs the model's scores for labelled images that it had not seen, and this one has none. "
@@ -162,7 +174,8 @@ def _evidence(metadata: Metadata) -> Evidence:
     return metadata.evidence
 
 
-def _column(name: str, labels: Sequence[str]) -> int:
+def _class_index(name: str, labels: Sequence[str]) -> int:
+    """Return the index of the class that the user named, or raise KcnnError with the classes that exist."""
     for label in (name, tidy(name)):
         if label in labels:
             return labels.index(label)
@@ -170,7 +183,7 @@ def _column(name: str, labels: Sequence[str]) -> int:
 
 
 def _parse_recall(text: object) -> tuple[tuple[str, ...], float]:
-    """The class, if one is named, and the share."""
+    """Split a target such as "defect=0.99" into the class, as a tuple that is empty if none is named, and the share."""
     name, _, number = str(text).rpartition("=")
     try:
         share = float(number)

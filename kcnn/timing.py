@@ -1,4 +1,4 @@
-"""Timing several ways of doing one job fairly: warm, taking turns, on the same inputs, stage by stage."""
+"""Timing several ways of doing one job fairly: warmed up, in turns, on the same inputs, and stage by stage."""
 
 import cProfile
 import sys
@@ -17,23 +17,25 @@ from kcnn.recipe import Recipe
 from kcnn.runtime import Session
 
 Stages = Mapping[str, Callable[[Any], Any]]
-"""Named steps, each of which takes the result of the one before."""
+"""Named steps, each of which takes the result of the step before."""
 
 TURN = 10
-"""Inputs that one contender handles before the next has its turn. A drift in the machine's speed then hits all."""
+"""How many inputs one contender handles before the next has its turn. Drift in the machine's speed then affects all."""
 WARM_UP = 2
-"""Untimed runs at the start of each turn, to bring a contender's weights back into the cache."""
+"""The number of untimed runs at the start of each turn, which bring a contender's weights back into the CPU's cache."""
 OWN_CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
 """A thread's own clock leaves out other programs' turns on the core. On Windows it ticks too slowly to be used."""
 
 
 class Timing(TypedDict):
+    """The median and the 99th percentile of the time that one stage takes."""
+
     median_ms: float
     p99_ms: float
 
 
 def stages(session: Session) -> Stages:
-    """The steps of `Classifier.predict`, from a file's bytes to its label."""
+    """Return the steps of `Classifier.predict`, from a file's bytes to its label."""
     recipe, decision = session.metadata.recipe, Decision(session.metadata, session.output_widths)
     return {
         "decode": lambda data: load_image(data, recipe)[None],
@@ -43,6 +45,7 @@ def stages(session: Session) -> Stages:
 
 
 def apply(steps: Stages, value: Any) -> Any:
+    """Pass `value` through each of the steps in order, and return the last result."""
     for step in steps.values():
         value = step(value)
     return value
@@ -51,15 +54,16 @@ def apply(steps: Stages, value: Any) -> Any:
 def interleave(
     contenders: Mapping[str, Stages], inputs: Sequence[Any], clock: Callable[[], float] = time.perf_counter
 ) -> dict[str, dict[str, Timing]]:
-    """Time each contender once on every input. Returns, for each, the timing of every stage and of their `total`.
+    """Time each contender once on every input, and return the timing of each of its stages and of their `total`.
 
-    Each starts at another place in the inputs. A JPEG that another has just decoded decodes up to a tenth faster.
+    Each contender starts at a different place in the inputs, because a JPEG that was just decoded by another contender
+    decodes up to a tenth faster.
     """
-    marks: dict[str, list[list[float]]] = {name: [] for name in contenders}
+    timestamps: dict[str, list[list[float]]] = {name: [] for name in contenders}
     for start in range(0, len(inputs), TURN):
         for number, (name, steps) in enumerate(contenders.items()):
             offset = number * len(inputs) // len(contenders)
-            for back in range(WARM_UP):  # On other inputs than those to be timed, which must not be in the cache.
+            for back in range(WARM_UP):  # Warm up on other inputs, so that the timed ones are not cached.
                 apply(steps, inputs[(offset + start - 1 - back) % len(inputs)])
             for place in range(start, min(start + TURN, len(inputs))):
                 value = inputs[(offset + place) % len(inputs)]
@@ -67,11 +71,11 @@ def interleave(
                 for step in steps.values():
                     value = step(value)
                     times.append(clock())
-                marks[name].append(times)
+                timestamps[name].append(times)
 
     results = {}
     for name, steps in contenders.items():
-        seconds = np.diff(marks[name])
+        seconds = np.diff(timestamps[name])
         columns = {**dict(zip(steps, seconds.T, strict=True)), "total": seconds.sum(1)}
         results[name] = {stage: _summary(column) for stage, column in columns.items()}
     return results
@@ -83,7 +87,10 @@ def _summary(seconds: NDArray[np.float64]) -> Timing:
 
 
 def resizing_share(files: Sequence[bytes], recipe: Recipe) -> float:
-    """The share of the `decode` stage that is spent on resizing. A large image is decoded and resized in turns."""
+    """Return the share of the `decode` stage that is spent on resizing.
+
+    A profiler is needed because a large image is decoded and resized in alternating strips.
+    """
     with cProfile.Profile() as profile:
         for data in files:
             load_image(data, recipe)
@@ -94,18 +101,21 @@ def resizing_share(files: Sequence[bytes], recipe: Recipe) -> float:
 def throughput(
     run: Callable[[NDArray[np.uint8]], object], images: NDArray[np.uint8], batch: int, seconds: float
 ) -> float:
-    """Images a second through `run`, from the median of as many warm batches as fit in `seconds`, and at least 3."""
+    """Return the images a second that `run` handles, from the median time of at least 3 batches over `seconds`."""
     pixels = images[np.arange(batch) % len(images)]
     run(pixels)
-    marks = [time.perf_counter()]
-    while len(marks) < 4 or marks[-1] - marks[0] < seconds:
+    timestamps = [time.perf_counter()]
+    while len(timestamps) < 4 or timestamps[-1] - timestamps[0] < seconds:
         run(pixels)
-        marks.append(time.perf_counter())
-    return round(batch / float(np.median(np.diff(marks))), 1)
+        timestamps.append(time.perf_counter())
+    return round(batch / float(np.median(np.diff(timestamps))), 1)
 
 
 def peak_memory() -> int | None:
-    """The most bytes that this process has had resident, on Linux. `getrusage` would count its parent's too."""
+    """Return this process's peak resident memory in bytes, or None outside Linux.
+
+    `getrusage` is not used because its figure can include the parent process's peak.
+    """
     status = Path("/proc/self/status")
     if not status.exists():
         return None

@@ -18,8 +18,8 @@ from kcnn.hardware import explaining_gpu_memory
 from kcnn.video.addresses import without_passwords
 
 MAKE, IMPROVE, OTHER = (
-    Group(title, sort_key=place)
-    for place, title in enumerate(("Make and use a model", "Find and fix mistakes", "Other"))
+    Group(title, sort_key=position)
+    for position, title in enumerate(("Make and use a model", "Find and fix mistakes", "Other"))
 )
 # The summaries are here as well as in the docstrings, so that `kcnn --help` need import no command.
 COMMANDS = {
@@ -61,20 +61,23 @@ app = App(
     result_action="return_value",
     error_formatter=lambda error: CycloptsPanel(without_passwords(str(error))),
 )
-for _place, (_name, (_function, _group, _summary)) in enumerate(COMMANDS.items()):
+for _position, (_name, (_function, _group, _summary)) in enumerate(COMMANDS.items()):
     _options = _OPTIONS.get(_name, {})
-    app.command(f"kcnn.cli.{_function}", name=_name, help=_summary, group=_group, sort_key=_place, **_options)
+    app.command(f"kcnn.cli.{_function}", name=_name, help=_summary, group=_group, sort_key=_position, **_options)
 
 
-def _with_values(arguments: Sequence[str]) -> list[str]:
-    """A bare `--smooth` means 9 frames, about a third of a second. Cyclopts has no flag whose value is optional."""
+def _fill_in_smooth(arguments: Sequence[str]) -> list[str]:
+    """Give a bare `--smooth` the value 9, about a third of a second. Cyclopts has no flag with an optional value."""
     pairs = zip_longest(arguments, arguments[1:], fillvalue="")
-    return ["--smooth=9" if one == "--smooth" and not re.fullmatch(r"[1-9]\d*", after) else one for one, after in pairs]
+    return [
+        "--smooth=9" if argument == "--smooth" and not re.fullmatch(r"[1-9]\d*", following) else argument
+        for argument, following in pairs
+    ]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run one command. Results go to standard output; progress, warnings and errors to standard error."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows code page lacks γ and most of the world's names.
+    """Run argument command. Results go to standard output; progress, warnings and errors to standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows code page cannot print γ, or many file names.
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("kcnn")
     log.handlers = [logging.StreamHandler()]
@@ -82,8 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     try:
         with explaining_gpu_memory():
-            app(_with_values(sys.argv[1:] if arguments is None else arguments))
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+            app(_fill_in_smooth(sys.argv[1:] if arguments is None else arguments))
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (KcnnError, OSError) as error:

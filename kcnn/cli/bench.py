@@ -19,12 +19,12 @@ from kcnn.timing import interleave, peak_memory, resizing_share, stages, through
 
 BATCHES = (1, 4, 16, 64)
 MAX_FILES = 100
-"""The files are held in memory, so that the disk is not timed."""
-STAND_IN = (320, 240)
+"""At most this many files are used. They are held in memory, so that the disk is not timed."""
+SAMPLE_JPEG_SIZE = (320, 240)
 INT8_MS = 1.0
-"""A network that takes less than this gains little from int8."""
+"""A network that takes fewer milliseconds than this gains little from int8."""
 SMALLEST_MS = 0.25
-"""`compact` and `mobile-tiny` take less than this on one core, and --max-ms finds nothing twice as fast."""
+"""`compact` and `mobile-tiny` take fewer milliseconds on one core, and --max-ms finds nothing twice as fast."""
 
 
 def bench(
@@ -44,9 +44,9 @@ def bench(
         raise KcnnError(f"--count is {count}. Give 1 or more.")
     session = Session(model, device, threads)
     recipe = session.metadata.recipe
-    files = _read(images, min(count, MAX_FILES), recipe) if images else [_stand_in()]
+    files = _read_files(images, min(count, MAX_FILES), recipe) if images else [_sample_jpeg()]
     timings = interleave({"model": stages(session)}, [files[i % len(files)] for i in range(count)])["model"]
-    memory = peak_memory()  # Before the large batches.
+    memory = peak_memory()  # Measure before the large batches raise the peak.
     pixels = np.stack([load_image(data, recipe) for data in files[: max(BATCHES)]])
     medians, share = {name: timing["median_ms"] for name, timing in timings.items()}, resizing_share(files, recipe)
     split = {"decoding": (1 - share) * medians["decode"], "resizing": share * medians["decode"]}
@@ -67,13 +67,13 @@ def bench(
 
 
 def advice(ms: Mapping[str, float], session: Session, files: Sequence[bytes]) -> str:
-    """Name the flag, or else the change to the files, that would most shorten the longest step."""
+    """Return the flag, or else the change to the files, that would most shorten the longest step in `ms`."""
     longest, total = max(("decoding", "resizing", "network"), key=ms.__getitem__), sum(ms.values())
     if longest == "network":
-        exact = session.metadata.export.get("precision", "fp32") == "fp32"
-        if exact and session.provider != CPU_PROVIDER:
+        is_fp32 = session.metadata.export.get("precision", "fp32") == "fp32"
+        if is_fp32 and session.provider != CPU_PROVIDER:
             return "The network takes longest. Export it with --precision fp16, and send images in batches."
-        if exact and ms["network"] >= INT8_MS:
+        if is_fp32 and ms["network"] >= INT8_MS:
             return "The network takes longest. Export it with --precision int8, which needs no new training."
         if ms["network"] < SMALLEST_MS:
             return "The network takes longest, but none is much smaller. Send images in batches."
@@ -89,25 +89,28 @@ def advice(ms: Mapping[str, float], session: Session, files: Sequence[bytes]) ->
     return "Decoding takes longest, so a faster network would gain little. Send smaller files, or a camera's arrays."
 
 
-def _read(inputs: Sequence[Path], limit: int, recipe: Recipe) -> list[bytes]:
-    """Up to `limit` of the files, spread evenly over them."""
+def _read_files(inputs: Sequence[Path], limit: int, recipe: Recipe) -> list[bytes]:
+    """Return the bytes of up to `limit` image files, spread evenly over the files and folders in `inputs`."""
     paths = image_files(inputs)
     paths = paths[:: -(-len(paths) // limit)]
     for path in paths:
-        load_image(path, recipe)  # Refuses a bad or huge file by name, before it is read whole.
+        load_image(path, recipe)  # This refuses a bad or huge file by name, before the whole file is read.
     return [path.read_bytes() for path in paths]
 
 
-def _stand_in() -> bytes:
-    """A JPEG with about as much detail as a photograph."""
-    noise = np.random.default_rng(0).integers(0, 256, (STAND_IN[1] // 8, STAND_IN[0] // 8, 3), np.uint8)
+def _sample_jpeg() -> bytes:
+    """Return a made-up JPEG with about as much detail as a photograph."""
+    noise = np.random.default_rng(0).integers(0, 256, (SAMPLE_JPEG_SIZE[1] // 8, SAMPLE_JPEG_SIZE[0] // 8, 3), np.uint8)
     file = io.BytesIO()
-    Image.fromarray(noise).resize(STAND_IN, Image.Resampling.BICUBIC).save(file, "JPEG", quality=75)
+    Image.fromarray(noise).resize(SAMPLE_JPEG_SIZE, Image.Resampling.BICUBIC).save(file, "JPEG", quality=75)
     return file.getvalue()
 
 
 def _as_text(result: dict[str, Any]) -> str:
-    source = f"{result['files']} of your images" if result["files"] else "a made-up {} x {} JPEG".format(*STAND_IN)
+    """Format the result that `--json` prints as tables for a person to read."""
+    source = (
+        f"{result['files']} of your images" if result["files"] else "a made-up {} x {} JPEG".format(*SAMPLE_JPEG_SIZE)
+    )
     split, total = result["split_ms"], result["stages"]["total"]
     lines = [
         f"{result['count']} predictions of {source}, on {result['provider']} with --threads {result['threads']}",

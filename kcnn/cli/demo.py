@@ -20,10 +20,11 @@ from PIL import Image
 
 from kcnn.errors import KcnnError, needs_extra
 
-LABELS_A_CLASS = 1
+LABELS_PER_CLASS = 1
 TEST_IMAGES = 500
 HOST = "127.0.0.1"
-MODELS = {"CNN": "none", "kCNN": "graph"}
+KERNELS = {"CNN": "none", "kCNN": "graph"}
+"""The title of each model that the demo trains, and its kernel."""
 
 
 def demo(*, out: Path | None = None, seed: int = 0, steps: int = 400) -> None:
@@ -45,10 +46,10 @@ def demo(*, out: Path | None = None, seed: int = 0, steps: int = 400) -> None:
     unlabelled = _write_digits(out, seed)
     tests, lines = sorted(out.glob("digits/val/*/*.png")), []
     with tempfile.TemporaryDirectory() as scratch:
-        for title, kernel in MODELS.items():
+        for title, kernel in KERNELS.items():
             print(f"Training the {title}.", file=sys.stderr)
             folder = Path(scratch) if kernel == "none" else out
-            with _quiet():
+            with _log_errors_only():
                 train(
                     out / "digits",
                     folder / "run",
@@ -60,12 +61,12 @@ def demo(*, out: Path | None = None, seed: int = 0, steps: int = 400) -> None:
                 )
                 export(folder / "run", folder / "model.onnx")
             with _server(folder / "model.onnx") as connection:
-                answers, seconds = zip(*(_ask(connection, path.read_bytes()) for path in tests), strict=True)
+                answers, seconds = zip(*(_timed_request(connection, path.read_bytes()) for path in tests), strict=True)
             accuracy = np.mean([answer == path.parent.name for answer, path in zip(answers, tests, strict=True)])
             lines.append(f"{title:<6}{accuracy:6.1%}   {1000 * statistics.median(seconds):.2f} ms an image, over HTTP")
 
     print(
-        f"\nOne small network learnt handwritten digits from {10 * LABELS_A_CLASS} labels, twice. Its accuracy on "
+        f"\nOne small network learnt handwritten digits from {10 * LABELS_PER_CLASS} labels, twice. Its accuracy on "
         f"{TEST_IMAGES} new digits:\n",
         *lines,
         f"\nThe first saw only the labels. The second also learnt which of {unlabelled:,} unlabelled digits are alike, "
@@ -80,7 +81,7 @@ def demo(*, out: Path | None = None, seed: int = 0, steps: int = 400) -> None:
 
 
 def _write_digits(folder: Path, seed: int) -> int:
-    """The labelled ones and those to test go in digits/, and the rest in pile/. Returns how many those are."""
+    """Write the labelled and test digits to digits/ and the others to pile/. Return the number in pile/."""
     with needs_extra("train"):
         from sklearn.datasets import load_digits
 
@@ -89,7 +90,7 @@ def _write_digits(folder: Path, seed: int) -> int:
         digit, path = int(digits.target[row]), folder / "pile"
         if place < TEST_IMAGES:
             path = folder / "digits" / "val" / str(digit)
-        elif labelled[digit] < LABELS_A_CLASS:
+        elif labelled[digit] < LABELS_PER_CLASS:
             path = folder / "digits" / "train" / str(digit)
             labelled[digit] += 1
         path.mkdir(parents=True, exist_ok=True)
@@ -98,8 +99,8 @@ def _write_digits(folder: Path, seed: int) -> int:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The report holds what training would say."""
+def _log_errors_only() -> Iterator[None]:
+    """Hide training's progress and warnings inside the block. The run's report holds the same information."""
     log = logging.getLogger("kcnn")
     level = log.level
     log.setLevel(logging.ERROR)
@@ -109,7 +110,8 @@ def _quiet() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _ask(connection: HTTPConnection, image: bytes) -> tuple[str, float]:
+def _timed_request(connection: HTTPConnection, image: bytes) -> tuple[str, float]:
+    """Send one image to the server, and return its label and the seconds that the request took."""
     started = time.perf_counter()
     connection.request("POST", "/predict", image)
     return json.load(connection.getresponse())["label"], time.perf_counter() - started
@@ -117,7 +119,7 @@ def _ask(connection: HTTPConnection, image: bytes) -> tuple[str, float]:
 
 @contextmanager
 def _server(model: Path) -> Iterator[HTTPConnection]:
-    """A connection to `kcnn serve`, started on a free port."""
+    """Start `kcnn serve` on a free port, yield a connection to it, and stop it afterwards."""
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "kcnn", "serve", str(model), "--host", HOST, "--port", str(port), "--workers", "1"]

@@ -64,7 +64,7 @@ def evaluate(
     if data.suffix == ".onnx" or (data / "run.json").is_file():
         raise KcnnError(f"{data} is a model or a run. Give the labelled images last, as in: kcnn eval {data} photos")
     models = [NamedModel(str(path), *open_model(path, device, threads, goal)) for path in paths[:-1]]
-    examples, split = _choose(read_dataset(data, layout), split, data)
+    examples, split = _select_split(read_dataset(data, layout), split, data)
     examples = unify_spellings(examples, {label for model in models for label in model.decision.labels})
     evaluations = measure(models, examples, skip_unreadable=skip_unreadable, include_seen=include_seen)
     for each in evaluations:
@@ -86,8 +86,8 @@ def evaluate(
         print(dumps(evaluations[0].figures) if json else as_text(evaluations, comparisons))
 
 
-def _choose(examples: list[Example], split: Split | None, data: Path) -> tuple[list[Example], Split | None]:
-    """The labelled images to measure on, and their split if the data has splits."""
+def _select_split(examples: list[Example], split: Split | None, data: Path) -> tuple[list[Example], Split | None]:
+    """Return the labelled images to measure on, and the name of their split if the data has splits."""
     labelled = {example.split for example in examples if example.label}
     if not labelled or (split and split not in labelled):
         raise KcnnError(

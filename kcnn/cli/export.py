@@ -1,4 +1,4 @@
-"""`kcnn export`."""
+"""`kcnn export`: write a run's network as an ONNX file."""
 
 from pathlib import Path
 from typing import Annotated, Literal

@@ -21,7 +21,7 @@ GROUPS = {
 
 
 def in_groups(console: "Console", options: "ConsoleOptions", panel: "HelpPanel") -> None:
-    """A help formatter. A flag that `GROUPS` does not name is shown under `REST`."""
+    """Print a command's flags under the titles in `GROUPS`. A flag that `GROUPS` does not name goes under `REST`."""
     from cyclopts.help import DefaultFormatter  # Only help should pay for this import.
 
     entries = {entry.names[0].removeprefix("--"): entry for entry in panel.entries}

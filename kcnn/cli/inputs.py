@@ -1,4 +1,4 @@
-"""What the arguments of `kcnn predict` name: images, folders, clips, a camera or a stream."""
+"""Turning a command's arguments into the images, clips, camera or stream that they name."""
 
 import logging
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from kcnn.datasets.folders import find_images, note_left_out, sort_files
 from kcnn.errors import KcnnError
 from kcnn.images.sources import Source, split_frame
 from kcnn.text import counted, some
-from kcnn.video.addresses import live_source, shown
+from kcnn.video.addresses import display_name, live_source
 from kcnn.video.clips import is_clip
 from kcnn.video.frames import ClipFrame
 
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Video(NamedTuple):
+    """A clip, a camera or a stream, with the name that rows and messages show for it."""
+
     source: Path | str | int
     name: str
 
@@ -25,31 +27,32 @@ class Video(NamedTuple):
         return not isinstance(self.source, Path)
 
 
-def expand(arguments: Sequence[str]) -> tuple[list[Source | Video], int]:
-    """The images and videos in order, and the number of folders that hold none."""
+def expand_inputs(arguments: Sequence[str]) -> tuple[list[Source | Video], int]:
+    """Return the images and videos that the arguments name, in order, and the number of folders that hold none."""
     found: list[Source | Video] = []
-    empty = 0
+    empty_folders = 0
     for argument in arguments:
         if (live := live_source(argument)) is not None:
             if len(arguments) > 1:
-                raise KcnnError(f"{shown(live)} names a camera or a stream, which never ends. Give it alone.")
-            return [Video(live, shown(live))], 0
-        if not (inside := _inside(path) if (path := Path(argument)).is_dir() else [_file(path)]):
+                raise KcnnError(f"{display_name(live)} names a camera or a stream, which never ends. Give it alone.")
+            return [Video(live, display_name(live))], 0
+        if not (inside := _folder_inputs(path) if (path := Path(argument)).is_dir() else [_as_input(path)]):
             log.error("kcnn: %s has no images.", path)
-            empty += 1
+            empty_folders += 1
         found += inside
-    return found, empty
+    return found, empty_folders
 
 
-def _file(path: Path) -> Source | Video:
+def _as_input(path: Path) -> Source | Video:
+    """Return a path as an image file, a whole clip, or the single frame that `clip.mp4#frame=N` names."""
     clip, number = split_frame(str(path))
     if number is not None and not path.exists():
         return ClipFrame(Path(clip), number)
     return Video(path, str(path)) if is_clip(path) else path
 
 
-def _inside(folder: Path) -> Sequence[Source | Video]:
-    """Its images, or its clips if it has no images. A phone's folder has a short clip beside each photo."""
+def _folder_inputs(folder: Path) -> Sequence[Source | Video]:
+    """Return a folder's images, or its clips if it has no images. Phones save a short clip beside each photo."""
     images, others = sort_files(folder)
     clips = [path for path in others if is_clip(path)]
     note_left_out([path for path in others if not is_clip(path)])

@@ -1,4 +1,4 @@
-"""`kcnn label`."""
+"""`kcnn label`: serve the labelling page."""
 
 import os
 import secrets
@@ -57,7 +57,7 @@ def label(
         # Without a desktop, Linux would start a text browser in this terminal.
         if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
             threading.Thread(target=webbrowser.open, args=[f"{site}/{ticket}"], daemon=True).start()
-        with suppress(KeyboardInterrupt), desk.looker.running():  # Leaving it waits for the teacher's last few images.
+        with suppress(KeyboardInterrupt), desk.looker.running():  # On exit, this waits for the teacher to finish.
             with suppress(KeyboardInterrupt):
                 server.server_for(app).run([listener])
             desk.looker.pile.report_failures()

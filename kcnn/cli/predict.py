@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kcnn.cli import rows
 from kcnn.cli.flags import GoalFlags
-from kcnn.cli.inputs import Video, expand
+from kcnn.cli.inputs import Video, expand_inputs
 from kcnn.cli.models import open_model
 from kcnn.datasets.sorting import Sorter
 from kcnn.decision import Decision, Prediction, needs_review
@@ -65,7 +65,7 @@ def predict(
         device: cpu, cuda, cuda:N, or auto for a GPU where one works.
         threads: CPU threads for the model.
     """
-    inputs, failures = expand(images)
+    inputs, failures = expand_inputs(images)
     videos = [each for each in inputs if isinstance(each, Video)]
     live, files_only = any(video.live for video in videos), all(isinstance(each, Path) for each in inputs)
     refusals = {
@@ -80,8 +80,8 @@ def predict(
     if refusal := next(filter(refusals.get, refusals), None):
         raise KcnnError(refusal)
     if threads is None and not live and (videos or len(inputs) >= BATCH) and not model.is_dir():
-        threads = 1  # Each core then works on images of its own.
-    loaded, decision = _open(model, device, threads, goal)
+        threads = 1  # Each core then runs the model on its own images.
+    loaded, decision = _open_and_announce(model, device, threads, goal)
     window = 1 if smooth is None else smooth
     sorter = Sorter(sort_into, decision.labels, link) if sort_into else None
     top = min(top or (5 if json else 1), len(decision.labels))
@@ -94,13 +94,14 @@ def predict(
     if live:
         columns.append("dropped")
     format_row = rows.as_json if json else partial(rows.as_csv, columns) if csv else rows.as_text
-    title = None if sys.stdout.isatty() else "Predicting"  # On a terminal the results are the progress.
+    title = None if sys.stdout.isatty() else "Predicting"  # On a terminal, the rows themselves show progress.
     with ExitStack() as stack:
         keeper = Keeper(keep, keep_mb) if keep else None
         if keeper:
             stack.callback(lambda: log.info("%s", keeper.summary()))
             stack.enter_context(keeper)
-        if videos and threading.current_thread() is threading.main_thread():  # So that `docker stop` loses no row.
+        if videos and threading.current_thread() is threading.main_thread():
+            # Handle SIGTERM like Ctrl-C, so that `docker stop` loses no row.
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         if csv:
             rows.print_csv([rows.csv_header(top, columns)])
@@ -111,9 +112,8 @@ def predict(
             for source, result in zip(sources, with_progress(batches, len(sources), title), strict=True):
                 failures += _print_image(source, result, format_row, sorter)
             for video in (each for each in members if isinstance(each, Video)):
-                with closing(
-                    predict_frames(loaded, decision, video.source, top, window, default_threads(), keeper)
-                ) as results:
+                results = predict_frames(loaded, decision, video.source, top, window, default_threads(), keeper)
+                with closing(results):
                     failures += _print_video(video, results, format_row, Events() if events else None)
         sys.stdout.flush()
     if sorter:
@@ -124,7 +124,8 @@ def predict(
         sys.exit(1)
 
 
-def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> tuple[LoadedModel, Decision]:
+def _open_and_announce(path: Path, device: str, threads: int | None, goal: Goal | None) -> tuple[LoadedModel, Decision]:
+    """Open a model or a run, and log what the goal's thresholds do and whether the scores are uncalibrated."""
     if isinstance(live_source(path), str) or (path.is_dir() and not (path / "run.json").exists()):
         raise KcnnError(f"{path} is not a model or a run. Name that first, as in: kcnn predict model.onnx photos")
     model, decision = open_model(path, device, threads, goal)
@@ -136,10 +137,11 @@ def _open(path: Path, device: str, threads: int | None, goal: Goal | None) -> tu
 
 
 RowFormat = Callable[[str, Prediction], str]
+"""A function from an input's name and its prediction to one line of output."""
 
 
 def _print_image(source: Source, result: Prediction | ImageError, format_row: RowFormat, sorter: Sorter | None) -> bool:
-    """Returns whether it failed."""
+    """Print an image's row or log its error, and sort the file if asked to. Return True if the image failed."""
     if isinstance(result, ImageError):
         log.error("kcnn: %s", result)
         return True
@@ -150,7 +152,7 @@ def _print_image(source: Source, result: Prediction | ImageError, format_row: Ro
 
 
 def _print_video(video: Video, results: Iterator[Prediction], format_row: RowFormat, events: Events | None) -> bool:
-    """Returns whether it failed. The event that is under way is printed however the video ends."""
+    """Print a row for each frame or event, and return True if the video failed. An unfinished event is printed too."""
 
     def show(row: Prediction | None) -> None:
         if row:

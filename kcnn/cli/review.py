@@ -1,4 +1,4 @@
-"""`kcnn audit` and `kcnn explain`."""
+"""`kcnn audit` and `kcnn explain`: find wrong labels, and show why the model gave an answer."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ from kcnn.text import counted
 
 log = logging.getLogger(__name__)
 
-MOST_EXPLAINED = 200
+MAX_EXPLAINED = 200
 
 
 def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
@@ -35,7 +35,7 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
 
     found = read(Run.open(run), data)
 
-    def shown(finding: Finding) -> str:
+    def display_path(finding: Finding) -> str:
         return relative_path(Path(finding.path), Path()) if finding.is_file else finding.path
 
     advice = "A class needs two labels or more, and a run with no kernel checks only those that it is tested on."
@@ -44,15 +44,15 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
     if found.unchecked:
         log.warning("Not checked: %s. %s", counted(found.unchecked, "label"), advice)
     suspects = found.suspects
-    if gone := sum(each.is_file and not Path(split_frame(each.path)[0]).exists() for each in suspects):
-        log.warning("%s of the doubtful images have moved. These are the paths and labels at training.", f"{gone:,}")
+    if moved := sum(each.is_file and not Path(split_frame(each.path)[0]).exists() for each in suspects):
+        log.warning("%s of the doubtful images have moved. These are the paths and labels at training.", f"{moved:,}")
     if csv:
-        rows = ((shown(f), f.label, f.guess, f"{f.score:.4f}", f"{f.doubt:.4f}") for f in found.findings)
+        rows = ((display_path(f), f.label, f.guess, f"{f.score:.4f}", f"{f.doubt:.4f}") for f in found.findings)
         print_csv(map(csv_line, [("path", "label", "guess", "score", "doubt"), *rows]))
     elif suspects:
         table = [
             ("doubt", "label", "guess", "path"),
-            *((percent(f.doubt, 0), f.label, f.guess, shown(f)) for f in suspects),
+            *((percent(f.doubt, 0), f.label, f.guess, display_path(f)) for f in suspects),
         ]
         width = max(len(name) for row in table for name in row[1:3])
         for doubt, label, guess, path in table:
@@ -79,8 +79,8 @@ def explain(
     paths = image_files(images)
     if not paths:
         raise KcnnError(f"Name the images to explain, as in: kcnn explain {run} photo.jpg")
-    if len(paths) > MOST_EXPLAINED:
-        raise KcnnError(f"These are {len(paths):,} images, and one page holds up to {MOST_EXPLAINED}. Name fewer.")
+    if len(paths) > MAX_EXPLAINED:
+        raise KcnnError(f"These are {len(paths):,} images, and one page holds up to {MAX_EXPLAINED}. Name fewer.")
     check_replaceable(out, "explain")
     with needs_extra("train"):
         from kcnn.trainer.review.explanation import Explainer

@@ -1,4 +1,4 @@
-"""The three forms in which `kcnn predict` prints a prediction."""
+"""Printing results: the three formats of `kcnn predict`'s rows, and CSV for every command."""
 
 import io
 import sys
@@ -13,20 +13,24 @@ _VIDEO_KEYS = ("frame", "seconds", "last_frame", "last_seconds")
 
 
 def as_json(path: str, result: Prediction) -> str:
+    """Return a prediction as one line of JSON."""
     return dumps({"path": path, **result}) + "\n"
 
 
 def csv_header(top: int, extra_columns: Sequence[str]) -> str:
+    """Return the header for rows of `as_csv` that list the `top` best classes."""
     ranks = [f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "score")]
     return csv_line(["path", "label", "score", *ranks, *extra_columns])
 
 
 def as_csv(extra_columns: Sequence[str], path: str, result: Prediction) -> str:
+    """Return a prediction as one line of CSV. `extra_columns` are the keys to write after the labels and scores."""
     cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.6f}")]
     return csv_line([path, *cells, *(str(result.get(key, "")).lower() for key in extra_columns)])
 
 
 def as_text(path: str, result: Prediction) -> str:
+    """Return a prediction as one tab-separated line, which ends with the names of the flags that are true."""
     position = [str(result[key]) for key in _VIDEO_KEYS if key in result]
     cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.4f}")]
     return "\t".join(map(printable, [path, *position, *cells, *raised_flags(result)])) + "\n"

@@ -1,4 +1,4 @@
-"""`kcnn serve`."""
+"""`kcnn serve`: run the HTTP server."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from kcnn.hardware import usable_cores
 from kcnn.keeping import MEGABYTES
 from kcnn.serve.settings import Limits, Listening, Settings, named
 
-# Not plain KCNN_: Kubernetes sets KCNN_PORT to a URL in every pod beside a Service named kcnn.
+# The prefix cannot be KCNN_, because Kubernetes sets KCNN_PORT to a URL in every pod beside a Service named kcnn.
 serve = App(name="serve", config=Env("KCNN_SERVE_", command=False))
 
 

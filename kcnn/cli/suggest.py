@@ -1,4 +1,4 @@
-"""`kcnn suggest`."""
+"""`kcnn suggest`: list the images that are most worth labelling."""
 
 from pathlib import Path
 from typing import Annotated

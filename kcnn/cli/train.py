@@ -1,4 +1,4 @@
-"""`kcnn train` and `kcnn tune`."""
+"""`kcnn train` and `kcnn tune`: train a classifier, and search for its settings."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""The folder of kept images. A file's name says how it was chosen, so that it may be moved, or deleted, at will."""
+"""The folder of kept images. Each file's name says why it was kept, so files may be moved or deleted freely."""
 
 import os
 import re
@@ -12,22 +12,26 @@ from kcnn.errors import KcnnError
 from kcnn.files import atomic
 
 MEGABYTES = 1000.0
-MOST_FILES = 20_000
+"""The default limit on the size of the folder."""
+MAX_FILES = 20_000
 RANDOM = "random"
 REASONS = (*KEEP_REASONS, RANDOM)
-_RANDOM_ROOM = 0.5
-"""The share of the cap that random images may fill. On a good day they are all that is kept."""
-_NAME = re.compile(rf"\d{{8}}-\d{{6}}-([0-9a-f]{{16}})\.kept-({'|'.join(REASONS)})\b")
+_MAX_RANDOM_SHARE = 0.5
+"""The share of the limits that random images may fill. Without it, they could leave no room for doubtful ones."""
+_KEPT_NAME = re.compile(rf"\d{{8}}-\d{{6}}-([0-9a-f]{{16}})\.kept-({'|'.join(REASONS)})\b")
 
 
 def chosen_of(path: Path) -> str | None:
-    """How a kept image was chosen. None for any other file."""
-    match = _NAME.match(path.name)
+    """Return the reason why an image was kept, from its file name, or None for any other file."""
+    match = _KEPT_NAME.match(path.name)
     return match[2] if match else None
 
 
-class Folder:
-    """Several processes may write to one. Only the kept images that lie directly in it count towards its cap."""
+class KeepFolder:
+    """A folder of kept images, with a limit on their size and number. Several processes may write to the same folder.
+
+    Only kept images that lie directly in the folder count towards the limits.
+    """
 
     def __init__(self, path: Path, megabytes: float) -> None:
         if not megabytes > 0:
@@ -41,40 +45,44 @@ class Folder:
             raise KcnnError(f"--keep is {path}, which cannot be written to ({error.strerror}).") from error
         self.path, self.megabytes = path, megabytes
         self._files: dict[str, tuple[str, str, int]] = {}
-        """The digest, reason and size of each name."""
-        self._look()
+        """The digest, reason and size of each kept image, by file name."""
+        self._rescan()
 
     def holds(self, digest: str) -> bool:
+        """Return whether an image with this digest has been kept already."""
         return any(known == digest for known, _, _ in self._files.values())
 
     def add(self, content: bytes, suffix: str, digest: str, reason: str) -> bool:
-        """False if there is no room. Nothing that was kept earlier is removed to make any."""
-        self._look()
+        """Write an image, and return False if there is no room for it. No earlier image is removed to make room."""
+        self._rescan()
         if not self._fits(reason, len(content)):
             return False
         target = self.path / f"{time.strftime('%Y%m%d-%H%M%S')}-{digest}.kept-{reason}{suffix}"
         with atomic(target) as temporary:
             temporary.write_bytes(content)
-        self._look()
+        self._rescan()
         if not (fits := self._fits(reason, 0)):  # Another process took the room meanwhile.
             target.unlink(missing_ok=True)
             self._files.pop(target.name, None)
         return fits
 
     def _fits(self, reason: str, size: int) -> bool:
+        """Return whether one more image of `size` bytes fits the limits. A size of 0 checks the folder as it is."""
+
         def within(sizes: list[int], share: float) -> bool:
-            return sum(sizes) + size <= share * self.megabytes * 1e6 and len(sizes) + (size > 0) <= share * MOST_FILES
+            return sum(sizes) + size <= share * self.megabytes * 1e6 and len(sizes) + (size > 0) <= share * MAX_FILES
 
         files = self._files.values()
         return within([taken for _, _, taken in files], 1) and (
-            reason != RANDOM or within([taken for _, why, taken in files if why == RANDOM], _RANDOM_ROOM)
+            reason != RANDOM or within([taken for _, why, taken in files if why == RANDOM], _MAX_RANDOM_SHARE)
         )
 
-    def _look(self) -> None:
+    def _rescan(self) -> None:
+        """Update the list of kept images, since other processes and the user may add or remove files."""
         names = set(os.listdir(self.path) if self.path.is_dir() else ())  # noqa: PTH208 - a Path for each is slow
         for name in self._files.keys() - names:
             del self._files[name]
         for name in names - self._files.keys():
-            if match := _NAME.match(name):
+            if match := _KEPT_NAME.match(name):
                 with suppress(FileNotFoundError):
                     self._files[name] = match[1], match[2], (self.path / name).stat().st_size

@@ -21,26 +21,35 @@ from kcnn.decision import reason_to_keep
 from kcnn.errors import printable
 from kcnn.images.formats import format_of
 from kcnn.images.geometry import Pixels
-from kcnn.keeping.folder import MEGABYTES, RANDOM, REASONS, Folder
-from kcnn.repeats import Recent
+from kcnn.keeping.folder import MEGABYTES, RANDOM, REASONS, KeepFolder
+from kcnn.repeats import ChangeDetector
 from kcnn.text import counted
 
 RANDOM_SHARE = 0.02
+"""The share of all images that is kept at random, whatever their predictions."""
 _SKIPS = {"repeat": "like one already kept", "full": "for want of room", "busy": "while busy", "failed": "on an error"}
+"""For each cause of skipping an image, its wording in the summary."""
 _WAITING_BYTES = 2**27
-_LEAST_BYTES = 2**12
+"""New images are skipped while more than this many bytes wait to be written."""
+_OVERHEAD_BYTES = 2**12
+"""Each waiting image counts for this much beyond its pixels, so that tiny images cannot queue without limit."""
 _FULL_SECONDS = 10
-"""How long a full folder is left alone before it is measured again."""
-_LOSSLESS_PIXELS = 2**17
-_SIGNATURES = 8, 128
-"""How many of a class must be kept before their spread says what a look-alike is, and how many are compared."""
-_CLASSES = 32
-"""Those whose last images are remembered. Each takes up to 5 MB."""
+"""After the folder is found full, nothing more is tried for this long."""
+_MAX_PNG_PIXELS = 2**17
+"""A colour frame with more pixels than this is saved as a JPEG, and not as a PNG."""
+_MIN_SIGNATURES = 8
+"""Look-alikes are skipped only once this many images of a class are kept, enough to show how much they vary."""
+_MAX_SIGNATURES = 128
+"""A new image is compared with the signatures of up to this many kept images of its class."""
+_REMEMBERED_CLASSES = 32
+"""Recent images are remembered for this many classes. Each class takes up to 5 MB."""
 
 log = logging.getLogger(__name__)
 
 
 class _Offer(NamedTuple):
+    """An image that waits to be written. `size` is the memory that it holds meanwhile."""
+
     image: bytes | Path | Pixels
     bgr: bool
     pixels: Pixels
@@ -49,19 +58,20 @@ class _Offer(NamedTuple):
     size: int
 
 
-class _Memory:
-    """The last kept images that the model gave one label."""
+class _KeptRecently:
+    """The most recently kept images of one predicted class."""
 
     def __init__(self) -> None:
-        self._recent, self._record = Recent(), np.empty((0, likeness.BYTES + 1), np.uint8)
+        self._changes, self._record = ChangeDetector(), np.empty((0, likeness.BYTES + 1), np.uint8)
 
     def is_new(self, pixels: Pixels) -> bool:
-        if not self._recent.is_new(pixels):
+        """Return whether the image is neither a repeat nor a look-alike of a recent one, and if so remember it."""
+        if not self._changes.is_new(pixels):
             return False
-        (fewest, most), signature = _SIGNATURES, likeness.signatures(pixels[None])
-        if len(self._record) >= fewest and likeness.alike(signature, self._record)[0]:
+        signature = likeness.signatures(pixels[None])
+        if len(self._record) >= _MIN_SIGNATURES and likeness.alike(signature, self._record)[0]:
             return False
-        known = np.concatenate([self._record[1 - most :, :-1], signature])
+        known = np.concatenate([self._record[1 - _MAX_SIGNATURES :, :-1], signature])
         self._record = likeness.record(known, np.arange(len(known)))
         return True
 
@@ -70,10 +80,10 @@ class Keeper:
     """Saves rejected, unfamiliar and doubtful images in `folder`, with a random `share` of all, up to `megabytes`."""
 
     def __init__(self, folder: Path, megabytes: float = MEGABYTES, share: float = RANDOM_SHARE) -> None:
-        self._folder, self._share, self._random = Folder(folder, megabytes), share, Random()
+        self._folder, self._share, self._random = KeepFolder(folder, megabytes), share, Random()
         self.counts: Counter[str] = Counter()
-        """Of the images kept for each of `REASONS`, and of those skipped: repeat, full, busy and failed."""
-        self._memories: defaultdict[str, _Memory] = defaultdict(_Memory)
+        """How many images were kept for each of `REASONS`, and skipped for each of `_SKIPS`."""
+        self._recent_by_label: defaultdict[str, _KeptRecently] = defaultdict(_KeptRecently)
         self._full_until: dict[str, float] = {}
         self._lock, self._waiting = threading.Lock(), 0
         self._queue: queue.SimpleQueue[_Offer | None] = queue.SimpleQueue()
@@ -83,13 +93,16 @@ class Keeper:
     def offer(
         self, image: bytes | Path | Pixels, pixels: Pixels, prediction: Mapping[str, Any], *, bgr: bool = False
     ) -> None:
-        """Returns at once. `image` is the original, which must not change later, and `pixels` the model's input."""
-        # The draw comes first, so that the random images are a fair sample of the hard ones too.
+        """Queue an image to be written if it is worth keeping, without waiting for the disk.
+
+        `image` is the original, which the caller must not change afterwards. `pixels` is the model's input.
+        """
+        # Draw first, so that the random sample is fair and includes hard images too.
         reason = RANDOM if self._random.random() < self._share else reason_to_keep(prediction)
         if reason is None:
             return
         size = 0 if isinstance(image, Path) else image.nbytes if isinstance(image, np.ndarray) else len(image)
-        size += pixels.nbytes + _LEAST_BYTES
+        size += pixels.nbytes + _OVERHEAD_BYTES
         with self._lock:
             if reason == RANDOM and self._is_full(reason):
                 reason = reason_to_keep(prediction) or reason
@@ -102,7 +115,7 @@ class Keeper:
                 self._queue.put(_Offer(image, bgr, pixels.copy(), prediction["label"], reason, size))
 
     def close(self) -> None:
-        """Write what is waiting, and stop."""
+        """Write the images that are waiting, and stop the writing thread."""
         self._queue.put(None)
         self._thread.join()
 
@@ -113,6 +126,7 @@ class Keeper:
         self.close()
 
     def summary(self) -> str:
+        """Return a message that counts the images kept and skipped."""
         counts = self.counts
         kept = ", ".join(f"{counts[reason]:,} {reason}" for reason in REASONS if counts[reason])
         skipped = ", ".join(f"{counts[key]:,} {words}" for key, words in _SKIPS.items() if counts[key])
@@ -123,10 +137,11 @@ class Keeper:
         return time.monotonic() < self._full_until.get(reason, 0)
 
     def _work(self) -> None:
+        """Write queued images until `close` is called. This runs on the writing thread."""
         while offer := self._queue.get():
             try:
                 outcome = self._keep(offer)
-            except Exception as error:  # Whatever it is, predictions go on.
+            except Exception as error:  # A failure to keep an image must never stop predictions.
                 outcome = "failed"
                 if not self.counts[outcome]:
                     log.warning("An image could not be kept in %s: %s. Predicting goes on.", self._folder.path, error)
@@ -135,11 +150,12 @@ class Keeper:
                 self.counts[outcome] += 1
 
     def _keep(self, offer: _Offer) -> str:
+        """Write one image, and return the key of `counts` for what happened to it."""
         folder, digest = self._folder, hashlib.sha256(offer.pixels.tobytes()).hexdigest()[:16]
-        memory = self._memories[offer.label]
-        if len(self._memories) > _CLASSES:
-            del self._memories[next(iter(self._memories))]
-        if not memory.is_new(offer.pixels) or folder.holds(digest):
+        recent = self._recent_by_label[offer.label]
+        if len(self._recent_by_label) > _REMEMBERED_CLASSES:
+            del self._recent_by_label[next(iter(self._recent_by_label))]
+        if not recent.is_new(offer.pixels) or folder.holds(digest):
             return "repeat"
         if folder.add(*_as_file(offer.image, offer.bgr), digest, offer.reason):
             return offer.reason
@@ -150,12 +166,12 @@ class Keeper:
 
 
 def _as_file(image: bytes | Path | Pixels, bgr: bool) -> tuple[bytes, str]:
-    """The content and its suffix. A file is kept byte for byte."""
+    """Return the content and suffix of the file to save. Arrays are encoded, and files are kept byte for byte."""
     if not isinstance(image, np.ndarray):
         content = image.read_bytes() if isinstance(image, Path) else bytes(image)
         return content, "." + (format_of(content) or "").lower().replace("jpeg", "jpg")
     rows, columns, channels = image.shape
-    if channels == 3 and rows * columns > _LOSSLESS_PIXELS:
+    if channels == 3 and rows * columns > _MAX_PNG_PIXELS:
         return simplejpeg.encode_jpeg(np.ascontiguousarray(image), 95, "BGR" if bgr else "RGB", "444"), ".jpg"
     Image.fromarray(image[..., 0] if channels == 1 else image[..., :: -1 if bgr else 1]).save(
         file := io.BytesIO(), "PNG"

@@ -6,15 +6,19 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
-MOST_IN_MATRIX = 20
-"""A matrix of more classes cannot be read, and one of only some would hide mistakes."""
+MAX_MATRIX_CLASSES = 20
+"""With more classes there is no confusion matrix: a full one is unreadable, and a partial one hides mistakes."""
 MOST_EXAMPLES = 24
+"""A report shows pictures of at most this many mistakes."""
 WEAK_GAP = 0.1
-WEAK_ANYWAY = 0.5
+"""A class is weak if its accuracy is this far under the mean class accuracy, or is under `WEAK_ACCURACY`."""
+WEAK_ACCURACY = 0.5
 
 
 @dataclass(frozen=True)
 class ClassRow:
+    """One class's row in the table of classes."""
+
     label: str
     count: int
     wrong: int
@@ -25,6 +29,8 @@ class ClassRow:
 
 @dataclass(frozen=True)
 class Pair:
+    """How many images of the class `label` the model took for the class `answer`."""
+
     label: str
     answer: str
     count: int
@@ -32,6 +38,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Mistake:
+    """A wrongly classified image, for a report's gallery."""
+
     image: Image
     name: str
     label: str
@@ -41,20 +49,22 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Breakdown:
+    """The tables of mistakes that the reports of `kcnn train` and `kcnn eval` show."""
+
     count: int
     wrong: int
     f1: float
     classes: list[ClassRow]
-    """Those that have images, the weakest first."""
+    """The classes that have images, the weakest first."""
     weak: list[ClassRow]
     pairs: list[Pair]
-    """The most confused first."""
+    """The confused pairs of classes, the most frequent first."""
     matrix: dict[str, list[int]]
-    """For each label, its images by answer. Empty if there are too many classes."""
+    """For each true label, the count of its images by answer. It is empty if there are too many classes."""
 
     @classmethod
     def of(cls, figures: Mapping[str, Any]) -> Self:
-        """`figures` come from `kcnn.datasets.scoring.score`."""
+        """Build the tables from the `figures` that `kcnn.datasets.scoring.score` returns."""
         table = figures["classes"]
         rows = {
             label: ClassRow(
@@ -64,17 +74,17 @@ class Breakdown:
             if row["count"]
         }
         classes = sorted(rows.values(), key=lambda row: (row.accuracy, -row.wrong))
-        least = max(WEAK_ANYWAY, figures["mean_class_accuracy"] - WEAK_GAP)
+        weak_under = max(WEAK_ACCURACY, figures["mean_class_accuracy"] - WEAK_GAP)
         pairs = [Pair(label, *entry) for label, row in table.items() for entry in row["mistaken_for"].items()]
         counts = {(pair.label, pair.answer): pair.count for pair in pairs}
         counts |= {(label, label): row.count - row.wrong for label, row in rows.items()}
-        shown = table if len(table) <= MOST_IN_MATRIX else ()
+        matrix_labels = table if len(table) <= MAX_MATRIX_CLASSES else ()
         return cls(
             figures["count"],
             sum(row.wrong for row in classes),
             figures["f1"],
             classes,
-            [row for row in classes if row.accuracy < least],
+            [row for row in classes if row.accuracy < weak_under],
             sorted(pairs, key=lambda pair: -pair.count),
-            {label: [counts.get((label, answer), 0) for answer in shown] for label in shown},
+            {label: [counts.get((label, answer), 0) for answer in matrix_labels] for label in matrix_labels},
         )

@@ -21,7 +21,7 @@ Comparison = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One model's predictions for the examples, and their figures."""
+    """One model's predictions for a list of labelled images, and the figures computed from them."""
 
     name: str
     labels: tuple[str, ...]
@@ -31,12 +31,13 @@ class Evaluation:
     figures: dict[str, Any]
 
     def mistakes(self) -> list[tuple[Example, dict[str, Any]]]:
-        """The surest first."""
+        """Return each wrongly classified image with its prediction, the most confident first."""
         pairs = zip(self.examples, self.predictions, strict=True)
         return sorted((pair for pair in pairs if pair[0].label != pair[1]["label"]), key=lambda pair: -pair[1]["score"])
 
 
 def as_text(evaluations: Sequence[Evaluation], comparisons: Sequence[Comparison]) -> str:
+    """Return one model's table of classes, or several models' figures side by side with their comparisons."""
     if len(evaluations) == 1:
         return _class_table(evaluations[0].figures)
     lines = ["accuracy  mean class accuracy       F1  model"]
@@ -44,16 +45,17 @@ def as_text(evaluations: Sequence[Evaluation], comparisons: Sequence[Comparison]
         accuracy, mean, f1 = (_percent(each.figures[key]) for key in ("accuracy", "mean_class_accuracy", "f1"))
         lines.append(f"{accuracy:>8}  {mean:>19}  {f1:>7}  {each.name}")
     for each in evaluations:
-        if found := _decisions(each.figures):
+        if found := _reject_lines(each.figures):
             lines += ["", f"{each.name}:", *found]
-    lines += _left_out(evaluations[0].figures)
+    lines += _left_out_lines(evaluations[0].figures)
     lines += ["", f"On the same {counted(len(evaluations[0].examples))}:"]
     for comparison in comparisons:
-        lines += ["", *_sentences(comparison)]
+        lines += ["", *_comparison_sentences(comparison)]
     return "\n".join(map(printable, lines))
 
 
 def as_csv(evaluations: Sequence[Evaluation]) -> Iterator[str]:
+    """Yield a CSV header, and then a line for each mistake of each model."""
     yield csv_line(("path", "label", "guess", "score", "model"))
     for each in evaluations:
         for example, result in each.mistakes():
@@ -61,39 +63,46 @@ def as_csv(evaluations: Sequence[Evaluation]) -> Iterator[str]:
 
 
 def write_report(path: Path, data: Path, evaluations: Sequence[Evaluation], comparisons: Sequence[Comparison]) -> None:
-    """Pages get passed around, so an absolute path is cut to its last two parts."""
+    """Write the HTML page of `kcnn eval`. Pages get shared, so absolute paths are cut to their last two parts."""
 
-    def shown(name: str | Path) -> str:
+    def shortened(name: str | Path) -> str:
         return "/".join(Path(name).parts[1:][-2:]) if Path(name).is_absolute() else str(name)
 
     models = [
         {
-            "name": shown(each.name),
+            "name": shortened(each.name),
             "figures": each.figures,
             "chance": 1 / len(each.labels),
             "errors": Breakdown.of(each.figures),
             "examples": [
                 Mistake(
-                    thumbnail(load_image(e.source, each.recipe)), shown(e.name), e.label or "", p["label"], p["score"]
+                    thumbnail(load_image(e.source, each.recipe)),
+                    shortened(e.name),
+                    e.label or "",
+                    p["label"],
+                    p["score"],
                 )
                 for e, p in each.mistakes()[:MOST_EXAMPLES]
             ],
         }
         for each in evaluations
     ]
-    title = f"{some([shown(each.name) for each in evaluations], 3)} on {shown(data)}"
-    named = [{**each, "first": shown(each["first"]), "second": shown(each["second"])} for each in comparisons]
-    write_page(path, "kcnn.reports/eval.html", title=title, models=models, comparisons=[*map(_sentences, named)])
+    title = f"{some([shortened(each.name) for each in evaluations], 3)} on {shortened(data)}"
+    named = [{**each, "first": shortened(each["first"]), "second": shortened(each["second"])} for each in comparisons]
+    write_page(
+        path, "kcnn.reports/eval.html", title=title, models=models, comparisons=[*map(_comparison_sentences, named)]
+    )
 
 
-def _sentences(comparison: Comparison) -> list[str]:
+def _comparison_sentences(comparison: Comparison) -> list[str]:
+    """Say which of two models leads, by how much, and whether the lead could be noise."""
     first, second = comparison["first"], comparison["second"]
     only_first, only_second = comparison["only_first_right"], comparison["only_second_right"]
     if not only_first and not only_second:
         return [f"{first} and {second} get exactly the same images right."]
     measures = {"mean class accuracy": comparison["mean_class_accuracy"], "accuracy": comparison["accuracy"]}
     if len({(np.sign(test["difference"]), test["significant"]) for test in measures.values()}) == 1:
-        del measures["accuracy"]  # It would only say the same again.
+        del measures["accuracy"]  # Both measures agree, so one sentence is enough.
     sentences = []
     for measure, test in measures.items():
         if not (difference := test["difference"]):
@@ -107,13 +116,14 @@ def _sentences(comparison: Comparison) -> list[str]:
 
 
 def _class_table(figures: Mapping[str, Any]) -> str:
+    """Return one model's figures as text: a row for each class, and then the totals."""
     lines = [f"{'images':>7}  accuracy  precision       F1  class"]
     for label, row in figures["classes"].items():
         accuracy, precision, f1 = (_percent(row[key]) for key in ("accuracy", "precision", "f1"))
         line = f"{row['count']:7}  {accuracy:>8}  {precision:>9}  {f1:>7}  {label}"
         mistakes = [f"{answer} {count}" for answer, count in row["mistaken_for"].items()]
         lines.append(printable(line + (f"  (mistaken for: {some(mistakes, 3)})" if mistakes else "")))
-    interval = _range(figures["interval"])
+    interval = _percent_range(figures["interval"])
     lines += [
         "",
         f"Accuracy: {_percent(figures['accuracy'])} of {counted(figures['count'])}",
@@ -129,12 +139,14 @@ def _class_table(figures: Mapping[str, Any]) -> str:
         lines.append(f"Precision of the rest: {_percent(figures['unflagged_precision'])}")
     if "unfamiliar" in figures:
         lines.append(f"Flagged as unfamiliar: {_percent(figures['unfamiliar'])}")
-    return "\n".join([*lines, *map(printable, _decisions(figures)), *_left_out(figures)])
+    return "\n".join([*lines, *map(printable, _reject_lines(figures)), *_left_out_lines(figures)])
 
 
-def _decisions(figures: Mapping[str, Any]) -> list[str]:
+def _reject_lines(figures: Mapping[str, Any]) -> list[str]:
+    """Return the lines on the ROC area and the reject rule, for whichever of the two `figures` has."""
+
     def errors(part: Mapping[str, Any]) -> str:
-        return f"{part['count']:,} of {part['of']:,} ({_range(part['interval'])})"
+        return f"{part['count']:,} of {part['of']:,} ({_percent_range(part['interval'])})"
 
     lines = [f"Area under the ROC curve: {figures['roc_auc']:.3f}"] if "roc_auc" in figures else []
     if rule := figures.get("reject"):
@@ -146,13 +158,14 @@ def _decisions(figures: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def _left_out(figures: Mapping[str, Any]) -> list[str]:
+def _left_out_lines(figures: Mapping[str, Any]) -> list[str]:
+    """Return the lines that count the training images that were left out, if there were any."""
     copies, alike = figures["left_out"]["copies"], figures["left_out"]["look_alikes"]
     line = f"Left out: {copies:,} of the training images and {counted(alike, 'look-alike')}."
     return ["", line] if copies or alike else []
 
 
-def _range(interval: Sequence[float]) -> str:
+def _percent_range(interval: Sequence[float]) -> str:
     return " to ".join(percent(end, 0) for end in interval)
 
 

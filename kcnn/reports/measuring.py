@@ -1,4 +1,4 @@
-"""Measuring models on labelled images: each image once, and none that a model was trained on."""
+"""Measuring models on labelled images, counting each image once and leaving out the models' training images."""
 
 import functools
 import logging
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Answer(NamedTuple):
+    """A model's result for one image. `match` says whether the model was trained on a copy or a look-alike of it."""
+
     prediction: Prediction
     probabilities: NDArray[np.float32]
     match: Match | None
@@ -37,13 +39,14 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class NamedModel:
-    """An ONNX file or a run."""
+    """An ONNX file or a run that is to be measured, with the name that the results show for it."""
 
     name: str
     model: LoadedModel
     decision: Decision
 
     def answers(self, sources: Sequence[Source]) -> list[Answer | ImageError]:
+        """Run the model on every source, and return each one's answer or the error from reading it."""
         metadata = self.decision.metadata
         seen = Seen.from_text(metadata.trained_on, self.name) if metadata.trained_on else None
         if seen is None:
@@ -69,8 +72,8 @@ def measure(
     skip_unreadable: bool = False,
     include_seen: bool = False,
 ) -> list[Evaluation]:
-    """Each model on the same images: those that all of them can read, and that none was trained on."""
-    examples = _once_each(listed)
+    """Measure each model on the same images: those that every model can read and that no model was trained on."""
+    examples = _without_repeats(listed)
     unknown = [_unknown_labels(model, examples) for model in models]
     results = [model.answers([example.source for example in examples]) for model in models]
     failures = {row: str(got) for each in results for row, got in enumerate(each) if isinstance(got, ImageError)}
@@ -93,12 +96,13 @@ def measure(
             "seen_in_training": sum(got.match is not None for got in each.values()) if metadata.trained_on else None,
             "left_out": left_out,
         }
-        results_of = [got.prediction for got in own]
-        evaluations.append(Evaluation(model.name, metadata.labels, metadata.recipe, kept, results_of, figures))
+        predictions = [got.prediction for got in own]
+        evaluations.append(Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures))
     return evaluations
 
 
 def _figures(metadata: Metadata, examples: list[Example], answers: list[Answer]) -> dict[str, Any]:
+    """Return the figures of `kcnn eval --json` that follow from one model's answers."""
     truths, predictions = [example.label or "" for example in examples], [got.prediction for got in answers]
     columns, units = {label: k for k, label in enumerate(metadata.labels)}, units_of(examples)
     targets = np.array([columns.get(truth, -1) for truth in truths])
@@ -114,8 +118,8 @@ def _figures(metadata: Metadata, examples: list[Example], answers: list[Answer])
     }
 
 
-def _once_each(examples: Sequence[Example]) -> list[Example]:
-    """Without repeated rows. Raises KcnnError if one image has two labels."""
+def _without_repeats(examples: Sequence[Example]) -> list[Example]:
+    """Return the examples with each image listed once. Raises KcnnError if one image has two labels."""
     real_folder, clashes = functools.cache(os.path.realpath), []
     first: dict[object, Example] = {}
     for example in examples:
@@ -131,6 +135,7 @@ def _once_each(examples: Sequence[Example]) -> list[Example]:
 
 
 def _unknown_labels(model: NamedModel, examples: list[Example]) -> tuple[str, ...]:
+    """Return the data's labels that the model has no class for. Raises KcnnError if the model knows no label."""
     truths, classes = {example.label or "" for example in examples}, model.decision.metadata.labels
     unknown = in_order(truths - set(classes))
     if len(unknown) == len(truths):
@@ -146,6 +151,7 @@ def _unknown_labels(model: NamedModel, examples: list[Example]) -> tuple[str, ..
 
 
 def _report_failures(causes: list[str], total: int, skip: bool) -> None:
+    """Raise KcnnError for unreadable images, or only log them if `skip` is true and some image could be read."""
     if not causes:
         return
     report = failure_report(causes, total)
@@ -157,6 +163,7 @@ def _report_failures(causes: list[str], total: int, skip: bool) -> None:
 
 
 def _report_seen(names: list[str], kinds: Counter[Match], total: int, include: bool) -> None:
+    """Log which images were in training. Raises KcnnError if leaving them out would leave nothing to measure."""
     if not names:
         return
     found = (

@@ -1,4 +1,4 @@
-"""HTML pages that are one file each, with their pictures inside. Templates escape all text."""
+"""Self-contained HTML pages, with their pictures embedded. Templates escape all text."""
 
 import base64
 import io
@@ -18,9 +18,13 @@ from kcnn.text import counted
 
 
 def render(template: str, **values: Any) -> str:
-    """`template` is a package and a file in it, as in `kcnn.reports/eval.html`."""
+    """Fill in a template and return the HTML. `template` is a package and a file in it: `kcnn.reports/eval.html`."""
     environment = Environment(
-        loader=FunctionLoader(_source), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FunctionLoader(_template_text),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "counted": counted, "number": "{:,}".format, "url": data_url}
     environment.filters |= {"breakable": breakable, "tail": lambda name: breakable("/".join(Path(name).parts[-2:]))}
@@ -28,12 +32,13 @@ def render(template: str, **values: Any) -> str:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fill in a template, as `render` does, and write the page atomically."""
     with atomic(path) as temporary:
         temporary.write_text(render(template, **values), encoding="utf-8", errors="backslashreplace")
 
 
 def check_replaceable(path: Path, command: str) -> None:
-    """Refuse a path that holds anything but an earlier page from the same command."""
+    """Raise KcnnError if `path` holds anything but an earlier page from the same command."""
     if path.is_file():
         with path.open("rb") as file:
             if f'<meta name="generator" content="kcnn {command}">'.encode() in file.read(1024):
@@ -43,7 +48,7 @@ def check_replaceable(path: Path, command: str) -> None:
 
 
 def percent(share: float | None, digits: int = 1) -> str:
-    """Never 100% for a share under 1, nor 0% for one over 0."""
+    """Format a share as a percentage, never rounding it to 0% or 100% unless it is exactly that."""
     if share is None:
         return "-"
     step = 10 ** -(digits + 2)
@@ -51,11 +56,12 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def breakable(name: str) -> Markup:
-    """Lets a narrow page break a name after an underscore or a slash, and so not within a word."""
+    """Return a name as HTML that may wrap after an underscore or a slash, so that no word is split."""
     return Markup("<wbr>").join(re.split(r"(?<=[_/])", name))
 
 
 def as_image(pixels: Pixels) -> Image.Image:
+    """Convert grey or RGB pixels [H, W, C] to a PIL image."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
@@ -66,6 +72,7 @@ def thumbnail(pixels: Pixels, side: int = 128) -> Image.Image:
 
 
 def encoded(image: Image.Image, format: str) -> bytes:
+    """Return the bytes of the image as a file in `format`, such as "png" or "jpeg"."""
     file = io.BytesIO()
     image.save(file, format, quality=90)
     return file.getvalue()
@@ -75,6 +82,6 @@ def data_url(image: Image.Image, format: str = "png") -> str:
     return f"data:image/{format};base64,{base64.b64encode(encoded(image, format)).decode()}"
 
 
-def _source(template: str) -> str:
+def _template_text(template: str) -> str:
     package, _, name = template.partition("/")
     return files(package).joinpath(name).read_text(encoding="utf-8")

@@ -1,1 +1,1 @@
-"""Clips and cameras."""
+"""Reading frames from clips, cameras and network streams."""

@@ -6,13 +6,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 _SCHEME = r"(?:rtsps?|rtmps?|https?):/"
-"""With one slash, as `Path` leaves it."""
+"""Matches the start of a stream's address. One slash is enough, because `Path` collapses two into one."""
 _HOST = re.compile(r"([\w.-]+|\[[\w:.%]+\])(:\d*)?")
 _SECRET = re.compile(r"((?:pass|pwd|token|key|secret|auth|sig)\w{0,12}=)[^&]*", re.IGNORECASE)
 
 
 def live_source(source: str | os.PathLike[str] | int) -> str | int | None:
-    """A camera's number or a stream's address. None for anything else, and for a file or folder named by a number."""
+    """Return the camera's number or the stream's address that `source` names, or None if it names a file.
+
+    A number is a camera's, unless a file or folder has that name.
+    """
     if not isinstance(source, str | os.PathLike):
         return int(source)
     text = os.fspath(source)
@@ -25,18 +28,18 @@ def live_source(source: str | os.PathLike[str] | int) -> str | int | None:
     scheme, rest = match[1].lower(), match[2]
     authority = re.split(r"[/?#]", rest)[0]
     if "@" in rest and not _HOST.fullmatch(authority.rpartition("@")[2]):
-        # The password holds / ? or #, and FFmpeg would look up what precedes it as a host.
+        # Escape a password that holds / ? or #. FFmpeg would take the text before that character for the host.
         login, _, place = rest.rpartition("@")
         rest = f"{quote(login, safe=':%')}@{place}"
     return f"{scheme}/{rest}"
 
 
-def shown(source: str | int) -> str:
-    """For a row or a message."""
+def display_name(source: str | int) -> str:
+    """Return a camera's number, or a stream's address without its password, for a row or a message."""
     return str(source) if isinstance(source, int) else without_passwords(source)
 
 
 def without_passwords(text: str) -> str:
-    """`text` without the login of any address in it, or the value of a parameter such as `password=` or `token=`."""
+    """Return `text` with the login of any address removed, and parameters such as `token=` masked."""
     text = re.sub(rf"({_SCHEME}/?).*@", r"\1", text, flags=re.IGNORECASE)
     return re.sub(rf"{_SCHEME}\S*", lambda match: _SECRET.sub(r"\1***", match[0]), text, flags=re.IGNORECASE)

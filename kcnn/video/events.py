@@ -1,33 +1,36 @@
-"""Joining the frames that have the same answer into one row."""
+"""Joining consecutive frames that have the same label and flags into one row, for `--events`."""
 
 from kcnn.decision import Prediction, raised_flags
-from kcnn.video.streaming import PAUSE
+from kcnn.video.streaming import PAUSE_SECONDS
 
 
 class Events:
-    """An answer is a label with its flags. An event is its first frame's row, with the mean score and its end."""
+    """Groups a video's predictions into events. An event's row has its first and last frame, and the mean score."""
 
     def __init__(self) -> None:
-        self._rows: tuple[Prediction, Prediction] | None = None
+        self._first: Prediction = {}
+        self._last: Prediction = {}
         self._count, self._total = 0, 0.0
 
     def add(self, row: Prediction) -> Prediction | None:
-        """The event that this frame ends, if any."""
-        ended = self.end() if self._rows and not _continues(self._rows[1], row) else None
-        self._rows = self._rows[0] if self._rows else row, row
+        """Add the next frame's prediction. If this frame starts a new event, return the row of the finished one."""
+        ended = self.end() if self._count and not _continues(self._last, row) else None
+        self._first, self._last = self._first if self._count else row, row
         self._count, self._total = self._count + 1, self._total + row["score"]
         return ended
 
     def end(self) -> Prediction | None:
-        """The event that is under way, if any."""
-        if not self._rows:
+        """Finish the current event and return its row, or return None if there is no current event."""
+        if not self._count:
             return None
-        (first, last), best = self._rows, {"label": self._rows[0]["label"], "score": self._total / self._count}
-        self._rows, self._count, self._total = None, 0, 0.0
+        first, last = self._first, self._last
+        best = {"label": first["label"], "score": self._total / self._count}
+        self._count, self._total = 0, 0.0
         start = {"frame": first["frame"], "seconds": first["seconds"]}
         return last | best | start | {"top": [best], "last_frame": last["frame"], "last_seconds": last["seconds"]}
 
 
 def _continues(last: Prediction, row: Prediction) -> bool:
-    paused = "dropped" in row and row["seconds"] - last["seconds"] > PAUSE
+    """Return whether `row` belongs to the same event as `last`, the row before it."""
+    paused = "dropped" in row and row["seconds"] - last["seconds"] > PAUSE_SECONDS
     return not paused and last["label"] == row["label"] and raised_flags(last) == raised_flags(row)

@@ -1,4 +1,4 @@
-"""A clip's frames as sources. Decoders stay open between reads, so that frames in order are decoded once."""
+"""Reading single frames of a clip. Decoders stay open between reads, so frames that are read in order decode once."""
 
 import bisect
 import ctypes
@@ -14,18 +14,19 @@ from kcnn.images.sources import Frame, stamp
 from kcnn.text import counted
 from kcnn.video.clips import Clip
 
-_MOST_OPEN = 4
-_FAR = 250
-"""Frames. Encoders put a key frame at least this often, so seeking further saves decoding."""
-_INDEXED = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
-"""Containers that list their key frames. In others, a seek can land on a frame that decodes wrongly."""
+_MAX_IDLE_DECODERS = 4
+_MIN_SEEK_FRAMES = 250
+"""Seek only to skip more frames than this. Encoders put a key frame at least this often, so the seek saves work."""
+_SEEKABLE_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
+"""The containers that list their key frames. In other containers, a seek can land on a frame that decodes wrongly."""
 
 _idle: list[tuple[bytes, Clip]] = []
+"""The open decoders that no thread is using, each with the `stamp` of its file."""
 _lock = threading.Lock()
 
 
 def _abandon_inherited_decoders() -> None:
-    """A forked child lacks its parent's decoding threads, so it would hang if it used or freed those decoders."""
+    """Leak the parent's decoders in a forked child, which would hang if it used or freed them without their threads."""
     global _idle, _lock
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_idle))
     _idle, _lock = [], threading.Lock()
@@ -36,28 +37,33 @@ if hasattr(os, "register_at_fork"):
 
 
 @dataclass
-class Known:
-    """What has been learnt of a clip by decoding it."""
+class ClipInfo:
+    """What decoding a clip has revealed about it so far."""
 
     times: "array[float]" = field(default_factory=lambda: array("d"))
-    """Of its first frames. OpenCV seeks by the mean frame rate, so only a time tells where it has landed."""
+    """The times of the clip's first frames, which show where a seek landed. OpenCV's frame number is a guess."""
     size: tuple[int, int] | None = None
 
 
 @functools.lru_cache(maxsize=256)
-def known(identity: bytes) -> Known:
-    return Known()
+def clip_info(identity: bytes) -> ClipInfo:
+    """Return the shared, changeable record of the clip whose file has this `stamp`."""
+    return ClipInfo()
 
 
 class ClipFrame(Frame):
-    """Any thread may read one, in any order."""
+    """One frame of a clip, as an image source. Any thread may read any frame, in any order."""
 
     def read(self) -> Pixels:
         identity = stamp(self.clip)
-        times = known(identity).times
-        clip = _take(identity, self.number) or Clip(self.clip)
-        far = min(self.number, len(times) - 1)
-        if far - clip.number > _FAR and self.clip.suffix.lower() in _INDEXED and not _seek(clip, times, far):
+        times = clip_info(identity).times
+        clip = _take_idle_decoder(identity, self.number) or Clip(self.clip)
+        seek_target = min(self.number, len(times) - 1)
+        if (
+            seek_target - clip.number > _MIN_SEEK_FRAMES
+            and self.clip.suffix.lower() in _SEEKABLE_SUFFIXES
+            and not _seek(clip, times, seek_target)
+        ):
             clip = Clip(self.clip)
         while clip.number < self.number:
             if not clip.advance():
@@ -69,17 +75,17 @@ class ClipFrame(Frame):
         pixels = clip.pixels()
         with _lock:
             _idle.append((identity, clip))
-            del _idle[:-_MOST_OPEN]
+            del _idle[:-_MAX_IDLE_DECODERS]
         return pixels
 
     def size(self) -> tuple[int, int]:
-        learnt = known(stamp(self.clip))
-        learnt.size = learnt.size or super().size()
-        return learnt.size
+        info = clip_info(stamp(self.clip))
+        info.size = info.size or super().size()
+        return info.size
 
 
-def _take(identity: bytes, number: int) -> Clip | None:
-    """The idle decoder of that clip which is nearest before the frame."""
+def _take_idle_decoder(identity: bytes, number: int) -> Clip | None:
+    """Remove and return the clip's idle decoder that is closest before frame `number`, if there is one."""
     with _lock:
         usable = [entry for entry in _idle if entry[0] == identity and entry[1].number <= number]
         if not usable:
@@ -89,7 +95,7 @@ def _take(identity: bytes, number: int) -> Clip | None:
 
 
 def _seek(clip: Clip, times: "array[float]", number: int) -> bool:
-    """Move to that frame or an earlier one. If it fails, the decoder is at no known frame."""
+    """Move the decoder to frame `number` or an earlier one. Return False if that fails, which leaves it unusable."""
     clip.capture.set("POS_MSEC", 1000 * (times[number] - 0.2))
     if not clip.capture.grab():
         return False

@@ -9,31 +9,34 @@ from collections.abc import Generator
 from kcnn.errors import KcnnError
 from kcnn.hardware import usable_cores
 from kcnn.text import counted
-from kcnn.video.addresses import shown
-from kcnn.video.clips import Shot
+from kcnn.video.addresses import display_name
+from kcnn.video.clips import DecodedFrame
 from kcnn.video.opencv import Capture
 
 OPEN_SECONDS = 15
 READ_SECONDS = 5
 """A stream that sends nothing for this long is taken as lost."""
 RETRY_SECONDS = 0.25, 5.0
-"""The first wait before reconnecting, which doubles up to the second."""
-_MOST_DECODERS = 4
-"""Each of FFmpeg's threads holds back one frame."""
+"""The first and the longest wait before reconnecting. The wait doubles after each failure."""
+_MAX_DECODER_THREADS = 4
+"""FFmpeg's threads are limited because each one delays the stream by a frame."""
 
 log = logging.getLogger(__name__)
 
 
-class Live:
-    """Iterating never ends. A frame's number counts those that were dropped, and its time is since the first one."""
+class LiveSource:
+    """A camera or a stream. Iterating yields the newest frame each time, and never ends.
+
+    Frame numbers count dropped frames too, and times are measured from the first frame.
+    """
 
     def __init__(self, source: str | int) -> None:
-        self._source, self.name = source, f"Camera {source}" if isinstance(source, int) else shown(source)
-        self._newest: Shot | Exception | None = None
+        self._source, self.name = source, f"Camera {source}" if isinstance(source, int) else display_name(source)
+        self._newest: DecodedFrame | Exception | None = None
         self._changed, self._stop = threading.Condition(), threading.Event()
 
-    def __iter__(self) -> Generator[Shot, None, None]:
-        thread = threading.Thread(target=self._read, name="kcnn-camera", daemon=True)
+    def __iter__(self) -> Generator[DecodedFrame, None, None]:
+        thread = threading.Thread(target=self._read_frames, name="kcnn-camera", daemon=True)
 
         def close() -> None:
             self._stop.set()
@@ -41,64 +44,68 @@ class Live:
 
         thread.start()
         atexit.register(close)  # A thread that is inside OpenCV when Python ends can abort the process.
-        given = dropped = 0
+        yielded = dropped = 0
         try:
             while True:
                 with self._changed:
-                    while (shot := self._newest) is None:
+                    while (frame := self._newest) is None:
                         self._changed.wait(0.5)  # With no timeout, Windows would ignore Ctrl-C.
                     self._newest = None
-                if isinstance(shot, Exception):
-                    raise shot
-                given, dropped = given + 1, shot.number - given
-                yield shot
+                if isinstance(frame, Exception):
+                    raise frame
+                yielded, dropped = yielded + 1, frame.number - yielded
+                yield frame
         finally:
             close()
             atexit.unregister(close)
-            if given:
+            if yielded:
                 log.info(
-                    "%s: labelled %s, and dropped %s to keep up.", self.name, counted(given, "frame"), f"{dropped:,}"
+                    "%s: labelled %s, and dropped %s to keep up.", self.name, counted(yielded, "frame"), f"{dropped:,}"
                 )
 
-    def _publish(self, newest: Shot | Exception) -> None:
+    def _publish(self, newest: DecodedFrame | Exception) -> None:
+        """Hand a frame or an error to the iterating thread, replacing any frame that it has not yet taken."""
         with self._changed:
             self._newest = newest
             self._changed.notify()
 
-    def _read(self) -> None:
+    def _read_frames(self) -> None:
+        """Publish frames until told to stop, reconnecting whenever the source is lost. This runs on its own thread."""
         number, start, wait = 0, 0.0, 0.0
         try:
             while not self._stop.wait(wait):
-                before, capture = number, self._open()
+                first_number, capture = number, self._open()
                 while capture.opened and not self._stop.is_set() and capture.grab():
                     if (pixels := capture.retrieve()[1]) is None:
                         break
-                    if number and number == before:
+                    if number and number == first_number:
                         log.warning("%s is back.", self.name)
                     start = start or time.monotonic()
-                    self._publish(Shot(number, round(time.monotonic() - start, 3), pixels))
+                    self._publish(DecodedFrame(number, round(time.monotonic() - start, 3), pixels))
                     number += 1
                 capture.release()
                 if not number:
                     raise KcnnError(f"{self.name} gives no frames. {self._advice()}")
-                if number > before and not self._stop.is_set():
+                if number > first_number and not self._stop.is_set():
                     log.warning("%s was lost after frame %d. Reconnecting.", self.name, number - 1)
-                wait = RETRY_SECONDS[0] if number > before else min(2 * wait, RETRY_SECONDS[1])
+                wait = RETRY_SECONDS[0] if number > first_number else min(2 * wait, RETRY_SECONDS[1])
         except Exception as error:
             self._publish(error)
 
     def _open(self) -> Capture:
+        """Connect to the source. Raises KcnnError if an HTTP address leads to a file and not to a live stream."""
         if isinstance(self._source, int):
             return Capture(self._source)
         timeouts = {"OPEN_TIMEOUT_MSEC": 1000 * OPEN_SECONDS, "READ_TIMEOUT_MSEC": 1000 * READ_SECONDS}
         address = self._source.encode(errors="surrogateescape")
-        capture = Capture(address, timeouts | {"N_THREADS": min(usable_cores(), _MOST_DECODERS)})
+        capture = Capture(address, timeouts | {"N_THREADS": min(usable_cores(), _MAX_DECODER_THREADS)})
         if self._source.startswith("http") and capture.get("FRAME_COUNT") > 0:
             capture.release()
             raise KcnnError(f"{self.name} is a file, not a live stream. Download it, and give its path.")
         return capture
 
     def _advice(self) -> str:
+        """Return what to check when the source gives no frames."""
         if isinstance(self._source, int):
             return "Check that it is plugged in, that you may use it, and that no other program has it open."
         return "Check the address, the user name and the password, and that the camera is on."

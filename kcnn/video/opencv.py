@@ -1,4 +1,4 @@
-"""Opening a clip, a camera or a stream with OpenCV, which is imported only then."""
+"""Opening a clip, a camera or a stream with OpenCV, which is imported on first use."""
 
 import os
 from collections.abc import Mapping
@@ -8,10 +8,13 @@ from kcnn.errors import needs_extra
 
 
 class Capture:
-    """OpenCV's `VideoCapture`, silent and upright. `settings` are named as its `CAP_PROP_` constants are."""
+    """OpenCV's `VideoCapture`, with its log silenced and frames turned upright.
+
+    `settings`, `get` and `set` name a property by its OpenCV constant without `CAP_PROP_`, such as "FPS".
+    """
 
     def __init__(self, source: bytes | str | int, settings: Mapping[str, int] | None = None) -> None:
-        # FFmpeg's verbose levels print addresses with their passwords, to standard output. It reads this once.
+        # FFmpeg's verbose levels print addresses with their passwords, to standard output. The level is read once.
         os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
         with needs_extra("video"):
             import cv2

@@ -1,4 +1,4 @@
-"""The frames of a clip that are worth learning from, and which of them are neighbours."""
+"""Finding the frames of a clip that show something new, and grouping the ones that are close in time."""
 
 import bisect
 import functools
@@ -16,46 +16,49 @@ from kcnn.errors import ImageError
 from kcnn.files import atomic, cache_folder
 from kcnn.images.batches import with_progress
 from kcnn.images.sources import Frame, stamp
-from kcnn.repeats import Recent
+from kcnn.repeats import ChangeDetector
 from kcnn.text import counted
 from kcnn.video.clips import Clip
-from kcnn.video.frames import ClipFrame, known
+from kcnn.video.frames import ClipFrame, clip_info
 
-_VERSION = b"1"
-_NEIGHBOURS = 1.0
-"""Useful frames that are fewer seconds apart than this are in one group."""
-_LONGEST = 5.0
-"""Seconds. A scene that never rests is cut into groups no longer than this, or it could not be cross-validated."""
+_CACHE_VERSION = b"1"
+_GROUP_GAP_SECONDS = 1.0
+"""Useful frames that are closer in time than this are in one group."""
+_MAX_GROUP_SECONDS = 5.0
+"""A scene that never stops changing is cut into groups no longer than this, so that it can be cross-validated."""
 
 log = logging.getLogger(__name__)
 
 
 class _Scan(NamedTuple):
+    """The numbers of a clip's useful frames and of its groups' first frames, and its total count of frames."""
+
     useful: list[int]
     starts: list[int]
-    """The first frame of each group."""
     frames: int
 
 
 def useful_frames(clip: Path) -> list[tuple[Frame, str]]:
-    """Each frame that shows something new, with its group. Raises ImageError if no frame can be read."""
+    """Return each frame that shows something new, with its group's name. Raises ImageError if no frame can be read."""
     scan = _scan(clip, stamp(clip))
     log.info("%s: %s of %s show something new.", clip, f"{len(scan.useful):,}", counted(scan.frames, "frame"))
-    return [(ClipFrame(clip, number), _group(clip, scan, number)) for number in scan.useful]
+    return [(ClipFrame(clip, number), _group_name(clip, scan, number)) for number in scan.useful]
 
 
 def group_of(frame: Frame) -> str:
-    """The group of any frame, useful or not. Raises ImageError if its clip cannot be read."""
-    return _group(frame.clip, _scan(frame.clip, stamp(frame.clip)), frame.number)
+    """Return the name of any frame's group, useful or not. Raises ImageError if the clip cannot be read."""
+    return _group_name(frame.clip, _scan(frame.clip, stamp(frame.clip)), frame.number)
 
 
-def _group(clip: Path, scan: _Scan, number: int) -> str:
+def _group_name(clip: Path, scan: _Scan, number: int) -> str:
+    """Return the name of the group that holds frame `number`, which is the path of the group's first frame."""
     return f"{clip}#frame={scan.starts[bisect.bisect_right(scan.starts, number) - 1]}"
 
 
 @functools.lru_cache(maxsize=256)
 def _scan(path: Path, identity: bytes) -> _Scan:
-    saved = cache_folder() / "images" / f"{hashlib.sha256(_VERSION + identity).hexdigest()[:32]}.npz"
+    """Return a clip's scan from the cache, or decode the clip and cache the scan. `identity` is the file's stamp."""
+    saved = cache_folder() / "images" / f"{hashlib.sha256(_CACHE_VERSION + identity).hexdigest()[:32]}.npz"
     try:
         with saved.open("rb") as file:
             found = dict(np.load(file))
@@ -65,38 +68,42 @@ def _scan(path: Path, identity: bytes) -> _Scan:
             np.savez(temporary, **found)  # type: ignore[arg-type]
     if damage := str(found["damage"]):
         log.warning("%s%s", path, damage)
-    times, useful, learnt = found["times"], found["useful"], known(identity)
-    learnt.size = int(found["size"][0]), int(found["size"][1])
+    times, useful, info = found["times"], found["useful"], clip_info(identity)
+    info.size = int(found["size"][0]), int(found["size"][1])
     if found["timed"]:
-        learnt.times = array("d", times.tolist())
+        info.times = array("d", times.tolist())
     return _Scan(useful.tolist(), useful[group_starts(times[useful])].tolist(), len(times))
 
 
 def _decode(path: Path) -> dict[str, np.ndarray]:
-    clip, recent, times, useful, damage = Clip(path), Recent(), [], [], ""
+    """Decode a whole clip, and return the arrays that `_scan` caches."""
+    clip, changes, times, useful, damage = Clip(path), ChangeDetector(), [], [], ""
     try:
-        for shot in with_progress(([shot] for shot in clip), clip.stated_frames, f"Reading {path.name!r}"):
+        for frame in with_progress(([frame] for frame in clip), clip.stated_frames, f"Reading {path.name!r}"):
             times.append(clip.seconds)
-            if recent.is_new(shot.pixels):
-                useful.append(shot.number)
+            if changes.is_new(frame.pixels):
+                useful.append(frame.number)
     except ImageError as error:
         if not times:
             raise
         damage = str(error).removeprefix(str(path))
-    found = {"times": times, "useful": useful, "size": shot.pixels.shape[:2], "timed": clip.timed, "damage": damage}
+    found = {"times": times, "useful": useful, "size": frame.pixels.shape[:2], "timed": clip.timed, "damage": damage}
     return {name: np.array(value) for name, value in found.items()}
 
 
 def group_starts(seconds: np.ndarray) -> list[int]:
-    """The index at which each group begins. Groups part where the scene rests longest, or else in the middle."""
+    """Split the ascending times of useful frames into groups, and return the index at which each group begins.
+
+    Every long gap starts a new group. A group that is still too long is split at a wide gap near its middle.
+    """
     starts, pending = [], [(0, len(seconds))]
     while pending:
         first, end = pending.pop()
         part = seconds[first:end]
         gaps = np.diff(part).round(2)
-        if (rests := np.flatnonzero(gaps >= _NEIGHBOURS) + first + 1).size:
-            pending += zip([first, *rests.tolist()], [*rests.tolist(), end], strict=True)
-        elif part[-1] - part[0] > _LONGEST:
+        if (pauses := np.flatnonzero(gaps >= _GROUP_GAP_SECONDS) + first + 1).size:
+            pending += zip([first, *pauses.tolist()], [*pauses.tolist(), end], strict=True)
+        elif part[-1] - part[0] > _MAX_GROUP_SECONDS:
             longest = np.flatnonzero(gaps >= 0.75 * gaps.max()) + 1
             cut = first + int(longest[np.abs(longest - len(part) / 2).argmin()])
             pending += [(first, cut), (cut, end)]

@@ -1,4 +1,4 @@
-"""Running a model over the frames of a clip or a camera, in constant memory."""
+"""Running a function over the frames of a clip or a camera, in constant memory."""
 
 import os
 from collections import deque
@@ -10,35 +10,41 @@ from typing import TypeVar, cast
 
 from kcnn.errors import ImageError
 from kcnn.video.addresses import live_source
-from kcnn.video.clips import Clip, Shot
-from kcnn.video.live import Live
+from kcnn.video.clips import Clip, DecodedFrame
+from kcnn.video.live import LiveSource
 
 T = TypeVar("T")
 VideoSource = str | os.PathLike[str] | int
 
-PAUSE = 2.0
-"""Seconds. After a longer pause in a live source, the frames before it say nothing of those after."""
+PAUSE_SECONDS = 2.0
+"""After a longer pause in a live source, smoothing and events start afresh."""
 
 
-def over_frames(work: Callable[[Shot], T], source: VideoSource, threads: int) -> Generator[tuple[Shot, T], None, None]:
-    """`work` of each frame of a clip, or of the newest frames of a live source, in order."""
+def map_frames(
+    work: Callable[[DecodedFrame], T], source: VideoSource, threads: int
+) -> Generator[tuple[DecodedFrame, T], None, None]:
+    """Yield each frame of a clip, or each newest frame of a live source, with the result of `work` on it.
+
+    A clip's frames are worked on by `threads` threads, and yielded in order. If the clip is damaged, ImageError is
+    raised after its last readable frame.
+    """
     live = live_source(source)
-    shots = Clip(Path(cast(str, source))) if live is None else Live(live)
+    decoded = Clip(Path(cast(str, source))) if live is None else LiveSource(live)
     if threads == 1 or live is not None:
-        with closing(iter(shots)) as frames:
-            yield from ((shot, work(shot)) for shot in frames)
+        with closing(iter(decoded)) as frames:
+            yield from ((frame, work(frame)) for frame in frames)
         return
-    started: deque[tuple[Shot, Future[T]]] = deque()
+    started: deque[tuple[DecodedFrame, Future[T]]] = deque()
     damage = None
     with ThreadPoolExecutor(threads) as pool:
         try:
-            for shot in shots:
-                started.append((shot, pool.submit(work, shot)))
+            for frame in decoded:
+                started.append((frame, pool.submit(work, frame)))
                 if len(started) > threads:
                     first, result = started.popleft()
                     yield first, result.result()
         except ImageError as error:
             damage = error
-        yield from ((shot, result.result()) for shot, result in started)
+        yield from ((frame, result.result()) for frame, result in started)
     if damage:
         raise damage

@@ -73,7 +73,7 @@ def test_no_changed_bit_of_the_metadata_changes_what_a_model_says():
     sound, passed = Session(content, "cpu").metadata, []
     for at in range(content.index(b"kcnn.format_version"), len(content)):
         with suppress(KcnnError):
-            passed.append(Session(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :], "cpu").metadata)
+            passed.append(Session(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :], "cpu", 1).metadata)
     # Only a change in the name of the checksum's own key passes.
     assert len(passed) <= len("kcnn.checksum") and all(each == replace(sound, checksum=None) for each in passed)
 

@@ -78,7 +78,7 @@ def test_h264_is_read_past_damage_and_a_trimmed_clip_is_sound(tmp_path):
 @needs_ffmpeg
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv"])
 def test_frames_in_any_order_are_those_of_a_plain_reading_at_an_uneven_rate(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(frames, "_FAR", 5)
+    monkeypatch.setattr(frames, "_MIN_SEEK_FRAMES", 5)
     source = write_clip(tmp_path / "source.avi", map(blocks, range(200)))
     uneven = "-vf", "select='lt(n,30)+gt(n,170)+not(mod(n,6))'", "-vsync", "vfr"
     path = converted(source, name, *uneven, "-pix_fmt", "yuv420p", "-g", "10", "-preset", "veryfast")

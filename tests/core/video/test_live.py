@@ -16,7 +16,7 @@ import pytest
 from kcnn import Classifier, KcnnError
 from kcnn.cli import main
 from kcnn.video import live
-from kcnn.video.addresses import live_source, shown
+from kcnn.video.addresses import display_name, live_source
 from tests.models import write_model
 
 PASSWORD = "s3cr#t@pw"
@@ -34,7 +34,7 @@ PASSWORD = "s3cr#t@pw"
     ],
 )
 def test_an_address_is_shown_without_its_password(typed, opened, name):
-    assert live_source(typed) == (opened or typed) and shown(live_source(typed)) == name
+    assert live_source(typed) == (opened or typed) and display_name(live_source(typed)) == name
 
 
 @pytest.mark.parametrize("command", ["predict {0} {0}", "predict {0} a.png", "eval {0} a", "predict m a --top {0}"])
