@@ -15,17 +15,21 @@ Code that acts on a prediction calls `raised_flags`, `needs_review` or `reason_t
 To add a key to predictions, set it in `Decision.prediction` and list it in `Decision.flag_keys`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.metadata import OUTPUT_NAME, UNFAMILIARITY, Metadata
 from kcnn.rejecting import Tradeoff
-from kcnn.runtime import Outputs
 from kcnn.text import counted
 from kcnn.thresholds import Goal, describe
+
+if TYPE_CHECKING:  # Importing this module must not load ONNX Runtime, since data sets and videos import it too.
+    from kcnn.runtime import Outputs
 
 Prediction: TypeAlias = dict[str, Any]
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from kcnn.datasets.example import Example, combine_chosen
 from kcnn.errors import ImageError
 from kcnn.images.sources import Frame, path_of, split_frame
+from kcnn.keeping import chosen_of
 from kcnn.text import counted, some
 from kcnn.video.clips import is_clip
 from kcnn.video.frames import ClipFrame
@@ -37,8 +38,6 @@ def expand_example(example: Example, number: int | None = None) -> Iterator[Exam
         for frame, group in _frames(file, number, grouped=not example.group):
             yield replace(example, name=str(path_of(frame)), source=frame, group=example.group or group)
     elif ".kept-" in file.name:
-        from kcnn.keeping import chosen_of  # That package loads ONNX Runtime, which listing files does not need.
-
         yield replace(example, chosen=combine_chosen(example.chosen, chosen_of(file)))
     else:
         yield example
