@@ -12,7 +12,7 @@ __all__ = ["Limits", "create_app"]
 
 
 def __getattr__(name: str) -> Any:
-    """FastAPI loads on first use: the command line and the supervising process do without it."""
+    """Import `create_app` on first use, so that the command line and the supervisor never load FastAPI."""
     if name == "create_app":
         return importlib.import_module("kcnn.serve.app").create_app
     raise AttributeError(f"module 'kcnn.serve' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Putting the application together."""
+"""Assemble the FastAPI application from its routes and middleware."""
 
 import os
 from collections.abc import AsyncIterator, Iterable
@@ -13,13 +13,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kcnn import __version__
 from kcnn.keeping import MEGABYTES
 from kcnn.serve import pages, predict, protocol, status
-from kcnn.serve.front import with_front
-from kcnn.serve.gate import PUBLIC, Gate
+from kcnn.serve.front import with_root_path_and_cors
+from kcnn.serve.gate import PUBLIC_PATHS, Gate
 from kcnn.serve.metrics import Metrics
-from kcnn.serve.models import Models
-from kcnn.serve.replies import ERRORS, error_reply
+from kcnn.serve.registry import ModelRegistry
+from kcnn.serve.replies import error_reply
+from kcnn.serve.schemas import ERRORS
 from kcnn.serve.service import Service
-from kcnn.serve.settings import Limits, Settings, named
+from kcnn.serve.settings import Limits, Settings, by_stem
 
 
 def create_app(
@@ -35,7 +36,7 @@ def create_app(
     keep: str | os.PathLike[str] | None = None,
     keep_mb: float = MEGABYTES,
 ) -> FastAPI:
-    """The application that one worker of `kcnn serve` runs. Raises KcnnError if a model cannot be loaded.
+    """Return the application that one worker of `kcnn serve` runs. Raise KcnnError if a model cannot be loaded.
 
     Args:
         models: One or more files from `kcnn export`, each served under its stem. The first is the default.
@@ -49,17 +50,19 @@ def create_app(
         keep: A folder for the images that are worth labelling. Several models each get a folder in it.
         keep_mb: The most megabytes in that folder.
     """
-    paths = named([models] if isinstance(models, (str, os.PathLike)) else models)
+    paths = by_stem([models] if isinstance(models, (str, os.PathLike)) else models)
     origins = (cors_origins,) if isinstance(cors_origins, str) else tuple(cors_origins)
     folder = None if keep is None else Path(keep)
     settings = Settings(
         paths, device, threads, model_threads, api_key, limits or Limits(), origins, root_path, folder, keep_mb
     )
     metrics = Metrics(paths)
-    return build_app(Service(settings, metrics, Models(settings, metrics)))
+    return build_app(Service(settings, metrics, ModelRegistry(settings, metrics)))
 
 
 def build_app(service: Service) -> FastAPI:
+    """Return the application for `service`, which starts and stops with the application."""
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         service.start()
@@ -74,18 +77,18 @@ def build_app(service: Service) -> FastAPI:
         for route in routes.router.routes:  # FastAPI does not answer HEAD on a GET route by itself.
             if isinstance(route, APIRoute) and "GET" in (route.methods or ()):
                 app.head(route.path, response_model=route.response_model, include_in_schema=False)(route.endpoint)
-    app.exception_handler(HTTPException)(_routing_error)
+    app.exception_handler(HTTPException)(_routing_error_reply)
     app.add_middleware(Gate, service=service)
-    app.add_middleware(with_front, settings=service.settings)
+    app.add_middleware(with_root_path_and_cors, settings=service.settings)
     if service.settings.api_key:
-        _describe_key(app)
+        _document_api_key(app)
     return app
 
 
-def with_shortcut(app: FastAPI, service: Service) -> ASGIApp:
-    """Send `POST /predict` through the gate straight to its handler, and every other request to `app`.
+def with_predict_shortcut(app: FastAPI, service: Service) -> ASGIApp:
+    """Send `POST /predict` through `Gate` straight to its handler, and every other request to `app`.
 
-    FastAPI's middleware, router and dependencies do nothing for that route, and cost a third of a small model's time.
+    That route needs nothing from FastAPI's middleware and router, which add a fifth to a small request's CPU time.
     `create_app` has no shortcut, since a user's own middleware must see every request.
     """
 
@@ -93,7 +96,7 @@ def with_shortcut(app: FastAPI, service: Service) -> ASGIApp:
         reply = await predict.predict(Request(scope, receive))
         await reply(scope, receive, send)
 
-    shortcut = with_front(Gate(handle, service), service.settings)
+    shortcut = with_root_path_and_cors(Gate(handle, service), service.settings)
     paths = ("/predict", f"{service.settings.root_path}/predict")
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
@@ -102,15 +105,16 @@ def with_shortcut(app: FastAPI, service: Service) -> ASGIApp:
     return dispatch
 
 
-async def _routing_error(request: Request, error: HTTPException) -> Response:
+async def _routing_error_reply(request: Request, error: HTTPException) -> Response:
+    """Return the router's 404 or 405 in the server's own error format."""
     message = f"{error.detail}: {request.method} {request.scope['path']}. /docs lists the routes."
     return error_reply(error.status_code, message, error.headers)
 
 
-def _describe_key(app: FastAPI) -> None:
-    """Declare the key in the OpenAPI document, which gives /docs its Authorize button."""
+def _document_api_key(app: FastAPI) -> None:
+    """Declare the API key in the OpenAPI document, which gives /docs its Authorize button."""
     document = app.openapi()
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in document["paths"].items():
         for operation in operations.values():
-            operation["security"] = [] if path in PUBLIC else [{"key": []}]
+            operation["security"] = [] if path in PUBLIC_PATHS else [{"key": []}]

@@ -1,4 +1,4 @@
-"""The optional layers in front of the gate: a root path behind a proxy, and calls from other sites' pages (CORS)."""
+"""The optional middleware in front of `Gate`: a root path behind a proxy, and calls from other sites (CORS)."""
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -8,21 +8,23 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kcnn.serve.replies import VERSION_HEADER, error_reply
 from kcnn.serve.settings import Settings
 
-READABLE_HEADERS = ("Server-Timing", "Retry-After", "Inference-Header-Content-Length", VERSION_HEADER)
+METHODS = ("GET", "HEAD", "POST")
+EXPOSED_HEADERS = ("Server-Timing", "Retry-After", "Inference-Header-Content-Length", VERSION_HEADER)
 
 
-def with_front(app: ASGIApp, settings: Settings) -> ASGIApp:
-    """`app` behind the layers that `settings` asks for. With none, it is `app` itself."""
+def with_root_path_and_cors(app: ASGIApp, settings: Settings) -> ASGIApp:
+    """Wrap `app` in the middleware that `settings` asks for, if any."""
     if settings.root_path:
-        app = _RootPath(app, settings.root_path)
+        app = _RootPathMiddleware(app, settings.root_path)
     if settings.cors_origins:
-        methods = ("GET", "HEAD", "POST")
-        app = _Cors(app, settings.cors_origins, methods, allow_headers=["*"], expose_headers=READABLE_HEADERS)
+        app = _JsonCorsMiddleware(
+            app, settings.cors_origins, METHODS, allow_headers=["*"], expose_headers=EXPOSED_HEADERS
+        )
     return app
 
 
-class _RootPath:
-    """Answers at each route both with and without `root`: some proxies remove it, and health probes never add it."""
+class _RootPathMiddleware:
+    """Serve each route with and without the prefix `root`. Some proxies remove it, and health probes never add it."""
 
     def __init__(self, app: ASGIApp, root: str) -> None:
         self._app, self._root = app, root
@@ -36,9 +38,9 @@ class _RootPath:
         await self._app(scope, receive, send)
 
 
-class _Cors(CORSMiddleware):
+class _JsonCorsMiddleware(CORSMiddleware):
     def preflight_response(self, request_headers: Headers) -> Response:
-        """A refusal is JSON, like every other."""
+        """Answer a preflight request as Starlette does, but send a refusal as JSON like every other error."""
         reply = super().preflight_response(request_headers)
         if reply.status_code == 200:
             return reply

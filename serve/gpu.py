@@ -1,4 +1,4 @@
-"""The process that owns one GPU. Every worker sends it decoded images, and it joins theirs into full batches.
+"""The process that owns one GPU and joins the workers' decoded images into batches, and the workers' client for it.
 
 A CUDA context for each worker would cost hundreds of megabytes, and their small batches would take turns on the device.
 """
@@ -26,101 +26,112 @@ from kcnn.errors import KcnnError
 from kcnn.runtime import CPU_PROVIDER, Outputs, Session
 from kcnn.serve.logs import start_log
 
-LONGEST_WAIT = 30
-"""Seconds between tries to get a model back on the GPU."""
+MAX_RETRY_SECONDS = 30
+"""At most this long passes between tries to get a model back on the GPU."""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuEndpoint:
+    """A GPU, the address of its process, and the number of workers that share it."""
+
     device: str
     address: str
-    """A Unix socket or a named pipe. Only processes with the supervisor's key can connect."""
+    """The address is a Unix socket or a named pipe. Only processes with the supervisor's key can connect."""
     workers: int
 
 
 class SharedSession(Session):
-    """A worker's model. It runs in the GPU's process, or here on the CPU if `auto` finds that faster.
+    """A worker's session whose model runs in the GPU's process.
 
-    It also runs here from when that process fails until `recover` has loaded it into the next one.
+    The model runs on the worker's own CPU instead if `auto` finds that faster. It also does so after the GPU's process
+    fails, until `recover` has loaded the model into a new process.
     """
 
-    def __init__(self, model: bytes, gpu: Gpu, threads: int, name: str) -> None:
-        self._own: threading.local | None = None
-        """Each thread's connection. None while the model runs here."""
+    def __init__(self, model: bytes, gpu: GpuEndpoint, threads: int, name: str) -> None:
+        self._connections: threading.local | None = None
+        """This holds each thread's connection to the GPU's process. It is None while the model runs on the CPU."""
         self.lost_at: float | None = None
+        """This is the time when the GPU's process failed, or None if the model is not waiting for a new process."""
         super().__init__(model, "cpu", threads, spin=False, name=name)
-        self._gpu_process, self._request = gpu, (model, name)
+        self._endpoint = gpu
         self._next_try = 0.0
         self._attach()
 
     def outputs(self, images: NDArray[np.uint8]) -> Outputs:
-        if own := self._own:
+        """Run the model in the GPU's process, or on the CPU if that process is not in use or fails."""
+        if connections := self._connections:
             try:
-                if not hasattr(own, "connection"):
-                    own.connection, _ = self._connect()
-                outputs: Outputs = _ask(own.connection, images)
+                if not hasattr(connections, "connection"):
+                    connections.connection, _ = self._connect()
+                outputs: Outputs = _round_trip(connections.connection, images)
                 return outputs
             except KcnnError as error:
-                self._lose(own, error)
+                self._fall_back_to_cpu(connections, error)
         return super().outputs(images)
 
     def recover(self) -> None:
-        """Call now and then. Notices that the GPU's process has ended, and moves to its replacement."""
-        if (own := self._own) and self._kept.poll():  # Nothing is sent on it, so this is its end.
-            self._lose(own, "its process has ended")
+        """Notice whether the GPU's process has ended, and move the model to its replacement. Call this regularly."""
+        # Nothing is sent on the idle connection, so it is readable only once the GPU's process has closed it.
+        if (connections := self._connections) and self._idle_connection.poll():
+            self._fall_back_to_cpu(connections, "its process has ended")
         if self.lost_at is None or (now := time.monotonic()) < self._next_try:
             return
         try:
             self._attach()
         except KcnnError as error:
-            self._next_try = time.monotonic() + min((now - self.lost_at) / 2, LONGEST_WAIT)
-            log.warning("%s is not back on the GPU yet: %s", self._request[1], error)
+            self._next_try = time.monotonic() + min((now - self.lost_at) / 2, MAX_RETRY_SECONDS)
+            log.warning("%s is not back on the GPU yet: %s", self._name, error)
         else:
-            log.info("%s is ready again, on %s.", self._request[1], self.provider)
+            log.info("%s is ready again, on %s.", self._name, self.provider)
 
     def _attach(self) -> None:
-        self._kept, self.provider = self._connect()  # The model stays loaded there while a connection is open.
-        remote = self.provider != CPU_PROVIDER or self._gpu_process.device == "cpu"
-        self.lost_at, self._own = None, threading.local() if remote else None
+        """Load the model in the GPU's process, which keeps a model loaded while any connection to it is open."""
+        self._idle_connection, self.provider = self._connect()
+        remote = self.provider != CPU_PROVIDER or self._endpoint.device == "cpu"
+        self.lost_at, self._connections = None, threading.local() if remote else None
 
-    def _lose(self, own: threading.local, cause: object) -> None:
-        if own is self._own:  # Otherwise another thread has seen to it.
-            self._own, self.provider, self.lost_at = None, CPU_PROVIDER, time.monotonic()
-            log.error("%s has lost the GPU, and runs on the CPU meanwhile: %s", self._request[1], cause)
+    def _fall_back_to_cpu(self, connections: threading.local, cause: object) -> None:
+        """Switch to the CPU because one of `connections` failed, unless another thread has already done so."""
+        if connections is self._connections:
+            self._connections, self.provider, self.lost_at = None, CPU_PROVIDER, time.monotonic()
+            log.error("%s has lost the GPU, and runs on the CPU meanwhile: %s", self._name, cause)
 
     def _connect(self) -> tuple[Any, str]:
+        """Send the model to the GPU's process on a new connection. Return the connection and the provider used."""
         try:
-            connection = Client(self._gpu_process.address, authkey=multiprocessing.current_process().authkey)
+            connection = Client(self._endpoint.address, authkey=multiprocessing.current_process().authkey)
         except (EOFError, OSError):
-            raise KcnnError(f"The process for {self._gpu_process.device} is not running.") from None
-        return connection, _ask(connection, self._request)
+            raise KcnnError(f"The process for {self._endpoint.device} is not running.") from None
+        return connection, _round_trip(connection, (self.content, self._name))
 
 
-def _ask(connection: Any, request: object) -> Any:
+def _round_trip(connection: Any, request: object) -> Any:
+    """Send `request` to the GPU's process and return its reply. Raise the reply if it is an error."""
     try:
         connection.send(request)
         reply = connection.recv()
     except (EOFError, OSError):
         raise cuda.GpuLostError("The GPU's process has ended.") from None
     if isinstance(reply, KcnnError):
-        raise type(reply)(*reply.args)  # A new one, as `reply` in its own traceback would be a cycle.
+        raise type(reply)(*reply.args)  # Raising `reply` itself would make a reference cycle through its traceback.
     return reply
 
 
 class Batcher:
-    """A thread for each connection queues its images, and one thread runs all that is queued for a model at once."""
+    """The GPU process's queue. A thread for each connection queues images, and one thread runs them in batches."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: GpuEndpoint) -> None:
         self._gpu, self._loading = gpu, threading.Lock()
         self._sessions = weakref.WeakValueDictionary[bytes, Session]()
         self._queue = queue.SimpleQueue[tuple[Session, NDArray[np.uint8], Any]]()
 
-    def attend(self, connection: Any) -> None:
+    def serve_connection(self, connection: Any) -> None:
+        """Load the model that a worker sends first, then queue the worker's images until the connection closes."""
         with connection, suppress(EOFError, OSError):
             try:
-                session = self._session(*connection.recv())
+                session = self._load_session(*connection.recv())
             except KcnnError as error:
                 connection.send(cuda.GpuLostError(str(error)) if cuda.failure() else error)
                 return
@@ -128,7 +139,8 @@ class Batcher:
             while True:
                 self._queue.put((session, connection.recv(), connection))
 
-    def _session(self, model: bytes, name: str) -> Session:
+    def _load_session(self, model: bytes, name: str) -> Session:
+        """Return a session for the file content `model`. Workers that send the same content share one session."""
         key = hashlib.sha256(model).digest()
         with self._loading:
             session = None if cuda.failure() else self._sessions.get(key)
@@ -138,40 +150,39 @@ class Batcher:
             return session
 
     def run_queued(self) -> None:
-        """Wait for some images, and answer all that have come."""
+        """Wait for images, run all the queued images of each model as one batch, and send each worker its rows."""
         waiting, first = defaultdict(list), self._queue.get()
         for session, *request in (first, *(self._queue.get() for _ in range(self._queue.qsize()))):
             waiting[session].append(request)
         for session, requests in waiting.items():
-            parts, connections = zip(*requests, strict=True)
+            batches, connections = zip(*requests, strict=True)
             replies: list[Outputs] | list[KcnnError]
             try:
-                outputs, ends = session.outputs(np.concatenate(parts)), np.cumsum([len(part) for part in parts])[:-1]
+                outputs = session.outputs(np.concatenate(batches))
+                ends = np.cumsum([len(batch) for batch in batches])[:-1]
                 pieces = zip(*(np.split(values, ends) for values in outputs.values()), strict=True)
                 replies = [dict(zip(outputs, piece, strict=True)) for piece in pieces]
             except Exception as error:  # ONNX Runtime's errors share no other base class, and cannot be pickled.
-                replies = [KcnnError(str(error))] * len(parts)
+                replies = [KcnnError(str(error))] * len(batches)
             for connection, reply in zip(connections, replies, strict=True):
                 with suppress(OSError):  # That worker has gone.
                     connection.send(reply)
 
 
-def work(gpu: Gpu, pipe: Any) -> None:
-    """Serve the workers until the GPU fails or the supervisor ends. `pipe` tells it when they can connect."""
+def run_gpu_process(gpu: GpuEndpoint, pipe: Any) -> None:
+    """Serve the workers until the GPU fails or the supervisor ends. Report on `pipe` once workers can connect."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Sent to the whole group, it must leave the workers time to finish.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The workers still need the GPU after a SIGTERM to the group.
     start_log(gpu.device)
     with suppress(OSError):
-        os.unlink(gpu.address)  # noqa: PTH108 - left by a process that died; on Windows it is no path
-    listener, batcher = (
-        Listener(gpu.address, backlog=128, authkey=multiprocessing.current_process().authkey),
-        Batcher(gpu),
-    )
+        os.unlink(gpu.address)  # noqa: PTH108 - A dead process leaves its socket. On Windows this is no path.
+    listener = Listener(gpu.address, backlog=128, authkey=multiprocessing.current_process().authkey)
+    batcher = Batcher(gpu)
 
     def accept() -> None:
         while True:
             with suppress(OSError, EOFError, multiprocessing.AuthenticationError):
-                threading.Thread(target=batcher.attend, args=(listener.accept(),), daemon=True).start()
+                threading.Thread(target=batcher.serve_connection, args=(listener.accept(),), daemon=True).start()
 
     def run() -> None:
         while True:

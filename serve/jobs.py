@@ -1,4 +1,4 @@
-"""One image's way through the server: its pixels, then the model's outputs, or else the reason why it has none."""
+"""The work on one image: decoding it and running the model on it, or recording why that failed."""
 
 import asyncio
 import logging
@@ -13,46 +13,52 @@ from kcnn.cuda import GpuLostError
 from kcnn.decision import Decision, Prediction
 from kcnn.errors import KcnnError
 from kcnn.images import load_flagged
-from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.runtime import Outputs
-from kcnn.serve.errors import busy, failed, gpu_lost
-from kcnn.serve.model import Model
+from kcnn.serve.errors import busy_error, gpu_lost_error, internal_error
+from kcnn.serve.model import ServedModel
 
 log = logging.getLogger(__name__)
 
 
-class Answer(NamedTuple):
+class ImageResult(NamedTuple):
+    """A model's result for one image, which is the row `row` of the outputs of a batch."""
+
     outputs: Outputs
-    """The model's for one image, as a batch of one."""
+    row: int
     out_of_range: bool
 
-    def prediction(self, metadata: Metadata, top: int) -> Prediction:
-        return Decision(metadata, self.outputs).prediction(self.outputs, top, 0, self.out_of_range)
+    def prediction(self, decision: Decision, top: int) -> Prediction:
+        """Return the image's label and flags by `decision`, with its `top` best classes."""
+        return decision.prediction(self.outputs, top, self.row, self.out_of_range)
 
 
 @dataclass(slots=True)
 class Job:
-    model: Model
+    """One queued image, with what has been computed for it so far."""
+
+    model: ServedModel
     image: Any
-    loop: asyncio.AbstractEventLoop
     future: asyncio.Future[Any]
-    """Of `loop`. It gets the outcome."""
+    """The request awaits this future, which receives `outcome`."""
     arrived: float
     recipe: Recipe
-    metadata: Metadata | None = None
+    decision: Decision | None = None
+    """The request's decision chooses the images for `--keep`. If this is None, the model's own decision does."""
     only_decode: bool = False
     pixels: Any = None
     out_of_range: bool = False
     outcome: Any = None
+    """A finished job has an `ImageResult` or a `KcnnError` here, or its pixels if `only_decode` is set."""
     decode_seconds: float = 0
 
     def check_wait(self, timeout: float) -> None:
+        """Raise a 503 error if the job has been queued for over `timeout` seconds."""
         if perf_counter() - self.arrived > timeout:
-            raise busy(f"the image waited for over {timeout:g} s")
+            raise busy_error(f"the image waited for over {timeout:g} s")
 
     def decode(self, timeout: float) -> None:
-        """Give the job its pixels or its error."""
+        """Set the job's pixels. Fail the job if its image is bad, or has waited for over `timeout` seconds."""
         try:
             self.check_wait(timeout)
             if isinstance(self.image, bytes):
@@ -63,35 +69,37 @@ class Job:
             else:
                 self.pixels = self.image
         except Exception as error:
-            fail([self], error)
+            fail_jobs([self], error)
 
 
-def infer(jobs: list[Job]) -> None:
-    """As one batch. All have the same model."""
+def run_model(jobs: list[Job]) -> None:
+    """Run decoded jobs that share a model as one batch, and set each job's outcome."""
     try:
         outputs = jobs[0].model.session.outputs(np.array([job.pixels for job in jobs]))
         for row, job in enumerate(jobs):
-            job.outcome = Answer({name: values[row : row + 1] for name, values in outputs.items()}, job.out_of_range)
+            job.outcome = ImageResult(outputs, row, job.out_of_range)
     except GpuLostError as error:
-        _log_once(str(error))
-        fail(jobs, gpu_lost())
-    except Exception as error:  # Whatever it says, the images are sound by now, so the fault is not the client's.
-        fail(jobs, _logged(jobs, error))
+        _log_gpu_failure_once(str(error))
+        fail_jobs(jobs, gpu_lost_error())
+    except Exception as error:  # The images have been decoded, so even a KcnnError is not the client's fault.
+        fail_jobs(jobs, _log_as_internal_error(jobs, error))
 
 
-def fail(jobs: list[Job], error: Exception) -> None:
+def fail_jobs(jobs: list[Job], error: Exception) -> None:
+    """Make `error` the outcome of each job, and free the job's image. An unexpected error becomes a logged 500."""
     if not isinstance(error, KcnnError):
-        error = _logged(jobs, error)
-    error.__traceback__ = error.__cause__ = error.__context__ = None  # Their frames hold the half-decoded image.
+        error = _log_as_internal_error(jobs, error)
+    error.__traceback__ = error.__cause__ = error.__context__ = None  # Tracebacks hold the half-decoded image.
     for job in jobs:
         job.image, job.pixels, job.outcome = None, None, error
 
 
 @cache
-def _log_once(failure: str) -> None:
+def _log_gpu_failure_once(failure: str) -> None:
     log.error("Restart the server: %s.", failure)
 
 
-def _logged(jobs: list[Job], error: Exception) -> KcnnError:
+def _log_as_internal_error(jobs: list[Job], error: Exception) -> KcnnError:
+    """Log `error` with its traceback, and return the 500 error that the clients get in its place."""
     log.error("%s failed on %d images.", jobs[0].model.name, len(jobs), exc_info=error)
-    return failed()
+    return internal_error()

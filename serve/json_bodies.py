@@ -1,4 +1,4 @@
-"""Images in JSON: `{"image": ...}` or `{"images": [...]}`, each in base64 or as a data URL."""
+"""Read images from JSON: `{"image": ...}` or `{"images": [...]}`, each in base64 or as a data URL."""
 
 import base64
 import re
@@ -10,13 +10,16 @@ from kcnn.errors import KcnnError, TooLargeError
 from kcnn.serve.options import MAX_LENGTH, MAX_VALUES, OPTIONS, Options, from_fields
 
 MAX_OTHER_VALUES = 1000
-_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,64}[{\[]")
+"""A body may hold about this many values besides its images."""
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,64}[{\[]")
 _DATA_URL = re.compile(rb"\s{0,64}data:[^,]{0,256};base64,", re.IGNORECASE)
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 Text = Annotated[str, Field(max_length=MAX_LENGTH)]
 
 
-class Body(BaseModel, extra="allow"):
+class JsonBody(BaseModel, extra="allow"):
+    """The JSON body of a predict request: its images and its options."""
+
     image: bytes | None = None
     images: Annotated[list[bytes], Field(fail_fast=True)] = []
     top_k: Text | StrictInt | None = None
@@ -28,19 +31,21 @@ class Body(BaseModel, extra="allow"):
 
 
 def is_json(body: bytes) -> bool:
-    """By the first character, which starts no image format: `curl -d` and `fetch` send JSON under other types."""
-    return _START.match(body) is not None
+    """Recognise JSON by its first character, since `curl -d` and `fetch` send it under other content types."""
+    return _JSON_START.match(body) is not None
 
 
 def read_json(body: bytes, max_images: int) -> tuple[list[bytes], Options]:
-    """The image files in `body`, and its options."""
+    """Return the image files and the options in a JSON body."""
     # A long text is quick to parse, but millions of small values are not. An image takes up to two commas.
     if body.count(b",") > 2 * max_images + MAX_OTHER_VALUES:
         raise TooLargeError(f"The JSON has too many values. It may hold {max_images} images (--max-queue), in base64.")
     try:
-        fields = Body.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        fields = JsonBody.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
-        raise KcnnError(f'Bad JSON request: {first_fault(error)}. Send {{"image": BASE64_OR_DATA_URL}}.') from None
+        raise KcnnError(
+            f'Bad JSON request: {describe_first_error(error)}. Send {{"image": BASE64_OR_DATA_URL}}.'
+        ) from None
     files = [] if fields.image is None else [from_base64(fields.image, "image")]
     files += [from_base64(text, f"images[{index}]") for index, text in enumerate(fields.images)]
     pairs = [(name, "") for name in fields.model_extra or ()]
@@ -50,13 +55,14 @@ def read_json(body: bytes, max_images: int) -> tuple[list[bytes], Options]:
     return files, from_fields(pairs)
 
 
-def first_fault(error: ValidationError) -> str:
+def describe_first_error(error: ValidationError) -> str:
+    """Return the first validation error as `field.path: message`, without quoting the input."""
     fault = error.errors(include_input=False)[0]
     return f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}"
 
 
 def from_base64(text: bytes, name: str) -> bytes:
-    """Takes either alphabet, with or without line breaks, padding and a data URL's prefix."""
+    """Decode either base64 alphabet. Line breaks, padding and a data URL's prefix are optional. Errors cite `name`."""
     if prefix := _DATA_URL.match(text):
         text = text[prefix.end() :]
     text = text.translate(_FROM_URL_SAFE, b" \t\r\n")

@@ -1,4 +1,4 @@
-"""The log of a process that the supervisor starts."""
+"""Set up logging in a process that the supervisor starts."""
 
 import logging
 
@@ -6,8 +6,8 @@ from kcnn.errors import PrintableFormatter
 
 
 def start_log(process: str) -> None:
+    """Log to standard error, with the time and the name `process` on each line."""
     handler = logging.StreamHandler()
     handler.setFormatter(PrintableFormatter(f"%(asctime)s {process}: %(message)s"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("kcnn").setLevel(logging.INFO)
-    logging.getLogger("python_multipart").setLevel(logging.ERROR)  # The client is told what is wrong with its form.

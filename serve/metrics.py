@@ -9,22 +9,30 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from kcnn.decision import FLAGS, Prediction
+from kcnn.decision import FLAGS, Prediction, raised_flags
 
 ROUTES = ("predict", "batch", "infer", "other")
 STATUSES = (200, 400, 401, 404, 405, 408, 413, 415, 499, 500, 503)
 STAGES = ("queue", "decode", "inference")
 OUTCOMES = ("ok", "error")
-SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-SIZES = (1, 2, 4, 8, 16, 32, 64)
-SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+SECONDS_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+BATCH_SIZE_BUCKETS = (1, 2, 4, 8, 16, 32, 64)
+SCORE_BUCKETS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class Metrics:
+    """One worker's counters, gauges and histograms, for the models with the names `models`."""
+
     def __init__(self, models: Iterable[str]) -> None:
         self._registry, names = CollectorRegistry(), list(models)
-        counter, gauge = partial(self._add, Counter), partial(self._add, partial(Gauge, multiprocess_mode="livesum"))
-        seconds, sizes, scores = (partial(self._add, partial(Histogram, buckets=b)) for b in (SECONDS, SIZES, SCORES))
+        counter, gauge = (
+            partial(self._register, Counter),
+            partial(self._register, partial(Gauge, multiprocess_mode="livesum")),
+        )
+        seconds, sizes, scores = (
+            partial(self._register, partial(Histogram, buckets=buckets))
+            for buckets in (SECONDS_BUCKETS, BATCH_SIZE_BUCKETS, SCORE_BUCKETS)
+        )
         self.requests = counter("requests", "Requests, by their status.", route=ROUTES, status=STATUSES)
         self.images = counter("images", "Images, by outcome.", model=names, outcome=OUTCOMES)
         self.reloads = counter("reloads", "Replaced model files.", model=names, outcome=OUTCOMES)
@@ -39,10 +47,10 @@ class Metrics:
         self.scores = scores("score", "The score of each image's best class.", model=names)
         counter("worker_starts", "Worker processes started, replacements included.").inc()
 
-    def _add(self, kind: Any, name: str, text: str, **labels: Iterable[object]) -> Any:
-        """Each series starts at 0, since Prometheus sees no increase in the first sample of one."""
+    def _register(self, kind: Any, name: str, text: str, **labels: Iterable[object]) -> Any:
+        """Register a metric, and start each series at 0, since Prometheus sees no increase in a first sample."""
         metric = kind(f"kcnn_{name}", text, list(labels), registry=self._registry)
-        metric.labels = cache(metric.labels)  # Finding a series costs as much as counting in it.
+        metric.labels = cache(metric.labels)  # Looking up a series costs as much as updating it.
         for values in itertools.product(*labels.values()) if labels else ():
             metric.labels(*values)
         return metric
@@ -53,12 +61,14 @@ class Metrics:
             self.duration.labels(route).observe(seconds)
 
     def count_prediction(self, model: str, prediction: Prediction) -> None:
+        """Count a prediction's label, score and flags, which show when the incoming images drift."""
         self.predictions.labels(model, prediction["label"]).inc()
         self.scores.labels(model).observe(prediction["score"])
-        for flag in filter(prediction.get, FLAGS):
+        for flag in raised_flags(prediction):
             self.flagged.labels(model, flag).inc()
 
     def exposition(self) -> bytes:
+        """Return the metrics in Prometheus's text format."""
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             return generate_latest(MultiProcessCollector(None))  # type: ignore[no-untyped-call]
         return generate_latest(self._registry)

@@ -1,63 +1,72 @@
-"""One version of a served model, and what tells it from another."""
+"""One loaded version of a model, and a description of how two versions differ."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
+from kcnn.decision import Decision
 from kcnn.errors import KcnnError, printable
-from kcnn.metadata import Metadata
 from kcnn.runtime import Session
 from kcnn.text import some
 from kcnn.thresholds import Goal
 
-REMEMBERED_GOALS = 64
+CACHED_GOALS = 64
+"""Each model caches the decisions for this many goals. Choosing a threshold can take longer than running the model."""
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
-    """A request keeps the one it began with, from its recipe to its labels."""
+class ServedModel:
+    """One version of a model under its served name. A request keeps the version that it began with."""
 
-    name: str
-    session: Session
+    def __init__(self, name: str, session: Session) -> None:
+        self.name, self.session = name, session
+        self.version = printable(session.metadata.version or session.sha256[:12])
+        self.decision = Decision(session.metadata, session.output_widths)
+        """This decision applies the model's own thresholds."""
+        self._decide: Callable[[Goal], Decision | str] = lru_cache(CACHED_GOALS)(partial(_decision_or_error, session))
 
-    @cached_property
-    def version(self) -> str:
-        return printable(self.session.metadata.version or self.session.sha256[:12])
-
-    def aiming_at(self, goal: Goal) -> Metadata:
-        """The metadata with the thresholds that meet `goal`."""
-        if isinstance(found := self._goals(goal), str):
+    def decision_for(self, goal: Goal | None) -> Decision:
+        """Return the decision that meets a request's `goal`. Raise KcnnError if no threshold meets the goal."""
+        found = self._decide(goal) if goal else self.decision
+        if isinstance(found, str):
             raise KcnnError(found)
         return found
 
-    @cached_property
-    def _goals(self) -> Callable[[Goal], Metadata | str]:
-        """Choosing a threshold, or finding that there is none, can take longer than the model does."""
-        return lru_cache(REMEMBERED_GOALS)(partial(_apply, self.session.metadata))
+    def properties(self) -> dict[str, Any]:
+        """Return what `GET /models` reports about the model, apart from its name, version and labels."""
+        metadata = self.session.metadata
+        return {
+            "threshold": self.decision.threshold,
+            "reject": self.decision.reject and vars(self.decision.reject),
+            "calibrated": metadata.calibrated,
+            "outputs": list(self.session.output_widths),
+            "recipe": metadata.recipe.to_dict(),
+            "provider": self.session.provider,
+            "provenance": metadata.provenance,
+        }
 
 
-def _apply(metadata: Metadata, goal: Goal) -> Metadata | str:
+def _decision_or_error(session: Session, goal: Goal) -> Decision | str:
+    """Return the decision for `goal`, or else the error's message, because `lru_cache` does not cache exceptions."""
     try:
-        return goal.apply(metadata)
+        return Decision(session.metadata, session.output_widths, goal)
     except KcnnError as error:
         return str(error)
 
 
-def changes(old: Model, new: Model) -> str:
-    """One line on all that a client may notice."""
-    before, after = old.session.metadata.labels, new.session.metadata.labels
+def describe_changes(old: ServedModel, new: ServedModel) -> str:
+    """Return one sentence for the log that lists every difference which a client may notice."""
+    before, after = old.decision.labels, new.decision.labels
     found = [
         f"{verb} the labels {some(names, 20)}"
-        for verb, these, those in (("adds", after, set(before)), ("drops", before, set(after)))
-        if (names := [repr(label) for label in these if label not in those])
+        for verb, labels, others in (("adds", after, set(before)), ("drops", before, set(after)))
+        if (names := [repr(label) for label in labels if label not in others])
     ]
     if before != after and not found:
         found.append("puts the labels in another order")
-    was, now = dict(_flat(_facts(old))), dict(_flat(_facts(new)))
+    was, now = dict(_flatten(old.properties())), dict(_flatten(new.properties()))
     changed = [
-        f"{key} from {_text(was.get(key))} to {_text(now.get(key))}"
+        f"{key} from {_format_value(was.get(key))} to {_format_value(now.get(key))}"
         for key in was | now
         if was.get(key) != now.get(key)
     ]
@@ -66,26 +75,14 @@ def changes(old: Model, new: Model) -> str:
     return printable(f"It {'; '.join(found)}.") if found else "Its labels, input, outputs and thresholds are the same."
 
 
-def _facts(model: Model) -> dict[str, Any]:
-    metadata = model.session.metadata
-    return {
-        "threshold": metadata.threshold,
-        "reject": metadata.reject and vars(metadata.reject),
-        "calibrated": metadata.calibrated,
-        "outputs": list(model.session.output_widths),
-        "recipe": metadata.recipe.to_dict(),
-        "provider": model.session.provider,
-        "provenance": metadata.provenance,
-    }
-
-
-def _flat(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in facts.items():
+def _flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of a nested dictionary with its dotted key, such as `recipe.height`."""
+    for key, value in nested.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 
 
-def _text(value: object) -> str:
+def _format_value(value: object) -> str:
     return "none" if value is None else json.dumps(value, ensure_ascii=False)[:200]

@@ -1,4 +1,4 @@
-"""A request's options. A misspelt one is refused, since ignoring a threshold would change answers with no word."""
+"""Parse a request's options. A misspelt option is refused, since ignoring it would silently change the answers."""
 
 import difflib
 import re
@@ -9,17 +9,19 @@ from kcnn.errors import KcnnError
 from kcnn.thresholds import Goal
 
 Options = dict[str, list[str]]
+"""Each option's name maps to the values that the request gave for it."""
 
 DEFAULT_TOP = 5
-GOALS = ("threshold", "target_precision", "target_recall", "reject")
-OPTIONS = ("top_k", "model", *GOALS)
+GOAL_OPTIONS = ("threshold", "target_precision", "target_recall", "reject")
+OPTIONS = ("top_k", "model", *GOAL_OPTIONS)
 MAX_LENGTH = 1024
 MAX_VALUES = 128
-LIKENESS = 0.82
-"""`treshold` and `topk` are at least this like an option, and `model_id` is not. `mode` is spared by name."""
+MIN_SIMILARITY = 0.82
+"""A name this similar to an option counts as a misspelling. `treshold` and `topk` do, and `model_id` does not."""
 
 
 def from_query(query: bytes, known: Collection[str] = OPTIONS) -> Options:
+    """Return the options in a query string. Raise KcnnError for a parameter that is not in `known`."""
     if not query:
         return {}
     try:
@@ -28,23 +30,27 @@ def from_query(query: bytes, known: Collection[str] = OPTIONS) -> Options:
         raise KcnnError(f"The query has over {MAX_VALUES} parameters.") from None
     for name, _ in pairs:
         if name not in known:
-            raise _unknown("query parameter", name, known)
-    return _gathered(pairs)
+            raise _unknown_name_error("query parameter", name, known)
+    return _group_values(pairs)
 
 
 def from_fields(pairs: Collection[tuple[str, str]]) -> Options:
-    """Forms and JSON may have fields of the client's own, so only one that is nearly an option is refused."""
+    """Return the options among the fields of a form or of JSON. Ignore other fields, but refuse a misspelt option."""
     for name, _ in pairs:
-        if name not in (*OPTIONS, "mode") and _nearest(name, OPTIONS):
-            raise _unknown("field", name, OPTIONS)
-    return _gathered(pair for pair in pairs if pair[0] in OPTIONS)
+        if name not in (*OPTIONS, "mode") and _similar_names(
+            name, OPTIONS
+        ):  # "mode" is a word, not a typo for "model".
+            raise _unknown_name_error("field", name, OPTIONS)
+    return _group_values(pair for pair in pairs if pair[0] in OPTIONS)
 
 
-def model_of(options: Options) -> str | None:
+def model_name(options: Options) -> str | None:
+    """Return the name of the requested model, or None for the default model."""
     return options["model"][0] if "model" in options else None
 
 
-def top_of(options: Options) -> int:
+def top_k(options: Options) -> int:
+    """Return how many classes the reply should list."""
     if "top_k" not in options:
         return DEFAULT_TOP
     if not re.fullmatch(r"[1-9][0-9]{0,8}", top := options["top_k"][0]):
@@ -52,14 +58,16 @@ def top_of(options: Options) -> int:
     return int(top)
 
 
-def goal_of(options: Options) -> Goal | None:
+def goal(options: Options) -> Goal | None:
+    """Return the threshold or target that the request sets, or None if it sets none."""
+
     def number(name: str) -> float | None:
         try:
             return float(options[name][0]) if name in options else None
         except ValueError:
             raise KcnnError(f"{name} must be a number such as 0.95, not {options[name][0][:40]!r}.") from None
 
-    if options.keys().isdisjoint(GOALS):
+    if options.keys().isdisjoint(GOAL_OPTIONS):
         return None
     return Goal(
         threshold=number("threshold"),
@@ -69,7 +77,8 @@ def goal_of(options: Options) -> Goal | None:
     )
 
 
-def _gathered(pairs: Iterable[tuple[str, str]]) -> Options:
+def _group_values(pairs: Iterable[tuple[str, str]]) -> Options:
+    """Group values by name. Refuse a value that is too long, and conflicting values for any option but `reject`."""
     options: Options = {}
     for name, value in pairs:
         if len(value) > MAX_LENGTH:
@@ -81,11 +90,12 @@ def _gathered(pairs: Iterable[tuple[str, str]]) -> Options:
     return options
 
 
-def _nearest(name: str, known: Collection[str]) -> list[str]:
-    return difflib.get_close_matches(name[:40].lower().replace("-", "_"), known, 1, LIKENESS)
+def _similar_names(name: str, known: Collection[str]) -> list[str]:
+    """Return a list of the known name that `name` is probably a misspelling of, or an empty list."""
+    return difflib.get_close_matches(name[:40].lower().replace("-", "_"), known, 1, MIN_SIMILARITY)
 
 
-def _unknown(kind: str, name: str, known: Collection[str]) -> KcnnError:
-    if nearest := _nearest(name, known):
+def _unknown_name_error(kind: str, name: str, known: Collection[str]) -> KcnnError:
+    if nearest := _similar_names(name, known):
         return KcnnError(f"There is no {kind} {name[:40]!r}. Did you mean {nearest[0]}?")
     return KcnnError(f"There is no {kind} {name[:40]!r}. This route takes {', '.join(known) or 'none'}.")

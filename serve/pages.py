@@ -1,6 +1,7 @@
-"""The two web pages, and what they load. Neither needs anything from another site."""
+"""The routes of the upload page and the API's page. Neither page loads anything from another site."""
 
 import io
+import json
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -10,9 +11,10 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 from PIL import Image
 
+from kcnn.decision import FLAGS
 from kcnn.errors import KcnnError
-from kcnn.serve.options import from_query, model_of
-from kcnn.serve.service import Service
+from kcnn.serve.options import from_query, model_name
+from kcnn.serve.service import service_of
 from kcnn.serve.uploads import Upload
 
 SCRIPT, STYLE = "/docs/swagger-ui-bundle.js", "/docs/swagger-ui.css"
@@ -20,23 +22,23 @@ DOCS_ASSETS = (SCRIPT, STYLE)
 THUMBNAIL_SIDE = 192
 
 router = APIRouter(include_in_schema=False)
-_PAGE = files("kcnn.serve").joinpath("page.html").read_bytes()
+_PAGE = files("kcnn.serve").joinpath("page.html").read_text("utf-8").replace("{{ FLAGS }}", json.dumps(FLAGS))
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src blob: data:; connect-src 'self'"
 )
-_CACHED = {"Cache-Control": "max-age=86400"}
 
 
 @router.get("/")
 async def page() -> Response:
+    """Return the page that classifies dropped images and a camera's frames."""
     return HTMLResponse(_PAGE, headers={"Content-Security-Policy": _POLICY})
 
 
 @router.post("/predict/thumbnail")
 async def thumbnail(request: Request) -> Response:
-    """A small JPEG of the image in the body, for the formats that a browser cannot show."""
-    service: Service = request.scope["kcnn.service"]
-    served = service.models.get(model_of(from_query(request.scope["query_string"], ["model"])))
+    """Return a small JPEG of the image in the body, for the formats that a browser cannot show."""
+    service = service_of(request)
+    served = service.models.get(model_name(from_query(request.scope["query_string"], ["model"])))
     # The model's own levels keep a 16-bit image from coming out black.
     recipe = replace(
         served.session.metadata.recipe, height=THUMBNAIL_SIDE, width=THUMBNAIL_SIDE, channels=3, fit="pad", region=None
@@ -51,6 +53,7 @@ async def thumbnail(request: Request) -> Response:
 
 @router.get("/docs")
 async def docs(request: Request) -> Response:
+    """Return the Swagger UI page for the API."""
     root = request.scope.get("root_path", "").rstrip("/")
     return get_swagger_ui_html(
         openapi_url=f"{root}/openapi.json",
@@ -58,20 +61,19 @@ async def docs(request: Request) -> Response:
         swagger_js_url=root + SCRIPT,
         swagger_css_url=root + STYLE,
         swagger_favicon_url="data:,",
-        swagger_ui_parameters={"validatorUrl": None},  # By default it may send the document's address to swagger.io.
+        swagger_ui_parameters={"validatorUrl": None},  # The default validator is on swagger.io.
     )
 
 
 @router.get(SCRIPT)
-async def script() -> Response:
-    return Response(_asset(SCRIPT), headers=_CACHED, media_type="text/javascript")
-
-
 @router.get(STYLE)
-async def style() -> Response:
-    return Response(_asset(STYLE), headers=_CACHED, media_type="text/css")
+async def docs_asset(request: Request) -> Response:
+    """Return Swagger UI's script or style sheet."""
+    name = request.scope["path"].rpartition("/")[2]
+    media_type = "text/css" if name.endswith(".css") else "text/javascript"
+    return Response(_read_asset(name), headers={"Cache-Control": "max-age=86400"}, media_type=media_type)
 
 
 @cache
-def _asset(path: str) -> bytes:
-    return files("fastapi_offline").joinpath("static", path.removeprefix("/docs/")).read_bytes()
+def _read_asset(name: str) -> bytes:
+    return files("fastapi_offline").joinpath("static", name).read_bytes()

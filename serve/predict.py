@@ -1,6 +1,6 @@
-"""`POST /predict` and `POST /predict/batch`.
+"""The routes `POST /predict` and `POST /predict/batch`.
 
-They read their own parameters and bodies, which come in three forms and count against the memory for uploads.
+Both parse their requests without FastAPI, since a body comes in three formats and counts against the upload memory.
 """
 
 import itertools
@@ -9,179 +9,116 @@ from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from kcnn.decision import Prediction
+from kcnn.decision import Decision
 from kcnn.errors import KcnnError
-from kcnn.metadata import Metadata
-from kcnn.serve import forms
+from kcnn.serve import options, schemas
 from kcnn.serve.errors import status_of
-from kcnn.serve.jobs import Answer
+from kcnn.serve.forms import FormPart, is_form, split_form
 from kcnn.serve.json_bodies import is_json, read_json
-from kcnn.serve.model import Model
-from kcnn.serve.options import (
-    DEFAULT_TOP,
-    MAX_LENGTH,
-    OPTIONS,
-    Options,
-    from_fields,
-    from_query,
-    goal_of,
-    model_of,
-    top_of,
-)
-from kcnn.serve.replies import Predicted, PredictedBatch, json_reply
-from kcnn.serve.service import Service
+from kcnn.serve.model import ServedModel
+from kcnn.serve.replies import json_reply
+from kcnn.serve.service import Service, service_of
 from kcnn.serve.uploads import Upload
-from kcnn.thresholds import Goal
 
 MAX_OTHER_FIELDS = 16
+"""A form may have this many fields that are not files."""
 FILE_FIELDS = ("file", "files")
+"""A field with one of these names is a file even if it has no file name."""
 
 router = APIRouter(tags=["Predict"])
-_BINARY = {"type": "string", "format": "binary"}
-_BASE64 = {"type": "string", "description": "An image file in base64, or a data URL."}
-_PARAMETERS = [
-    {
-        "name": "top_k",
-        "in": "query",
-        "description": "How many classes to list.",
-        "schema": {"type": "integer", "minimum": 1, "maximum": 999_999_999, "default": DEFAULT_TOP},
-    },
-    {"name": "model", "in": "query", "description": "By default the first model.", "schema": {"type": "string"}},
-    {
-        "name": "threshold",
-        "in": "query",
-        "description": "Flag scores under this as `uncertain`. With `reject`, reject from this probability up.",
-        "schema": {"type": "number", "minimum": 0, "maximum": 1},
-    },
-    {
-        "name": "target_precision",
-        "in": "query",
-        "description": "Or choose the threshold so that this share of the unflagged predictions is right.",
-        "schema": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
-    },
-    {
-        "name": "target_recall",
-        "in": "query",
-        "description": "Or reject this share of a class, such as `defect=0.95`, or of the classes of `reject`.",
-        "schema": {"type": "string"},
-    },
-    {
-        "name": "reject",
-        "in": "query",
-        "description": "A class that must not be missed. Repeat it to sum the probabilities of several.",
-        "schema": {"type": "array", "items": {"type": "string"}},
-    },
-]
 
 
-class Asked(NamedTuple):
-    """What a request wants to know of each image."""
+class PredictRequest(NamedTuple):
+    """A parsed request: its images, the model and the decision to apply, and how many classes to list."""
 
-    model: Model
-    metadata: Metadata
-    """The model's, with the request's threshold if it sets one."""
-    goal: Goal | None
+    files: list[FormPart]
+    model: ServedModel
+    decision: Decision
     top: int
 
-    def prediction(self, answer: Answer) -> Prediction:
-        return answer.prediction(self.metadata, self.top)
-
     def provenance(self) -> dict[str, Any]:
+        """Return the reply's fields that name the model which answered, and any threshold that the request chose."""
         fields: dict[str, Any] = {"model": self.model.name, "sha256": self.model.session.sha256}
         if self.model.session.metadata.version:
             fields["version"] = self.model.version
-        if self.goal:
-            fields["threshold"] = self.goal.chosen(self.metadata)
+        if self.decision.requested_threshold is not None:
+            fields["threshold"] = self.decision.requested_threshold
         return fields
 
 
-def _describe(form: dict[str, Any], json: dict[str, Any], *raw_types: str) -> dict[str, Any]:
-    content = {
-        kind: {"schema": {"type": "object", "required": list(fields), "properties": fields}}
-        for kind, fields in (("multipart/form-data", form), ("application/json", json))
-    } | {kind: {"schema": _BINARY} for kind in raw_types}
-    return {"parameters": _PARAMETERS, "requestBody": {"required": True, "content": content}}
-
-
-_ONE = _describe({"file": _BINARY}, {"image": _BASE64}, "application/octet-stream")
-_MANY = _describe({"file": {"type": "array", "items": _BINARY}}, {"images": {"type": "array", "items": _BASE64}})
-
-
-@router.post("/predict", response_model=Predicted, openapi_extra=_ONE)
+@router.post("/predict", response_model=schemas.Predicted, openapi_extra=schemas.PREDICT_REQUEST)
 async def predict(request: Request) -> Response:
     """Classify one image, sent as the raw body, as a file in a form, or in JSON."""
-    service: Service = request.scope["kcnn.service"]
+    service = service_of(request)
     with Upload(service, request) as upload:
-        asked, files = _parse(request, upload.headers, await upload.read())
-        if len(files) > 1:
-            raise KcnnError(f"/predict takes one image, not {len(files)}. Send several to /predict/batch.")
+        parsed = _parse_request(request, upload.headers, await upload.read())
+        if len(parsed.files) > 1:
+            raise KcnnError(f"/predict takes one image, not {len(parsed.files)}. Send several to /predict/batch.")
         began = perf_counter()
-        outcome = await service.engine.submit(asked.model, [files[0].content], asked.metadata)[0]
+        outcome = await service.engine.submit(parsed.model, [parsed.files[0].content], parsed.decision)[0]
     if isinstance(outcome, KcnnError):
         raise outcome
-    reply = json_reply(asked.prediction(outcome) | asked.provenance())
+    reply = json_reply(outcome.prediction(parsed.decision, parsed.top) | parsed.provenance())
     reply.raw_headers.append((b"server-timing", b"predict;dur=%.2f" % (1000 * (perf_counter() - began))))
     return reply
 
 
-@router.post("/predict/batch", response_model=PredictedBatch, openapi_extra=_MANY)
+@router.post("/predict/batch", response_model=schemas.PredictedBatch, openapi_extra=schemas.BATCH_REQUEST)
 async def predict_batch(request: Request) -> Response:
     """Classify a form's files, or `images` in JSON. A bad image gets an error in its place, and fails no other."""
-    service: Service = request.scope["kcnn.service"]
-    results = []
+    service, results = service_of(request), []
     with Upload(service, request) as upload:
-        asked, files = _parse(request, upload.headers, await upload.read())
-        futures = service.engine.submit(asked.model, [file.content for file in files], asked.metadata)
-        for file, future in zip(files, futures, strict=True):
+        parsed = _parse_request(request, upload.headers, await upload.read())
+        futures = service.engine.submit(parsed.model, [file.content for file in parsed.files], parsed.decision)
+        for file, future in zip(parsed.files, futures, strict=True):
             outcome = await future
             if isinstance(outcome, KcnnError):
                 results.append({"filename": file.filename, "error": str(outcome), "status": status_of(outcome)})
             else:
-                results.append({"filename": file.filename, **asked.prediction(outcome)})
-    return json_reply({"results": results, **asked.provenance()})
+                results.append({"filename": file.filename, **outcome.prediction(parsed.decision, parsed.top)})
+    return json_reply({"results": results, **parsed.provenance()})
 
 
-def _parse(request: Request, headers: dict[bytes, bytes], body: bytes) -> tuple[Asked, list[forms.Part]]:
-    """The options and the files of a request. The options are in the query, the form or the JSON."""
-    service: Service = request.scope["kcnn.service"]
-    options = from_query(request.scope["query_string"])
+def _parse_request(request: Request, headers: dict[bytes, bytes], body: bytes) -> PredictRequest:
+    """Read the files and options of a request. An option in the form or the JSON overrides one in the query."""
+    service = service_of(request)
+    given = options.from_query(request.scope["query_string"])
     content_type = headers.get(b"content-type", b"")
-    if forms.is_form(content_type):
+    if is_form(content_type):
         files, fields = _read_form(service, body, content_type)
-        options |= fields
+        given |= fields
     elif is_json(body):
         images, fields = read_json(body, service.settings.limits.max_queue)
-        files = [forms.Part("image", None, image) for image in images]
-        options |= fields
+        files = [FormPart("image", None, image) for image in images]
+        given |= fields
     else:
-        files = [forms.Part("file", None, body)] if body else []
+        files = [FormPart("file", None, body)] if body else []
     if not files:
         raise KcnnError(
             "The request holds no image. Send one as the body, as a file in a multipart form, "
             'or as JSON: {"image": BASE64_OR_DATA_URL}.'
         )
-    model = service.models.get(model_of(options))
+    model = service.models.get(options.model_name(given))
     request.scope["kcnn.version"] = model.version
-    goal = goal_of(options)
-    return Asked(model, model.aiming_at(goal) if goal else model.session.metadata, goal, top_of(options)), files
+    return PredictRequest(files, model, model.decision_for(options.goal(given)), options.top_k(given))
 
 
-def _read_form(service: Service, body: bytes, content_type: bytes) -> tuple[list[forms.Part], Options]:
-    """The files of a form, whatever their fields are called, and its options."""
-    most = service.settings.limits.max_queue + MAX_OTHER_FIELDS
-    files: list[forms.Part] = []
-    others: list[forms.Part] = []
-    for part in itertools.islice(forms.parts(body, content_type), most + 1):
+def _read_form(service: Service, body: bytes, content_type: bytes) -> tuple[list[FormPart], options.Options]:
+    """Return the files of a form, whatever their fields are called, and the form's options."""
+    max_parts = service.settings.limits.max_queue + MAX_OTHER_FIELDS
+    files: list[FormPart] = []
+    others: list[FormPart] = []
+    for part in itertools.islice(split_form(body, content_type), max_parts + 1):
         # A browser sends a file input that was left empty as a part with no file name and no content.
         is_file = part.field in FILE_FIELDS or part.filename or (part.filename == "" and part.content)
         (files if is_file else others).append(part)
-    service.engine.check_count(len(files))
+    service.engine.check_image_count(len(files))
     if len(others) > MAX_OTHER_FIELDS:
         raise KcnnError(f"The form has over {MAX_OTHER_FIELDS} fields that are not files.")
     if not files:  # Some clients send bytes with no file name.
-        unknown = [part for part in others if part.field not in OPTIONS and part.content]
+        unknown = [part for part in others if part.field not in options.OPTIONS and part.content]
         files = unknown if len(unknown) == 1 else []
-    # A character takes up to four bytes, so a value that is cut here is still too long.
-    return files, from_fields(
-        [(part.field, part.content[: 5 * MAX_LENGTH].decode(errors="replace")) for part in others]
+    # A character takes up to four bytes, so a value that is cut here is still refused as too long.
+    return files, options.from_fields(
+        [(part.field, part.content[: 5 * options.MAX_LENGTH].decode(errors="replace")) for part in others]
     )

@@ -11,52 +11,33 @@ from kcnn.errors import KcnnError
 from kcnn.metadata import INPUT_NAME
 from kcnn.serve import tensors
 from kcnn.serve.errors import RequestError, status_of
-from kcnn.serve.model import Model
+from kcnn.serve.model import ServedModel
 from kcnn.serve.options import from_query
 from kcnn.serve.replies import json_reply
-from kcnn.serve.service import Service
+from kcnn.serve.schemas import INFER_REQUEST
+from kcnn.serve.service import service_of
 from kcnn.serve.status import health
 from kcnn.serve.uploads import Upload
 
-JSON_LENGTH = "inference-header-content-length"
-MODEL = "/models/{name}"
-VERSION = MODEL + "/versions/{version}"
+JSON_LENGTH_HEADER = "inference-header-content-length"
+MODEL_PATH = "/models/{name}"
+VERSION_PATH = MODEL_PATH + "/versions/{version}"
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
-_TENSOR = {
-    "type": "object",
-    "required": ["name", "shape", "datatype"],
-    "properties": {
-        "name": {"const": INPUT_NAME},
-        "shape": {"type": "array", "items": {"type": "integer", "minimum": 1}},
-        "datatype": {"enum": ["UINT8", "BYTES"]},
-        "data": {"type": "array", "items": {}, "description": "Pixels, flat or nested, or image files in base64."},
-        "parameters": {"type": "object"},
-    },
-}
-_REQUEST = {
-    "type": "object",
-    "required": ["inputs"],
-    "properties": {
-        "inputs": {"type": "array", "items": _TENSOR, "minItems": 1, "maxItems": 1},
-        "outputs": {"type": "array", "items": {"type": "object"}},
-        "id": {"type": "string"},
-        "parameters": {"type": "object"},
-    },
-}
-_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _REQUEST}}}}
 
 
 @router.get("")
 async def server_metadata() -> dict[str, Any]:
+    """Return the server's name and version, and the protocol extensions that it supports."""
     extensions = ["binary_tensor_data", "classification", "model_configuration"]
     return {"name": "kcnn", "version": __version__, "extensions": extensions}
 
 
-@router.get(MODEL)
-@router.get(VERSION, include_in_schema=False)
+@router.get(MODEL_PATH)
+@router.get(VERSION_PATH, include_in_schema=False)
 async def model_metadata(request: Request, name: str) -> dict[str, Any]:
-    session = _model(request, name).session
+    """Return the model's version, and the names, types and shapes of its input and outputs."""
+    session = _requested_model(request, name).session
     return {
         "name": name,
         "versions": [session.sha256],
@@ -69,17 +50,17 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
     }
 
 
-@router.get(MODEL + "/config")
-@router.get(VERSION + "/config", include_in_schema=False)
+@router.get(MODEL_PATH + "/config")
+@router.get(VERSION_PATH + "/config", include_in_schema=False)
 async def model_config(request: Request, name: str) -> dict[str, Any]:
-    """Triton's model configuration. Its shapes leave out the batch, and `max_batch_size` bounds one request."""
-    session = _model(request, name).session
+    """Return Triton's model configuration. Its shapes leave out the batch, and `max_batch_size` bounds one request."""
+    session = _requested_model(request, name).session
     image = {"name": INPUT_NAME, "data_type": "TYPE_UINT8", "format": "FORMAT_NHWC", "dims": session.image_shape}
     return {
         "name": name,
         "platform": "onnxruntime_onnx",
         "backend": "onnxruntime",
-        "max_batch_size": request.scope["kcnn.service"].settings.limits.max_queue,
+        "max_batch_size": service_of(request).settings.limits.max_queue,
         "input": [image],
         "output": [
             {"name": output, "data_type": "TYPE_FP32", "dims": [width]}
@@ -88,50 +69,53 @@ async def model_config(request: Request, name: str) -> dict[str, Any]:
     }
 
 
-@router.get(MODEL + "/ready")
-@router.get(VERSION + "/ready", include_in_schema=False)
+@router.get(MODEL_PATH + "/ready")
+@router.get(VERSION_PATH + "/ready", include_in_schema=False)
 async def model_ready(request: Request, name: str) -> dict[str, Any]:
-    _model(request, name)
+    """Answer 200 if the model exists and the server is ready."""
+    _requested_model(request, name)
     await health(request)
     return {"name": name, "ready": True}
 
 
-@router.post(MODEL + "/infer", openapi_extra=_BODY)
-@router.post(VERSION + "/infer", include_in_schema=False)
+@router.post(MODEL_PATH + "/infer", openapi_extra=INFER_REQUEST)
+@router.post(VERSION_PATH + "/infer", include_in_schema=False)
 async def infer(request: Request, name: str) -> Response:
-    """The outputs for UINT8 pixels or of BYTES image files, as JSON or as binary tensors."""
-    service: Service = request.scope["kcnn.service"]
-    model = _model(request, name)
+    """Run the model on UINT8 pixels or BYTES image files, and return its outputs as JSON or as binary tensors."""
+    service = service_of(request)
+    model = _requested_model(request, name)
     from_query(request.scope["query_string"], known=())
     names = model.session.output_widths
     with Upload(service, request) as upload:
-        asked, data = tensors.read_request(await upload.read(), upload.headers.get(JSON_LENGTH.encode()), names)
-        tensor = asked.inputs.pop()
-        service.engine.check_count(tensors.image_count(tensor, model.session.image_shape))
+        inference, data = tensors.read_request(
+            await upload.read(), upload.headers.get(JSON_LENGTH_HEADER.encode()), names
+        )
+        tensor = inference.inputs.pop()
+        service.engine.check_image_count(tensors.image_count(tensor, model.session.image_shape))
         futures = service.engine.submit(model, tensors.read_images(tensor, data))
         del tensor  # Numbers parsed from JSON take far more memory than the upload is charged for.
         outcomes = [await future for future in futures]
-    rows = []
+    results = []
     for index, outcome in enumerate(outcomes):
         if isinstance(outcome, KcnnError):  # A tensor has no place for one element's error.
             raise RequestError(status_of(outcome), f"Image {index}: {outcome}")
-        rows.append(outcome.outputs)
-    batch = {output: np.concatenate([row[output] for row in rows]) for output in names}
-    outputs, binary = tensors.write_outputs(asked, batch, model.session.metadata.labels)
+        results.append(outcome)
+    batch = {output: np.stack([result.outputs[output][result.row] for result in results]) for output in names}
+    outputs, binary = tensors.write_outputs(inference, batch, model.session.metadata.labels)
     reply: dict[str, Any] = {"model_name": name, "model_version": model.session.sha256, "outputs": outputs}
-    if asked.id is not None:
-        reply["id"] = asked.id
+    if inference.id is not None:
+        reply["id"] = inference.id
     if not binary:
         return json_reply(reply)
     head = to_json(reply)
     return Response(
-        b"".join([head, *binary]), headers={JSON_LENGTH: str(len(head))}, media_type="application/octet-stream"
+        b"".join([head, *binary]), headers={JSON_LENGTH_HEADER: str(len(head))}, media_type="application/octet-stream"
     )
 
 
-def _model(request: Request, name: str) -> Model:
-    """A model's version is its hash. `1`, which clients often send by habit, means the current one."""
-    model: Model = request.scope["kcnn.service"].models.get(name)
+def _requested_model(request: Request, name: str) -> ServedModel:
+    """Return the model that the path names, or raise a 404 error. A version is a hash, or `1` for the current one."""
+    model = service_of(request).models.get(name)
     version = request.path_params.get("version", "1")
     request.scope["kcnn.version"] = model.version
     if version not in ("1", model.session.sha256):

@@ -1,4 +1,4 @@
-"""What a server is told to do."""
+"""The server's settings, and the checks on their values."""
 
 import math
 import os
@@ -15,7 +15,7 @@ MB = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What one worker process takes on."""
+    """The limits on one worker process's queue, memory and time."""
 
     max_queue: int = 128
     """Images that a worker holds before it answers 503. Also the most images in one request."""
@@ -46,7 +46,7 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Listening:
-    """How `kcnn serve` treats connections."""
+    """The address that `kcnn serve` listens on, and how it treats connections."""
 
     host: str = "127.0.0.1"
     """The address to listen on. 0.0.0.0 opens the server to the network."""
@@ -68,7 +68,7 @@ class Listening:
 
 @dataclass(frozen=True)
 class Settings:
-    """One worker's application: the arguments of `create_app`, checked."""
+    """The checked settings of one worker's application. `create_app` describes each of them."""
 
     paths: dict[str, Path]
     device: str
@@ -86,19 +86,20 @@ class Settings:
             raise KcnnError("--threads and --model-threads must be at least 1.")
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):
             raise KcnnError("The API key must be printable ASCII with no spaces, and not empty.")
-        object.__setattr__(self, "cors_origins", tuple(map(_origin, self.cors_origins)))
-        object.__setattr__(self, "root_path", _root_path(self.root_path))
+        object.__setattr__(self, "cors_origins", tuple(map(_normalise_origin, self.cors_origins)))
+        object.__setattr__(self, "root_path", _normalise_root_path(self.root_path))
 
 
-def _origin(text: str) -> str:
-    """In the form that a browser sends, which is the only one that would ever match."""
+def _normalise_origin(text: str) -> str:
+    """Return a CORS origin as a browser sends it: in lower case, with no default port and no final slash."""
     origin = text.lower().removesuffix("/")
     if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]+)?", origin):
         raise KcnnError(f"--cors-origins takes origins such as https://example.com, with no path, or *. Not {text!r}.")
     return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
 
-def _root_path(text: str) -> str:
+def _normalise_root_path(text: str) -> str:
+    """Return a root path with no final slash. Raise KcnnError if it is malformed or clashes with a route."""
     root = text.removesuffix("/")
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", root, re.ASCII):
         raise KcnnError(f"--root-path must be a path such as /vision, of letters, digits and - . _ ~. Not {text!r}.")
@@ -107,8 +108,8 @@ def _root_path(text: str) -> str:
     return root
 
 
-def named(models: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
-    """Model files by the names that requests use for them: their stems."""
+def by_stem(models: Iterable[str | os.PathLike[str]]) -> dict[str, Path]:
+    """Return the model files by their stems, which are the names that requests use for them."""
     paths: dict[str, Path] = {}
     for path in map(Path, models):
         if path.stem in paths:

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol's request and reply bodies, with its binary tensor and classification extensions."""
+"""Read and write the Open Inference Protocol's bodies, with its binary tensor and classification extensions."""
 
 import math
 import struct
@@ -14,11 +14,11 @@ from kcnn.decision import ranking
 from kcnn.errors import KcnnError, TooLargeError
 from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
 from kcnn.runtime import Outputs
-from kcnn.serve.json_bodies import first_fault, from_base64
+from kcnn.serve.json_bodies import describe_first_error, from_base64
 from kcnn.serve.settings import MB
 
 MAX_JSON_MB = 4
-"""Parsing holds the interpreter's lock, and needs many times the text's size in memory."""
+"""JSON is limited because parsing holds the interpreter's lock, and needs many times the text's size in memory."""
 MAX_OBJECTS = 1000
 Text = Annotated[str, Field(max_length=4096)]
 
@@ -27,7 +27,7 @@ class InputParameters(BaseModel):
     binary_data_size: NonNegativeInt | None = None
 
 
-class Input(BaseModel):
+class InputTensor(BaseModel):
     name: Text
     shape: Annotated[list[NonNegativeInt], Field(fail_fast=True, max_length=64)]
     datatype: Text
@@ -40,7 +40,7 @@ class OutputParameters(BaseModel):
     classification: NonNegativeInt = 0
 
 
-class Output(BaseModel):
+class RequestedOutput(BaseModel):
     name: Text
     parameters: OutputParameters | None = None
 
@@ -50,8 +50,8 @@ class RequestParameters(BaseModel):
 
 
 class InferenceRequest(BaseModel):
-    inputs: Annotated[list[Input], Field(fail_fast=True)]
-    outputs: Annotated[list[Output], Field(fail_fast=True)] | None = None
+    inputs: Annotated[list[InputTensor], Field(fail_fast=True)]
+    outputs: Annotated[list[RequestedOutput], Field(fail_fast=True)] | None = None
     id: Text | None = None
     parameters: RequestParameters | None = None
 
@@ -59,7 +59,10 @@ class InferenceRequest(BaseModel):
 def read_request(
     body: bytes, json_length: bytes | None, outputs: Collection[str]
 ) -> tuple[InferenceRequest, memoryview]:
-    """A request that names our one input and any of `outputs`, and the binary data after its JSON."""
+    """Return the parsed request and the binary data after its JSON. Raise KcnnError for an unknown input or output.
+
+    `json_length` is the Inference-Header-Content-Length header, and `outputs` are the model's output names.
+    """
     split = len(body)
     if json_length is not None:
         if not (json_length.isdigit() and len(json_length) < 16 and int(json_length) <= len(body)):
@@ -70,9 +73,10 @@ def read_request(
     if body.count(b"{", 0, split) > MAX_OBJECTS:
         raise KcnnError(f"The request's JSON has over {MAX_OBJECTS} objects. The model has one input, {INPUT_NAME!r}.")
     try:
-        request = InferenceRequest.model_validate(from_json(body[:split]))  # In one step it takes twice the memory.
+        # model_validate_json would take twice the memory.
+        request = InferenceRequest.model_validate(from_json(body[:split]))
     except ValidationError as error:
-        raise KcnnError(f"Bad inference request: {first_fault(error)}.") from None
+        raise KcnnError(f"Bad inference request: {describe_first_error(error)}.") from None
     except ValueError as error:
         raise KcnnError(f"Bad inference request: Invalid JSON: {error}.") from None
     if [tensor.name for tensor in request.inputs] != [INPUT_NAME]:
@@ -84,8 +88,8 @@ def read_request(
     return request, memoryview(body)[split:]
 
 
-def image_count(tensor: Input, image_shape: Sequence[int]) -> int:
-    """How many images `tensor` holds, if it is of a type and shape that the model takes."""
+def image_count(tensor: InputTensor, image_shape: Sequence[int]) -> int:
+    """Return how many images `tensor` holds. Raise KcnnError unless the model takes its type and shape."""
     shapes = {"UINT8": [list(image_shape)], "BYTES": [[], [1]]}
     if not tensor.shape or not tensor.shape[0] or tensor.shape[1:] not in shapes.get(tensor.datatype, []):
         raise KcnnError(
@@ -95,8 +99,8 @@ def image_count(tensor: Input, image_shape: Sequence[int]) -> int:
     return tensor.shape[0]
 
 
-def read_images(tensor: Input, binary: memoryview) -> list[bytes] | list[NDArray[np.uint8]]:
-    """The files or pixels of a tensor that has passed `image_count`."""
+def read_images(tensor: InputTensor, binary: memoryview) -> list[bytes] | list[NDArray[np.uint8]]:
+    """Return the files or the pixels of each image in a tensor that `image_count` has accepted."""
     announced = tensor.parameters.binary_data_size if tensor.parameters else None
     if (announced is None) == (tensor.data is None):
         raise KcnnError("The input needs either data or parameters.binary_data_size.")
@@ -106,28 +110,28 @@ def read_images(tensor: Input, binary: memoryview) -> list[bytes] | list[NDArray
         )
     size = math.prod(tensor.shape)
     if tensor.datatype == "BYTES":
-        return _split(binary, size) if tensor.data is None else _from_base64(tensor.data, size)
-    pixels = np.frombuffer(binary, np.uint8) if tensor.data is None else _from_numbers(tensor.data)
+        return _files_from_binary(binary, size) if tensor.data is None else _files_from_json(tensor.data, size)
+    pixels = np.frombuffer(binary, np.uint8) if tensor.data is None else _pixels_from_json(tensor.data)
     if pixels.size != size:
         raise KcnnError(f"The shape {tensor.shape} takes {size} values, and the input has {pixels.size}.")
     return list(pixels.reshape(tensor.shape))
 
 
-def _flat(data: list[Any]) -> list[Any]:
+def _flatten(data: list[Any]) -> list[Any]:
     while data and all(type(item) is list for item in data):
         data = [value for item in data for value in item]
     return data
 
 
-def _from_numbers(data: list[Any]) -> NDArray[np.uint8]:
+def _pixels_from_json(data: list[Any]) -> NDArray[np.uint8]:
     try:
-        return np.frombuffer(bytes(_flat(data)), np.uint8)
+        return np.frombuffer(bytes(_flatten(data)), np.uint8)
     except (TypeError, ValueError):
         raise KcnnError("UINT8 data must be whole numbers from 0 to 255, flat or evenly nested.") from None
 
 
-def _from_base64(data: list[Any], count: int) -> list[bytes]:
-    texts = _flat(data)
+def _files_from_json(data: list[Any], count: int) -> list[bytes]:
+    texts = _flatten(data)
     if len(texts) != count:
         raise KcnnError(f"The shape announces {count} files, and the input has {len(texts)}.")
     if not all(isinstance(text, str) for text in texts):
@@ -135,8 +139,8 @@ def _from_base64(data: list[Any], count: int) -> list[bytes]:
     return [from_base64(text.encode(), f"In JSON, BYTES element {index}") for index, text in enumerate(texts)]
 
 
-def _split(binary: memoryview, count: int) -> list[bytes]:
-    """`count` elements, each a 4-byte little-endian length and then that many bytes."""
+def _files_from_binary(binary: memoryview, count: int) -> list[bytes]:
+    """Split binary data into `count` files. Each is a 4-byte little-endian length and then that many bytes."""
     files, end = [], 0
     for _ in range(count):
         start = end + 4
@@ -150,15 +154,16 @@ def _split(binary: memoryview, count: int) -> list[bytes]:
 def write_outputs(
     request: InferenceRequest, outputs: Outputs, labels: Sequence[str]
 ) -> tuple[list[dict[str, Any]], list[bytes]]:
-    """The tensors that `request` asks for, or all if it names none, and the data of those that it wants as binary."""
-    wanted = request.outputs or [Output(name=name) for name in outputs]
+    """Return the JSON of each requested output, and the data of the binary ones. Naming no output requests all."""
+    wanted = request.outputs or [RequestedOutput(name=name) for name in outputs]
     written = [_write_output(request, output, outputs[output.name], labels) for output in wanted]
     return [tensor for tensor, _ in written], [binary for _, binary in written if binary is not None]
 
 
 def _write_output(
-    request: InferenceRequest, output: Output, scores: NDArray[np.float32], labels: Sequence[str]
+    request: InferenceRequest, output: RequestedOutput, scores: NDArray[np.float32], labels: Sequence[str]
 ) -> tuple[dict[str, Any], bytes | None]:
+    """Return one output's JSON, and its binary data, which is None if the JSON holds the values."""
     wanted = output.parameters or OutputParameters()
     if wanted.classification and output.name != OUTPUT_NAME:
         raise KcnnError(f"The classification parameter is for {OUTPUT_NAME!r}, not for {output.name!r}.")

@@ -8,7 +8,7 @@ from cyclopts.config import Env
 
 from kcnn.hardware import usable_cores
 from kcnn.keeping import MEGABYTES
-from kcnn.serve.settings import Limits, Listening, Settings, named
+from kcnn.serve.settings import Limits, Listening, Settings, by_stem
 
 # The prefix cannot be KCNN_, because Kubernetes sets KCNN_PORT to a URL in every pod beside a Service named kcnn.
 serve = App(name="serve", config=Env("KCNN_SERVE_", command=False))
@@ -54,6 +54,6 @@ def _serve(
         threads = max(usable_cores() // (len(devices) * max(model_threads, 1)), 1)
     origins = tuple(origin for listed in cors_origins or () for origin in listed.replace(",", " ").split())
     settings = Settings(
-        named(models), device, threads, model_threads, api_key, limits or Limits(), origins, root_path, keep, keep_mb
+        by_stem(models), device, threads, model_threads, api_key, limits or Limits(), origins, root_path, keep, keep_mb
     )
     Supervisor(settings, listening or Listening(), devices).run()

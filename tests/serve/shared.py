@@ -3,10 +3,10 @@
 import logging
 import sys
 
-from kcnn.serve.settings import Limits, Listening, Settings, named
+from kcnn.serve.settings import Limits, Listening, Settings, by_stem
 from kcnn.serve.supervisor import Supervisor
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
-    settings = Settings(named(sys.argv[1:2]), "cpu", 1, 1, None, Limits())
+    settings = Settings(by_stem(sys.argv[1:2]), "cpu", 1, 1, None, Limits())
     Supervisor(settings, Listening(port=int(sys.argv[-1])), ["cpu"] * 2, shared=True).run()

@@ -6,18 +6,18 @@ import pytest
 from benchmarks.load.tools import metric
 from kcnn.images import load_flagged, load_image
 from kcnn.runtime import Session
-from kcnn.serve import Limits, engine, jobs, refusals
+from kcnn.serve import Limits, engine, jobs, throttle
 from kcnn.serve.errors import RequestError
 from kcnn.serve.metrics import Metrics
-from kcnn.serve.model import Model
+from kcnn.serve.model import ServedModel
 from tests.models import colour_model, picture
 
-MODEL = Model("colours", Session(colour_model(), "cpu"))
+MODEL = ServedModel("colours", Session(colour_model(), "cpu"))
 SMALL, LARGE = picture("red"), picture("blue", (1500, 1500))
 
 
-def best(answer):
-    return answer.outputs["probabilities"].argmax()
+def best(result):
+    return result.outputs["probabilities"][result.row].argmax()
 
 
 def run(scenario, **limits):
@@ -113,14 +113,14 @@ def test_refusals_are_held_back_only_when_there_are_many(monkeypatch):
     async def sleep(seconds):
         holds.append(seconds)
 
-    async def refuse(brake, count):
+    async def refuse(limiter, count):
         for _ in range(count):
-            await brake.hold()
+            await limiter.wait()
 
-    monkeypatch.setattr(refusals, "monotonic", lambda: now[0])
-    monkeypatch.setattr(refusals.asyncio, "sleep", sleep)
-    asyncio.run(refuse(brake := refusals.Brake(), refusals.PROMPT_A_SECOND + 3))
-    assert holds == [refusals.HOLD_SECONDS] * 3
+    monkeypatch.setattr(throttle, "monotonic", lambda: now[0])
+    monkeypatch.setattr(throttle.asyncio, "sleep", sleep)
+    asyncio.run(refuse(limiter := throttle.RefusalThrottle(), throttle.IMMEDIATE_PER_SECOND + 3))
+    assert holds == [throttle.DELAY_SECONDS] * 3
     now[0] += 1
-    asyncio.run(refuse(brake, refusals.PROMPT_A_SECOND))
+    asyncio.run(refuse(limiter, throttle.IMMEDIATE_PER_SECOND))
     assert len(holds) == 3

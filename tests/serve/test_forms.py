@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kcnn import KcnnError
-from kcnn.serve.forms import parts
+from kcnn.serve.forms import split_form
 
 TYPE = b"multipart/form-data; boundary=edge"
 BODY = b'--edge\r\nContent-Disposition: form-data; name="file"\r\n\r\npixels\r\n--edge--'
@@ -19,7 +19,7 @@ contents = st.lists(st.sampled_from([b"\r\n", b"\r", b"\n", b"--", b"edg", b"\0"
 def test_what_httpx_encodes_comes_back(sent):
     files = [(field, (filename, content)) for field, filename, content in sent]
     body = httpx.Request("POST", "/", files=files, headers={"content-type": TYPE.decode()}).read()
-    assert list(parts(body, TYPE)) == sent
+    assert list(split_form(body, TYPE)) == sent
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_variants_agree_with_the_standard_library(content_type, body):
     message = email.message_from_bytes(b"Content-Type: %b\r\n\r\n%b" % (content_type, body), policy=email.policy.HTTP)
     (part,) = message.iter_parts()
     expected = part.get_param("name", header="content-disposition"), part.get_filename(), part.get_payload(decode=True)
-    assert list(parts(body, content_type)) == [expected]
+    assert list(split_form(body, content_type)) == [expected]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_variants_agree_with_the_standard_library(content_type, body):
     ],
 )
 def test_an_encoded_file_name_wins(parameters, filename):
-    (part,) = parts(BODY.replace(b'"file"', b'"file"; ' + parameters), TYPE)
+    (part,) = split_form(BODY.replace(b'"file"', b'"file"; ' + parameters), TYPE)
     assert part.filename == filename
 
 
@@ -88,10 +88,10 @@ def test_an_encoded_file_name_wins(parameters, filename):
 )
 def test_a_part_with_a_bad_head_is_refused(body):
     with pytest.raises(KcnnError, match="malformed"):
-        list(parts(body, TYPE))
+        list(split_form(body, TYPE))
 
 
 def test_a_body_cut_anywhere_is_refused():
     for length in range(len(BODY)):
         with pytest.raises(KcnnError, match="cut short"):
-            list(parts(BODY[:length], TYPE))
+            list(split_form(BODY[:length], TYPE))

@@ -2,7 +2,6 @@
 
 import signal
 import threading
-import time
 from multiprocessing import Pipe
 
 import numpy as np
@@ -11,26 +10,20 @@ import pytest
 from benchmarks.load.tools import Server
 from kcnn import KcnnError
 from kcnn.runtime import Session
-from kcnn.serve.gpu import Batcher, Gpu
+from kcnn.serve.gpu import Batcher, GpuEndpoint
 from tests.models import colour_model, colour_scores, picture, write_model
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from tests.serve.clients import until
 
 
 def connect(batcher, model):
     ours, theirs = Pipe()
-    threading.Thread(target=batcher.attend, args=(theirs,), daemon=True).start()
+    threading.Thread(target=batcher.serve_connection, args=(theirs,), daemon=True).start()
     ours.send((model, "m.onnx"))
     return ours, ours.recv()
 
 
 def test_the_workers_images_run_as_one_batch_for_each_model_and_go_back_to_their_senders(monkeypatch):
-    batcher, models = Batcher(Gpu("cpu", "", 3)), [colour_model(further=True)] * 3 + [colour_model(gain=0)]
+    batcher, models = Batcher(GpuEndpoint("cpu", "", 3)), [colour_model(further=True)] * 3 + [colour_model(gain=0)]
     ends = [connect(batcher, model)[0] for model in models]
     sizes, outputs = [], Session.outputs
     monkeypatch.setattr(Session, "outputs", lambda self, images: sizes.append(len(images)) or outputs(self, images))
@@ -52,7 +45,7 @@ def test_the_workers_images_run_as_one_batch_for_each_model_and_go_back_to_their
 
 
 def test_a_model_that_does_not_load_there_is_refused_with_its_cause():
-    _, reply = connect(Batcher(Gpu("cuda:99", "", 1)), colour_model())
+    _, reply = connect(Batcher(GpuEndpoint("cuda:99", "", 1)), colour_model())
     with pytest.raises(KcnnError, match=r"m\.onnx cannot run on cuda:99"):
         raise reply
 

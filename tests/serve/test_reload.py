@@ -6,7 +6,7 @@ from benchmarks.load.tools import metric
 from kcnn import KcnnError
 from kcnn.cuda import GpuLostError
 from kcnn.rejecting import Reject
-from kcnn.serve import Limits, models
+from kcnn.serve import Limits, registry
 from kcnn.serve.metrics import Metrics
 from kcnn.serve.settings import Settings
 from tests.models import COLOURS, colour_model, with_checksum, write_model
@@ -26,7 +26,7 @@ def metrics():
 
 @pytest.fixture
 def served(path, metrics):
-    return models.Models(Settings({"model": path}, "cpu", 1, 1, None, Limits()), metrics)
+    return registry.ModelRegistry(Settings({"model": path}, "cpu", 1, 1, None, Limits()), metrics)
 
 
 def reloads(metrics):
@@ -86,8 +86,8 @@ def test_a_file_that_brings_the_gpu_down_is_given_up(served, path, monkeypatch):
         raise GpuLostError("The GPU's process has ended.")
 
     write_model(path, NEW)
-    monkeypatch.setattr(models, "Session", crashing)
-    assert poll(served, 200) == COLOURS and len(tries) == models.MAX_CRASHES
+    monkeypatch.setattr(registry, "Session", crashing)
+    assert poll(served, 200) == COLOURS and len(tries) == registry.MAX_CRASHES
 
 
 @pytest.mark.parametrize("step", ["read_model", "Session"])
@@ -101,11 +101,11 @@ def test_a_passing_failure_is_retried_ever_less_often(served, path, metrics, mon
 
     write_model(path, NEW)
     with monkeypatch.context() as patch:
-        patch.setattr(models, step, failing)
+        patch.setattr(registry, step, failing)
         assert poll(served, 200) == COLOURS
     assert len(tries) == 8  # At polls 1, 3, 7, 15, 31, 63, 123 and 183.
-    assert poll(served, models.MAX_POLLS_BETWEEN_TRIES) == NEW
+    assert poll(served, registry.MAX_POLLS_BETWEEN_TRIES) == NEW
     assert reloads(metrics) == [1, 1]
-    monkeypatch.setattr(models, step, failing)
+    monkeypatch.setattr(registry, step, failing)
     poll(served, 200)
     assert len(tries) == 8

@@ -1,0 +1,143 @@
+"""The descriptions of requests and replies in the OpenAPI document."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from kcnn.metadata import INPUT_NAME
+from kcnn.rejecting import Reject
+from kcnn.serve.options import DEFAULT_TOP
+
+_BINARY = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "string", "description": "An image file in base64, or a data URL."}
+_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "top_k": (
+        "How many classes to list.",
+        {"type": "integer", "minimum": 1, "maximum": 999_999_999, "default": DEFAULT_TOP},
+    ),
+    "model": ("By default the first model.", {"type": "string"}),
+    "threshold": (
+        "Flag scores under this as `uncertain`. With `reject`, reject from this probability up.",
+        {"type": "number", "minimum": 0, "maximum": 1},
+    ),
+    "target_precision": (
+        "Or choose the threshold so that this share of the unflagged predictions is right.",
+        {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+    ),
+    "target_recall": (
+        "Or reject this share of a class, such as `defect=0.95`, or of the classes of `reject`.",
+        {"type": "string"},
+    ),
+    "reject": (
+        "A class that must not be missed. Repeat it to sum the probabilities of several.",
+        {"type": "array", "items": {"type": "string"}},
+    ),
+}
+
+
+def _predict_request(form: dict[str, Any], json: dict[str, Any], *raw_types: str) -> dict[str, Any]:
+    """Describe a predict route's request, given its form fields, its JSON fields and the types of its raw body."""
+    parameters = [
+        {"name": name, "in": "query", "description": description, "schema": schema}
+        for name, (description, schema) in _OPTIONS.items()
+    ]
+    content = {
+        kind: {"schema": {"type": "object", "required": list(fields), "properties": fields}}
+        for kind, fields in (("multipart/form-data", form), ("application/json", json))
+    } | {kind: {"schema": _BINARY} for kind in raw_types}
+    return {"parameters": parameters, "requestBody": {"required": True, "content": content}}
+
+
+PREDICT_REQUEST = _predict_request({"file": _BINARY}, {"image": _BASE64}, "application/octet-stream")
+BATCH_REQUEST = _predict_request(
+    {"file": {"type": "array", "items": _BINARY}}, {"images": {"type": "array", "items": _BASE64}}
+)
+
+_TENSOR = {
+    "type": "object",
+    "required": ["name", "shape", "datatype"],
+    "properties": {
+        "name": {"const": INPUT_NAME},
+        "shape": {"type": "array", "items": {"type": "integer", "minimum": 1}},
+        "datatype": {"enum": ["UINT8", "BYTES"]},
+        "data": {"type": "array", "items": {}, "description": "Pixels, flat or nested, or image files in base64."},
+        "parameters": {"type": "object"},
+    },
+}
+_INFERENCE = {
+    "type": "object",
+    "required": ["inputs"],
+    "properties": {
+        "inputs": {"type": "array", "items": _TENSOR, "minItems": 1, "maxItems": 1},
+        "outputs": {"type": "array", "items": {"type": "object"}},
+        "id": {"type": "string"},
+        "parameters": {"type": "object"},
+    },
+}
+INFER_REQUEST = {"requestBody": {"required": True, "content": {"application/json": {"schema": _INFERENCE}}}}
+
+
+class Error(BaseModel):
+    error: str = Field(description="What is wrong, and what to do.")
+
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "The request cannot be served as it is."},
+    "503": {"model": Error, "description": "The server is busy or stopping. Try again after `Retry-After` seconds."},
+}
+
+
+class Score(BaseModel):
+    label: str
+    score: float = Field(description="The probability of the label.")
+
+
+class Prediction(Score):
+    top: list[Score]
+    uncertain: bool = Field(False, description="Under the threshold, or rejected. Absent with neither rule.")
+    unfamiliar: bool = Field(False, description="The image is unlike the training images. Absent without that check.")
+    reject: bool = Field(False, description="The classes that must not be missed are likely. Absent without that rule.")
+    out_of_range: bool = Field(False, description="Most values of a 16-bit or float image are outside the model's.")
+    calibrated: bool = Field(True, description="Present, and false, only if the scores are not chances.")
+
+
+class Provenance(BaseModel):
+    model: str
+    sha256: str = Field(description="The hash of the model file that answered.")
+    version: str = Field("", description="Its run and checksum. Absent if the file has no checksum.")
+    threshold: float = Field(0, description="The threshold that was used. Absent unless the request set or chose one.")
+
+
+class Predicted(Prediction, Provenance):
+    pass
+
+
+class FilePrediction(Prediction):
+    filename: str | None
+
+
+class FileError(Error):
+    filename: str | None
+    status: int = Field(description="The HTTP status that this file would have got alone.")
+
+
+class PredictedBatch(Provenance):
+    results: list[FilePrediction | FileError] = Field(description="One for each file, in order.")
+
+
+class ModelInfo(BaseModel):
+    name: str
+    sha256: str
+    version: str = Field(description="Its run and checksum, or else the start of its hash.")
+    provenance: dict[str, Any] = Field(description="The run, the data and the estimate that it came from.")
+    provider: str = Field(description="The ONNX Runtime execution provider.")
+    labels: list[str]
+    recipe: dict[str, Any] = Field(description="How an image becomes the model's input.")
+    threshold: float | None
+    reject: Reject | None
+    calibrated: bool
+    outputs: list[str] = Field(description="`probabilities`, then `unfamiliarity` and `embedding` if it has them.")
+
+
+class ModelList(BaseModel):
+    models: list[ModelInfo] = Field(description="The first is the default.")
