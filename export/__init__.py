@@ -1,4 +1,4 @@
-"""Run folder to one self-describing ONNX file."""
+"""Turn a run folder into one ONNX file that describes itself."""
 
 from kcnn.export.parity import ParityError
 from kcnn.export.pipeline import export

@@ -1,4 +1,4 @@
-"""Writing an ONNX graph one node at a time."""
+"""Write an ONNX graph one node at a time."""
 
 import copy
 from collections.abc import Sequence
@@ -9,25 +9,32 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
-from kcnn.export.portable import portable
-from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
+from kcnn.export.portable import OPSET, make_portable
+from kcnn.export.tensors import NamedTensor
+from kcnn.metadata import INPUT_NAME
 
-# CUDA kernels for newer opsets arrive late, and their nodes would fall to the CPU.
-OPSET = 18
+
+def empty_model(image_shape: Sequence[int]) -> onnx.ModelProto:
+    """Return a model that takes a batch of uint8 images, and has no nodes or outputs yet."""
+    images = helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, ["batch", *image_shape])
+    graph = helper.make_graph([], "kcnn", [images], [])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
 
 class Builder:
+    """Collects nodes and constants, which `extend` then appends to a model."""
+
     def __init__(self, scope: str = "input") -> None:
         self.scope = scope
-        """The start of the names of the nodes to come, as a profiler or viewer shows them."""
-        self._nodes: list[onnx.NodeProto] = []
+        """The names of new nodes start with this text, which a profiler or viewer shows."""
+        self.nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
 
     def op(self, kind: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
         """Add a node and return its output's name. An input that is not a name becomes a constant."""
-        name = f"{self.scope}/{kind}_{len(self._nodes)}"
+        name = f"{self.scope}/{kind}_{len(self.nodes)}"
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return name
 
     def constant(self, value: ArrayLike) -> str:
@@ -38,26 +45,24 @@ class Builder:
         return name
 
     def reshape(self, x: str, *shape: int) -> str:
-        """To [-1, *shape]: the batch stays in the first axis, so the graph needs no arithmetic on shapes."""
+        """Reshape `x` to [-1, *shape]. The batch stays in the first axis, so no arithmetic on shapes is needed."""
         return self.op("Reshape", x, [-1, *shape])
 
-    def model(self, image: Sequence[int], classes: int) -> onnx.ModelProto:
-        """The model from a batch of uint8 images of shape `image` to the output of the last node."""
-        self._nodes[-1].output[0] = OUTPUT_NAME
-        graph = helper.make_graph(
-            self._nodes,
-            "kcnn",
-            [helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, ["batch", *image])],
-            [helper.make_tensor_value_info(OUTPUT_NAME, TensorProto.FLOAT, ["batch", classes])],
-            self._constants,
-        )
-        return portable(helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)]))
+    def max_pool(self, x: str, side: int) -> str:
+        """Take the maximum of each square of `side` by `side` positions. A side of 1 adds no node."""
+        return self.op("MaxPool", x, kernel_shape=[side] * 2, strides=[side] * 2) if side > 1 else x
 
-    def extend(self, model: onnx.ModelProto, name: str, width: int) -> onnx.ModelProto:
-        """A copy of `model` with these nodes too. The last gives the further output `name`, float32 [batch, width]."""
+    def to_float(self, x: str) -> str:
+        """Cast `x` to float32."""
+        return self.op("Cast", x, to=TensorProto.FLOAT)
+
+    def extend(self, model: onnx.ModelProto, output_name: str, output: NamedTensor) -> onnx.ModelProto:
+        """Return a copy of `model` with the collected nodes, and with the float32 tensor `output` as a new output."""
         model = copy.deepcopy(model)
-        model.graph.node.extend(self._nodes)
-        model.graph.node[-1].output[0] = name
+        model.graph.node.extend(self.nodes)
         model.graph.initializer.extend(self._constants)
-        model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]))
-        return portable(model)
+        (producer,) = (node for node in model.graph.node if output.name in node.output)
+        producer.output[0] = output_name
+        value = helper.make_tensor_value_info(output_name, TensorProto.FLOAT, ["batch", output.width])
+        model.graph.output.append(value)
+        return make_portable(model)

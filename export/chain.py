@@ -1,4 +1,4 @@
-"""A network as a chain of convolutions in NumPy, and the exact rewrites of its weights."""
+"""Hold a network's weights as NumPy arrays, and rewrite them in ways that change no answer."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -23,26 +23,30 @@ class Convolution:
 
     layer: Layer
     weight: Array
-    """[out, in, kh, kw]"""
+    """The shape is [out, in, kh, kw]."""
     bias: Array
     size: tuple[int, int]
-    """The height and width of its input."""
+    """These are the height and width of the layer's input."""
 
 
 @dataclass(frozen=True)
 class Chain:
+    """A network as its pixels' mean and deviation, a sequence of convolutions, and a linear head."""
+
     mean: Array
     std: Array | None
-    """None once it is folded into the first layer."""
+    """This is None once the scale is folded into the first layer."""
     gradients: Array | None
-    """The filters [2, C, 3, 3] of the gradient planes, if there are any outside the first layer."""
+    """These filters [2, C, 3, 3] make the gradient planes, unless there are none or the first layer includes them."""
     layers: tuple[Convolution, ...]
     head: Array
-    """[classes, channels, positions]: β, with the features' scale and the temperature folded in."""
+    """This is β [classes, channels, positions], with the features' scale and the temperature folded in."""
     head_bias: Array
 
     @classmethod
     def of(cls, network: Network) -> Self:
+        """Copy the network's weights in float64, with each batch norm folded into its convolution."""
+
         def array(tensor: object) -> Array:
             return np.asarray(tensor).astype(np.float64)
 

@@ -1,9 +1,13 @@
-"""How far an image lies from the nearest class of those that a network was trained on.
+"""Measure how far an image lies from the nearest class that a network was trained on.
 
 There are three squared Mahalanobis distances to a class's mean, each scaled by its spread on new images:
-between early summaries, which tell another kind of image; between the last features, scaled to length 1, which tell
-another subject; and along the directions that separate the classes, which tell an image that falls between them.
-An image is far if their sum is large, or the first alone: a small network's last features can hide a foreign image.
+
+1. The distance between early summaries (see summary.py) detects another kind of image.
+2. The distance between the last features, scaled to length 1, detects another subject.
+3. The distance along the directions that separate the classes detects an image that falls between classes.
+
+Two tests combine these. An image is far if the weighted sum of all three is large, or if the first alone is large,
+because a small network's last features can hide a foreign image.
 """
 
 import math
@@ -16,55 +20,61 @@ from sklearn.model_selection import GroupKFold
 
 from kcnn.export.builder import Builder
 from kcnn.export.chain import Array
+from kcnn.export.tensors import NamedTensor
 
 Indices = NDArray[np.int64]
 
 FALSE_ALARMS = 0.025
+"""The check aims to flag this share of new images of the training images' own kind."""
 FOLDS = 8
 EARLY_RIDGE, LATE_RIDGE = 0.015, 1.5
-"""As shares of the mean variance. The last features outnumber the images, so most of their directions are unseen."""
+"""The ridges are shares of the mean variance. The last features need a large one, since they outnumber the images."""
 WEIGHTS = np.array([[1.0, 2.0, 1.0], [1.0, 0.0, 0.0]])
-"""The two tests. With MobileNetV4 on flowers, the first alone flags 89% of other sets and the second 66%. With an
-untrained `compact`, they flag 5% and 50%."""
+"""Each row weights the three distances for one test. With MobileNetV4 on flowers, the first test alone flags 89% of
+other sets' images and the second 66%. With an untrained `compact`, the tests flag 5% and 50%."""
 FOCUS = 0.9
-"""How much of its weight an early direction loses if dull copies vary in it no more than the images do."""
-_SHORTEST = 1e-6
+"""An early direction loses this share of its weight if degraded copies vary along it no more than the images do."""
+_EPSILON = 1e-6
+"""This is added to a vector's length before dividing by that length."""
 
 
 @dataclass(frozen=True)
-class Described:
-    """Images by their early summaries, those of a dull copy, their last features, their classes and their groups."""
+class ImageFeatures:
+    """For each image: its early summary, a degraded copy's summary, its last features, its class and its group."""
 
     early: Array
-    dull: Array
+    degraded: Array
     late: Array
     classes: Indices
-    units: Indices
+    groups: Indices
 
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, rows: Indices | slice) -> "Described":
-        return Described(self.early[rows], self.dull[rows], self.late[rows], self.classes[rows], self.units[rows])
+    def __getitem__(self, rows: Indices | slice) -> "ImageFeatures":
+        return ImageFeatures(*(column[rows] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class Distance:
+    """The class means and whitening matrices that define the three distances."""
+
     centre: Array
     early_axes: Array
-    """They whiten a summary, less the centre, within a class."""
+    """These axes whiten the variation of a centred summary within a class."""
     basis: Array
-    """[features, rank], orthonormal. It holds the classes' means and the strongest directions within them."""
+    """This orthonormal basis [features, rank] spans the class means and the strongest directions within classes."""
     late_axes: Array
-    """They whiten the coordinates in `basis`. What lies outside it has the variance `floor`."""
+    """These axes whiten the coordinates in `basis`. Directions outside the basis have the variance `floor`."""
     floor: float
     separating: Array
-    """The combinations of those coordinates in which the classes' means differ."""
+    """The class means differ along these combinations of the coordinates in `basis`."""
     early_means: Array
     late_means: Array
 
     @classmethod
-    def fit(cls, images: Described, rank: int) -> Self:
+    def fit(cls, images: ImageFeatures, rank: int) -> Self:
+        """Fit the distances to `images`, keeping `rank` directions of the last features' variation within classes."""
         members = np.unique(images.classes, return_inverse=True)[1]
         shares = np.eye(members.max() + 1)[members] / np.bincount(members)
         centre, spread = images.early.mean(0), images.early.std(0)
@@ -72,89 +82,97 @@ class Distance:
         early, late = (images.early - centre) / scale, _unit(images.late)
         early_means, means = shares.T @ early, shares.T @ late
         early_axes = _whitening(early - early_means[members], EARLY_RIDGE)
-        # A plain image lies near the middle of a varied set in most directions, and their noise would hide the few in
-        # which it stands out. So directions count by how far dulling moves an image along them.
-        ratios, turn = np.linalg.eigh(np.cov(images.dull / scale @ early_axes, rowvar=False))
-        early_axes = early_axes @ turn * np.sqrt(1 - FOCUS / np.maximum(ratios, 1))
+        # A featureless image lies near the middle of a varied set in most directions, whose noise would hide the few
+        # directions in which it stands out. So each direction is weighted by how far degrading moves an image along it.
+        ratios, rotation = np.linalg.eigh(np.cov(images.degraded / scale @ early_axes, rowvar=False))
+        early_axes = early_axes @ rotation * np.sqrt(1 - FOCUS / np.maximum(ratios, 1))
 
         within = late - means[members]
         strongest = np.linalg.eigh(within @ within.T)[1][:, -rank:].T @ within
         basis = np.linalg.qr(np.r_[means, strongest].T)[0]
         floor = LATE_RIDGE * float((within**2).mean()) + 1e-4 / late.shape[1]
         late_axes = _whitening(within @ basis, floor)
-        _, gaps, turn = np.linalg.svd((means - means.mean(0)) @ basis @ late_axes, full_matrices=False)
-        separating = late_axes @ turn[gaps > 1e-6].T
+        _, gaps, rotation = np.linalg.svd((means - means.mean(0)) @ basis @ late_axes, full_matrices=False)
+        separating = late_axes @ rotation[gaps > 1e-6].T
         early_means = early_means @ early_axes
         return cls(centre, early_axes / scale[:, None], basis, late_axes, floor, separating, early_means, means @ basis)
 
-    def parts(self, images: Described) -> Array:
-        """[images, classes, 3]: the three squared distances to each class."""
+    def to_classes(self, images: ImageFeatures) -> Array:
+        """Return the three squared distances from each image to each class, as [images, classes, 3]."""
         early, late = (images.early - self.centre) @ self.early_axes, _unit(images.late) @ self.basis
         whole, between = (_squared(late @ axes, self.late_means @ axes) for axes in (self.late_axes, self.separating))
         outside = (1 - (late**2).sum(1, keepdims=True)) / self.floor
         return np.stack([_squared(early, self.early_means), whole + outside, between], 2)
 
-    def of(self, images: Described, weights: Array) -> Array:
-        """For each image, the larger of the two tests, each for its nearest class."""
-        return np.asarray((self.parts(images) @ weights.T).min(1).max(1))
+    def score(self, images: ImageFeatures, weights: Array) -> Array:
+        """Return each image's unfamiliarity: the larger of the two tests, each taken for its nearest class."""
+        return np.asarray((self.to_classes(images) @ weights.T).min(1).max(1))
 
-    def write(self, g: Builder, early: str, late: str, weights: Array) -> None:
-        """Add the nodes of `of`, as a sum of coordinates and their squares."""
+    def add_nodes(self, g: Builder, early: str, late: str, weights: Array) -> NamedTensor:
+        """Add the nodes that compute `score` from the tensors `early` and `late`, and return the result's tensor.
+
+        Each test is expanded into a weighted sum of coordinates and their squares, so one product gives all tests.
+        """
         _, second, third = weights[0]
         form = second * self.late_axes @ self.late_axes.T + third * self.separating @ self.separating.T
-        strengths, turn = np.linalg.eigh(form)
-        means, rows, biases = np.c_[self.early_means, self.late_means @ turn], [], []
+        strengths, rotation = np.linalg.eigh(form)
+        means, rows, biases = np.c_[self.early_means, self.late_means @ rotation], [], []
         for (first, second, _), own in zip(weights, (strengths, 0 * strengths), strict=True):
             factors = np.r_[np.full(len(self.centre), first), own]
             squares = np.r_[factors[: len(self.centre)], own - second / self.floor]
             rows.append(np.c_[-2 * means * factors, np.tile(squares, (len(means), 1))])
             biases.append(means**2 @ factors + second / self.floor)
 
-        # The centre is not folded into a bias: in TF32, a GPU would round away small differences from it.
+        # The centre is not folded into a bias: in TF32, a GPU would round away small offsets from the centre.
         early = g.op("Gemm", g.op("Sub", early, self.centre), self.early_axes.T, transB=1)
-        length = g.op("Add", g.op("ReduceL2", late, [1]), [_SHORTEST])
-        late = g.op("Div", g.op("Gemm", late, (self.basis @ turn).T, transB=1), length)
+        length = g.op("Add", g.op("ReduceL2", late, [1]), [_EPSILON])
+        late = g.op("Div", g.op("Gemm", late, (self.basis @ rotation).T, transB=1), length)
         both = g.op("Concat", early, late, axis=1)
         terms = g.op("Concat", both, g.op("Mul", both, both), axis=1)
         tests = g.reshape(g.op("Gemm", terms, np.concatenate(rows), np.concatenate(biases), transB=1), 2, len(means))
-        g.op("ReduceMax", g.op("ReduceMin", tests, [2], keepdims=0), [1])
+        return NamedTensor(g.op("ReduceMax", g.op("ReduceMin", tests, [2], keepdims=0), [1]), 1)
 
 
-def unit_weights(images: Described, rank: int) -> Array:
-    """Each test's weights for the three parts, by which `FALSE_ALARMS` of new images of this kind are over 1.
+def calibrated_weights(images: ImageFeatures, rank: int) -> Array:
+    """Return weights for `Distance.score` with which a share `FALSE_ALARMS` of new, similar images score over 1.
 
-    Each image is measured by a fit that left out its whole group, since a repeat would vouch for it.
+    Each image is measured by a fit that left out its whole group, since a near copy would make it look familiar.
     """
-    groups = len(np.unique(images.units))
-    units = images.units if groups >= FOLDS else np.arange(len(images))
-    folds = GroupKFold(FOLDS).split(units, groups=units)
-    unseen = [Distance.fit(images[rest], rank).parts(images[fold]) for rest, fold in folds]
+    groups = images.groups if len(np.unique(images.groups)) >= FOLDS else np.arange(len(images))
+    folds = GroupKFold(FOLDS).split(groups, groups=groups)
+    unseen = [Distance.fit(images[rest], rank).to_classes(images[fold]) for rest, fold in folds]
 
     def tests(weights: Array) -> Array:
+        """Return both tests' values [images, 2] for the left-out images."""
         return np.concatenate([(parts @ weights.T).min(1) for parts in unseen])
 
     nearest = np.concatenate([parts[np.arange(len(parts)), parts.sum(2).argmin(1)] for parts in unseen])
     low, high = np.quantile(nearest, [0.1, 0.9], axis=0)
     weights = WEIGHTS / np.maximum(high - low, 1)
     weights /= np.maximum(np.quantile(tests(weights), 0.95, axis=0), 1e-3)[:, None]
-    return np.asarray(
-        weights / max(np.sort(tests(weights).max(1))[alarm_rank(len(nearest), len(np.unique(units))) - 1], 1e-3)
-    )
+    limit = np.sort(tests(weights).max(1))[alarm_rank(len(nearest), len(np.unique(groups))) - 1]
+    return np.asarray(weights / max(limit, 1e-3))
 
 
 def alarm_rank(count: int, groups: int) -> int:
-    """Which of `count` rising distances, from 1, a new one exceeds with a chance of `FALSE_ALARMS`, or the last."""
+    """Return the rank, from 1, among `count` sorted distances that a new one exceeds with a chance of `FALSE_ALARMS`.
+
+    The distances come from `groups` independent groups. If these are too few for that chance, return the last rank.
+    """
     return min(count, math.ceil((count + count / groups) * (1 - FALSE_ALARMS)))
 
 
 def _unit(features: Array) -> Array:
-    return np.asarray(features / (np.linalg.norm(features, axis=1, keepdims=True) + _SHORTEST))
+    """Scale each row to length 1."""
+    return np.asarray(features / (np.linalg.norm(features, axis=1, keepdims=True) + _EPSILON))
 
 
 def _whitening(deviations: Array, ridge: float) -> Array:
+    """Return the matrix that whitens the rows of `deviations`, with `ridge` added to each variance."""
     variances, axes = np.linalg.eigh(deviations.T @ deviations / len(deviations))
     return np.asarray(axes / np.sqrt(variances.clip(0) + ridge))
 
 
 def _squared(points: Array, means: Array) -> Array:
+    """Return the squared Euclidean distance from each point to each mean, as [points, means]."""
     return np.asarray((points**2).sum(1)[:, None] - 2 * points @ means.T + (means**2).sum(1))

@@ -1,4 +1,4 @@
-"""An equal network whose channels have more alike ranges. int8 gives all of a layer's channels one scale."""
+"""Make the ranges of each layer's channels more alike, because int8 gives all of a layer's channels one scale."""
 
 import copy
 
@@ -10,15 +10,20 @@ from torch import Tensor
 from kcnn.trainer.networks.layers import Layers
 from kcnn.trainer.networks.network import Network
 
-PASSED_ON = 0.5
-"""On MobileNetV4, int8 then moves log-probabilities by 10% of their variation, and by 15% if this is 1."""
+STRENGTH = 0.5
+"""A channel that feeds full filters is scaled by this power of its relative range. On MobileNetV4, int8 then moves
+log-probabilities by 10% of their variation, against 15% with a power of 1."""
 FLOOR = 0.05
-"""Of the layer's widest range. A channel that is nearly silent on these images may not be so on others."""
+"""A channel's range counts as at least this share of its layer's widest, since other images may excite it more."""
 
 
 @torch.no_grad()
 def equalised(network: Network, images: NDArray[np.uint8]) -> Network:
-    """Scale each channel up, and the next layer's weights on it down (Nagel et al. 2019). ReLU keeps a scale."""
+    """Return a copy of `network` that gives the same answers, with more even channel ranges on `images`.
+
+    Each narrow channel is scaled up, and the next layer's weights on it are scaled down (Nagel et al. 2019). This is
+    exact because ReLU commutes with a positive scale.
+    """
     network = copy.deepcopy(network).eval()
     assert isinstance(network.body, Layers)
     blocks = network.body.blocks
@@ -31,7 +36,7 @@ def equalised(network: Network, images: NDArray[np.uint8]) -> Network:
     for hook in hooks:
         hook.remove()
 
-    # A residual connection adds two layers' outputs, so those must be scaled alike.
+    # A residual connection adds two layers' outputs, so both layers must be scaled alike.
     firsts: list[int] = []
     for number, block in enumerate(blocks):
         source = number - block.layer.span
@@ -39,12 +44,13 @@ def equalised(network: Network, images: NDArray[np.uint8]) -> Network:
     for first in set(firsts):
         tied = [number for number, own in enumerate(firsts) if own == first]
         peak = torch.stack([part for number in tied for part in peaks[number]]).amax(0)
-        fixed = tied[-1] == len(blocks) - 1 or blocks[first].layer.residual  # The head or the image is tied to it.
+        # Layers keep their scale if they feed the head, or if a residual connection adds the image to them.
+        fixed = tied[-1] == len(blocks) - 1 or blocks[first].layer.residual
         if fixed or not peak.any() or any(blocks[number].layer.activation == "tanh" for number in tied):
             continue
-        # Depthwise filters have a scale for each channel. Others take on a part of the unevenness.
+        # Depthwise filters have an int8 scale for each channel, so they can absorb all of the unevenness.
         depthwise = all(blocks[number + 1].layer.depthwise for number in tied)
-        scale = (peak / peak.max()).clamp(min=FLOOR) ** (1.0 if depthwise else PASSED_ON)
+        scale = (peak / peak.max()).clamp(min=FLOOR) ** (1.0 if depthwise else STRENGTH)
         for block, following in ((blocks[number], blocks[number + 1]) for number in tied):
             block.log_gain.sub_(scale.log())
             block.bias.div_(scale)

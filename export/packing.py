@@ -1,4 +1,4 @@
-"""A first layer that reads four neighbouring pixels as one, with four times the channels.
+"""Rewrite the first layer to read four neighbouring pixels as one pixel with four times the channels.
 
 ONNX Runtime's fast int8 convolution needs a multiple of four input channels, and an image has one or three.
 """
@@ -11,15 +11,16 @@ from kcnn.export.chain import Convolution
 PIXELS = 4
 
 
-def suits(conv: Convolution) -> bool:
+def can_pack(conv: Convolution) -> bool:
+    """Return whether `packed_first_layer` supports this layer's filters, stride, activation and input width."""
     layer, (_, width) = conv.layer, conv.size
     centred = conv.weight.shape[2:] == (2 * layer.padding + 1,) * 2 and layer.padding <= PIXELS
     fits = width % PIXELS == 0 and PIXELS % layer.stride == 0
     return centred and fits and layer.activation == "relu" and not (layer.residual or layer.depthwise)
 
 
-def first_layer(g: Builder, pixels: str, conv: Convolution) -> str:
-    """From centred pixels [batch, H, W, C] to the layer's usual output [batch, channels, rows, columns]."""
+def packed_first_layer(g: Builder, pixels: str, conv: Convolution) -> str:
+    """Add the layer, from centred pixels [batch, H, W, C] to its usual output [batch, channels, rows, columns]."""
     layer, (height, width), (outputs, channels, side, _) = conv.layer, conv.size, conv.weight.shape
     stride, padding, count = layer.stride, layer.padding, PIXELS // layer.stride
     # Each group of pixels gives `count` columns of output, whose filters may reach into the groups on either side.
@@ -35,5 +36,4 @@ def first_layer(g: Builder, pixels: str, conv: Convolution) -> str:
     y = g.op("Relu", g.op("Conv", x, *filters, strides=[stride, 1], pads=[padding, before, padding, after]))
     # In int8, ONNX Runtime keeps channels last, so these transposes cancel against its own.
     y = g.reshape(g.op("Transpose", y, perm=[0, 2, 3, 1]), -(-height // stride), width // stride, outputs)
-    y = g.op("Transpose", y, perm=[0, 3, 1, 2])
-    return g.op("MaxPool", y, kernel_shape=[layer.pool] * 2, strides=[layer.pool] * 2) if layer.pool > 1 else y
+    return g.max_pool(g.op("Transpose", y, perm=[0, 3, 1, 2]), layer.pool)

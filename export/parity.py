@@ -1,7 +1,7 @@
-"""The gates: no graph is written unless ONNX Runtime gives PyTorch's answers with it.
+"""The parity gate lets a graph be written only if ONNX Runtime gives PyTorch's answers with it.
 
-They compare log-probabilities, against how much those vary from image to image. A fixed tolerance on probabilities
-would pass a wrong graph where they are all but 0 and 1, or all but equal.
+The gate compares log-probabilities, relative to how much they vary from image to image. A fixed tolerance on
+probabilities would pass a wrong graph wherever the probabilities are nearly 0 and 1, or nearly equal.
 """
 
 import copy
@@ -15,21 +15,21 @@ from numpy.typing import NDArray
 
 from kcnn.errors import KcnnError
 from kcnn.export.precision import Precision
-from kcnn.metadata import EMBEDDING
+from kcnn.metadata import EMBEDDING, OUTPUT_NAME
 from kcnn.runtime import Session
 from kcnn.trainer.networks.network import Network
 
 BATCHES = (1, 2, 5, 16)
 PARITY = 1e-4
-"""The largest error allowed in an fp32 log-probability, as a share of their spread between images."""
+"""An fp32 log-probability may be off by this share of the log-probabilities' spread between images."""
 ROUNDING = 1e-5
-"""And what float32 may add to it, as a share of the largest logit."""
+"""Rounding in float32 may add this share of the largest logit to the allowed error."""
 GPU_SLACK = 10
-"""cuDNN may choose transforms of its own, which round more. So a GPU gets more room, and the CPU checks too."""
+"""A GPU may be off by this many times as much, since cuDNN's own transforms round more. The CPU is checked too."""
 NOISE = {"fp16": 0.02, "TF32": 0.02, "int8": 0.2}
-"""The RMS error allowed in log-probabilities, as a share of their standard deviation between images."""
+"""The RMS error in log-probabilities may be this share of their standard deviation between images."""
 ACCURACY_LOSS = {"fp16": 0.005, "TF32": 0.005, "int8": 0.02}
-"""The share of the sample images, net, that may turn from right to wrong. One image is always allowed."""
+"""Accuracy on the sample images may fall by this share. The loss of one image is always allowed."""
 
 
 class ParityError(KcnnError):
@@ -46,7 +46,7 @@ class Gate:
         self._probe_logits = self._logits(self._probes)
 
     def constant_answer(self) -> int | None:
-        """The class that the network gives every image, if the images are of several classes."""
+        """Return the class that the network gives to all the images although their labels differ, or else None."""
         answers: set[int] = set()
         for start in range(0, len(self._images), BATCHES[-1]):
             answers.update(self._logits(self._images[start : start + BATCHES[-1]]).argmax(1).tolist())
@@ -54,10 +54,14 @@ class Gate:
                 return None
         return answers.pop() if len(np.unique(self._targets)) > 1 else None
 
-    def check_exact(self, model: onnx.ModelProto, device: str) -> dict[str, Any]:
-        """Raise ParityError unless an fp32 graph matches within rounding. Returns what was measured.
+    def check(self, model: onnx.ModelProto, device: str, precision: Precision) -> dict[str, Any]:
+        """Raise ParityError unless `model` passes the check for its precision. Return what was measured."""
+        return self.check_exact(model, device) if precision == "fp32" else self.check_reduced(model, device, precision)
 
-        A GPU serves it in TF32, which keeps as many bits as fp16, so there it must also pass fp16's check that way.
+    def check_exact(self, model: onnx.ModelProto, device: str) -> dict[str, Any]:
+        """Raise ParityError unless an fp32 graph matches within rounding. Return what was measured.
+
+        A GPU serves fp32 in TF32, which keeps as many bits as fp16, so on a GPU the graph must also pass fp16's check.
         """
         expected = self._probe_logits.log_softmax(1).numpy()
         limit = PARITY * np.ptp(expected, axis=0).max() + ROUNDING * max(float(self._probe_logits.abs().max()), 0.1)
@@ -77,13 +81,11 @@ class Gate:
         return {"max_error": float(f"{worst:.2g}"), **served}
 
     def check_reduced(self, model: onnx.ModelProto, device: str, precision: str) -> dict[str, Any]:
-        """Raise ParityError unless a graph keeps the accuracy in fp16, TF32 or int8. Returns what was measured."""
+        """Raise ParityError unless a graph keeps the accuracy in fp16, TF32 or int8. Return what was measured."""
         session, count = _with_log_output(model, device, tf32=True), len(self._images)
         parts = np.split(self._images, np.cumsum([*BATCHES, *[BATCHES[-1]] * (count // BATCHES[-1])]))
-        found, expected = (
-            np.concatenate([session.run(part) for part in parts]),
-            self._sample_logits.log_softmax(1).numpy(),
-        )
+        found = np.concatenate([session.run(part) for part in parts])
+        expected = self._sample_logits.log_softmax(1).numpy()
 
         right, right_before = (int((scores.argmax(1) == self._targets).sum()) for scores in (found, expected))
         if right_before - right > max(1, ACCURACY_LOSS[precision] * count):
@@ -116,6 +118,7 @@ class Gate:
 
     @torch.no_grad()
     def _logits(self, images: NDArray[np.uint8]) -> torch.Tensor:
+        """Return PyTorch's logits for `images`. Raise KcnnError if any is not finite."""
         network = self._network
         margins = torch.cat([network.beta(network.features(part)) for part in torch.from_numpy(images).split(16)])
         if not margins.isfinite().all():
@@ -124,9 +127,9 @@ class Gate:
 
 
 def _with_log_output(model: onnx.ModelProto, device: str, *, tf32: bool) -> Session:
-    """The graph with LogSoftmax for its closing Softmax, whose output would underflow to 0."""
+    """Load the model with LogSoftmax in place of its final Softmax, whose output would underflow to 0."""
     probe = copy.deepcopy(model)
-    (last,) = (node for node in probe.graph.node if probe.graph.output[0].name in node.output)
+    (last,) = (node for node in probe.graph.node if OUTPUT_NAME in node.output)
     if last.op_type != "Softmax":
         raise ParityError(f"the graph ends in {last.op_type}, not in Softmax")
     last.op_type = "LogSoftmax"

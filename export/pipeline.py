@@ -1,9 +1,8 @@
-"""From a run folder to a file: build the equivalent graphs, check each, time them, and keep the fastest."""
+"""Export a run: build its equivalent graphs, check each, time them, and write the fastest."""
 
 import logging
 import os
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -15,40 +14,40 @@ from numpy.typing import NDArray
 from kcnn import __version__
 from kcnn.checksum import checksum_of
 from kcnn.errors import KcnnError
-from kcnn.export.destination import Replaced, check_writable
+from kcnn.export.destination import PreviousModel, check_writable
 from kcnn.export.embedding import with_embedding
 from kcnn.export.equalising import equalised
-from kcnn.export.graph import FORMS, Form, build
+from kcnn.export.graph import FORMS, Form, build, graphs_of
 from kcnn.export.parity import Gate, ParityError
 from kcnn.export.precision import Precision, to_fp16, to_int8
 from kcnn.export.rounding import rounded
 from kcnn.export.sidecar import is_sidecar, sidecar_of, write_sidecar
-from kcnn.export.traced import trace
-from kcnn.export.unfamiliar import Familiar, with_unfamiliarity
+from kcnn.export.tensors import Graph
+from kcnn.export.timing import time_models
+from kcnn.export.unfamiliar import ReferenceImages, with_unfamiliarity
 from kcnn.files import atomic
 from kcnn.hardware import gpu_count
 from kcnn.metadata import Metadata
 from kcnn.runtime import Session
 from kcnn.thresholds import Goal
-from kcnn.timing import OWN_CLOCK, interleave
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.describing import metadata_of
 from kcnn.trainer.runs.run import Run
 
 Target = Literal["cpu", "cuda"]
 
-TIMED_IMAGES = 30
 WORTHWHILE = 0.95
-"""A lower precision that takes more than this share of fp32's time is called no faster."""
+"""A lower precision that takes more than this share of fp32's time gets a warning that it is no faster."""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    model: onnx.ModelProto
+    """A graph that has passed the parity gate, and what the gate measured."""
+
+    graph: Graph
     check: dict[str, Any]
-    """What its gate measured."""
 
 
 def export(
@@ -80,9 +79,10 @@ def export(
         target_precision: Or choose the threshold so that this share of the unflagged predictions is right.
         target_recall: Or reject this share of a class, as in `"defect=0.99"`, or of the classes of `reject`.
         reject: The classes that must not be missed. `threshold` is then on the sum of their probabilities.
-        unfamiliar: The check for images unlike the run's, as the output `unfamiliarity`. By default, if it keeps 20.
+        unfamiliar: Add the check for images unlike the run's, as the output `unfamiliarity`. By default it is added
+            if the run keeps at least 20 images.
         embedding: Add the features that the last layer classifies, as the output `embedding`.
-        sidecar: Also write the labels and recipe to `out` + `.json`. One that exists is always kept up to date.
+        sidecar: Also write the labels and recipe to `out` + `.json`. An existing sidecar is always rewritten.
         overwrite: Replace the model at `out`. Its targets and further outputs are kept, unless others are given.
         force: Export even a model that gives one answer for every sample image.
 
@@ -95,15 +95,16 @@ def export(
     goal = Goal(threshold=threshold, target_precision=target_precision, target_recall=target_recall, reject=reject)
     run = run if isinstance(run, Run) else Run.open(Path(run))
     network, (images, targets) = run.network(), run.samples()
-    old, familiar = Replaced.at(out), Familiar.of(run)
-    metadata = old.decide(metadata_of(run, float(network.temperature)), goal, run)
-    embedding = old.embedding if embedding is None else embedding
-    asked = old.unfamiliar if unfamiliar is None else unfamiliar
-    if (shortage := familiar.shortage()) and asked:
+    previous, reference = PreviousModel.at(out), ReferenceImages.of(run)
+    embedding = previous.has_embedding if embedding is None else embedding
+    unfamiliar = previous.options.unfamiliar if unfamiliar is None else unfamiliar
+    metadata, options = previous.choose_thresholds(metadata_of(run, float(network.temperature)), goal, run)
+    metadata = replace(metadata, export_options=replace(options, unfamiliar=unfamiliar))
+    if (shortage := reference.shortage()) and unfamiliar:
         raise KcnnError(f"{shortage} Or pass --no-unfamiliar.")
-    unfamiliar = asked is not False and not shortage
-    graphs = {name: _described(model, metadata) for name, model in graphs_of(network, form).items()}
-    target, device = _devices(next(iter(graphs.values())), precision, target)
+
+    graphs = _with_metadata(graphs_of(network, form), metadata)
+    target, device = _devices(next(iter(graphs.values())).model, precision, target)
     if device != target and form == "auto":
         log.info("There is no GPU here to time the forms on, so this writes the plain convolutions.")
         graphs = {"plain": graphs["plain"]}
@@ -115,59 +116,31 @@ def export(
             f"of several classes. See the warnings in {run.folder / 'report.html'} and train again, or pass --force."
         )
 
-    def exactly(model: onnx.ModelProto) -> Candidate:
-        return Candidate(model, gate.check_exact(model, device))
-
-    def nearly(model: onnx.ModelProto) -> Candidate:
-        return Candidate(_described(model, metadata), gate.check_reduced(model, device, precision))
-
-    # Held-out images come first. Calibrating on the others leaves the gate some that neither step has seen.
-    traced, second_half = not network.body.fused(), images[len(images) // 2 :]
-
-    def lowered(model: onnx.ModelProto) -> Candidate:
-        return nearly(to_fp16(model) if precision == "fp16" else to_int8(model, second_half, traced=traced))
-
-    exact = _passing(graphs, exactly)
-    fields: dict[str, dict[Form, Candidate]] = {"fp32": exact}
+    passed = {"fp32": _passing(graphs, gate, device, "fp32")}
     if precision != "fp32":
-        sources = {name: candidate.model for name, candidate in exact.items()}
-        if precision == "int8" and not traced:
-            even = rounded(equalised(network, second_half), second_half)
-            sources = {name: _described(build(even, name), metadata) for name in exact}
-        fields[precision] = _passing(sources, lowered)
-    times = _time(fields, images, device) if device == target else {}
-    chosen = min(fields[precision], key=lambda name: times.get(precision, {}).get(name, 0))
-    if precision != "fp32" and times and times[precision][chosen] > WORTHWHILE * (best := min(times["fp32"].values())):
-        log.warning("%s is no faster here: %.2f ms against %.2f ms in fp32.", precision, times[precision][chosen], best)
+        reduced = _reduce_precision(network, passed["fp32"], precision, images)
+        passed[precision] = _passing(_with_metadata(reduced, metadata), gate, device, precision)
+    times = _time(passed, images, device) if device == target else {}
+    chosen = _fastest(times, precision) if times else next(iter(passed[precision]))
 
-    candidate = fields[precision][chosen]
-    record: dict[str, Any] = {"kcnn": __version__, "form": chosen, "precision": precision, "target": target}
-    record |= {"check": candidate.check, "unfamiliar_asked": asked}
-    model = candidate.model
-    if unfamiliar:
-        model, record["unfamiliar"] = with_unfamiliarity(model, network, familiar)
-    elif asked is None:
+    graph, check = passed[precision][chosen].graph, passed[precision][chosen].check
+    record = {"kcnn": __version__, "form": chosen, "precision": precision, "target": target, "check": check}
+    if unfamiliar is not False and not shortage:
+        graph, record["unfamiliar"] = with_unfamiliarity(graph, network, reference)
+    elif unfamiliar is None:
         log.warning("%s The model has no such check.", shortage)
     if embedding:
-        model = with_embedding(model, network)
-        gate.check_embedding(model, device, precision)
-    if unfamiliar or embedding:  # Further nodes change what ONNX Runtime fuses, and must run on the GPU too.
-        _passing({chosen: model}, exactly if precision == "fp32" else nearly)
-    # Times differ from run to run, and a named form promises the same bytes.
-    metadata = replace(
-        metadata, export=metadata.export | record | ({"median_ms": times} if form == "auto" and times else {})
-    )
-    metadata = replace(metadata, checksum=checksum_of(model.SerializeToString(), metadata.to_props()))
-    onnx.checker.check_model(_described(model, metadata), full_check=True)
-    with atomic(out) as path:
-        path.write_bytes(model.SerializeToString())
-        check_writable(out, overwrite, sidecar)  # Another program may have written it meanwhile.
-    if sidecar or is_sidecar(sidecar_of(out)):
-        write_sidecar(out, metadata)
-    return metadata
+        graph = with_embedding(graph, network)
+        gate.check_embedding(graph.model, device, precision)
+    if len(graph.model.graph.output) > 1:  # Further nodes change what ONNX Runtime fuses, and must run on the GPU too.
+        _passing({chosen: graph}, gate, device, precision)
+    if form == "auto" and times:  # Times differ from run to run, and a named form promises the same bytes.
+        record["median_ms"] = times
+    return _write(graph.model, replace(metadata, export=record), out, overwrite, sidecar)
 
 
 def _check_settings(precision: str, target: str | None, form: str) -> None:
+    """Raise KcnnError for an unknown precision, target or form, and for int8 on CUDA."""
     for name, value, choices in (
         ("precision", precision, get_args(Precision)),
         ("target", target or "cpu", get_args(Target)),
@@ -181,27 +154,15 @@ def _check_settings(precision: str, target: str | None, form: str) -> None:
         )
 
 
-def graphs_of(network: Network, form: Form | Literal["auto"]) -> dict[Form, onnx.ModelProto]:
-    """The graph of each form asked for, without those that come out the same as a simpler one."""
-    if not network.body.fused():
-        if form not in ("auto", "plain"):
-            raise KcnnError(f"A pretrained backbone has only the plain form, not {form}. Leave out --form.")
-        return {"plain": trace(network)}
-    graphs: dict[Form, onnx.ModelProto] = {}
-    for name in FORMS if form == "auto" else (form,):
-        if (model := build(network, name)) not in graphs.values():
-            graphs[name] = model
+def _with_metadata(graphs: dict[Form, Graph], metadata: Metadata) -> dict[Form, Graph]:
+    """Store `metadata` in each graph's model, since a `Session` loads no model without it, and return the graphs."""
+    for graph in graphs.values():
+        onnx.helper.set_model_props(graph.model, metadata.to_props())
     return graphs
 
 
-def _described(model: onnx.ModelProto, metadata: Metadata) -> onnx.ModelProto:
-    model.producer_name, model.producer_version = "kcnn", __version__
-    onnx.helper.set_model_props(model, metadata.to_props())
-    return model
-
-
 def _devices(model: onnx.ModelProto, precision: Precision, target: Target | None) -> tuple[Target, Target]:
-    """The target, and the device that checks and times graphs for it: the CPU, if there is no GPU that works."""
+    """Return the target, and the device on which graphs are checked and timed. That is the CPU if no GPU works."""
     if target == "cpu" or precision == "int8":
         return "cpu", "cpu"
     if gpu_count():
@@ -215,15 +176,13 @@ def _devices(model: onnx.ModelProto, precision: Precision, target: Target | None
     return "cuda" if target or precision == "fp16" else "cpu", "cpu"
 
 
-def _passing(
-    graphs: Mapping[Form, onnx.ModelProto], check: Callable[[onnx.ModelProto], Candidate]
-) -> dict[Form, Candidate]:
-    """The graphs that pass. A rewrite that fails is left out with a warning, unless nothing is left."""
+def _passing(graphs: Mapping[Form, Graph], gate: Gate, device: str, precision: Precision) -> dict[Form, Candidate]:
+    """Return the graphs that pass the gate, and warn of each that fails. Raise ParityError if all fail."""
     passed, failures = {}, {}
-    for name, model in graphs.items():
+    for name, graph in graphs.items():
         try:
-            passed[name] = check(model)
-        except KcnnError as error:  # A gate's, or Session's when a node does not run on the GPU.
+            passed[name] = Candidate(graph, gate.check(graph.model, device, precision))
+        except KcnnError as error:  # The gate raises one, and so does Session if a node cannot run on the GPU.
             failures[name] = str(error).rstrip(".")
     if not passed:
         name, cause = next(iter(failures.items()))
@@ -233,20 +192,49 @@ def _passing(
     return passed
 
 
+def _reduce_precision(
+    network: Network, exact: Mapping[Form, Candidate], precision: Precision, images: NDArray[np.uint8]
+) -> dict[Form, Graph]:
+    """Return each of the `exact` forms in fp16 or int8. The run's sample `images` calibrate int8."""
+    graphs = {form: candidate.graph for form, candidate in exact.items()}
+    if precision == "fp16":
+        return {form: to_fp16(graph) for form, graph in graphs.items()}
+    # Held-out images come first. Calibrating on the second half leaves the gate images that nothing was fitted to.
+    calibration = images[len(images) // 2 :]
+    if not any(graph.traced for graph in graphs.values()):
+        prepared = rounded(equalised(network, calibration), calibration)
+        graphs = {form: build(prepared, form) for form in graphs}
+    return {form: to_int8(graph, calibration) for form, graph in graphs.items()}
+
+
 def _time(
-    fields: Mapping[str, Mapping[Form, Candidate]], images: NDArray[np.uint8], device: str
-) -> dict[str, dict[str, float]]:
-    """Median milliseconds for one image on one thread, by precision and form. Empty if there is only one graph."""
-    contenders = {
-        f"{precision} {name}": {"model": Session(candidate.model.SerializeToString(), device, threads=1).run}
-        for precision, candidates in fields.items()
-        for name, candidate in candidates.items()
-    }
-    if len(contenders) == 1:
+    passed: Mapping[str, Mapping[Form, Candidate]], images: NDArray[np.uint8], device: str
+) -> dict[str, dict[Form, float]]:
+    """Return the candidates' median milliseconds, by precision and form. A lone candidate is not timed."""
+    models = {f"{kind} {form}": each.graph.model for kind, forms in passed.items() for form, each in forms.items()}
+    if len(models) == 1:
         return {}
-    clock = OWN_CLOCK if device == "cpu" else time.perf_counter
-    timings = interleave(contenders, [images[None, i % len(images)] for i in range(TIMED_IMAGES)], clock)
-    return {
-        precision: {name: timings[f"{precision} {name}"]["model"]["median_ms"] for name in candidates}
-        for precision, candidates in fields.items()
-    }
+    times = time_models(models, images, device)
+    return {kind: {form: times[f"{kind} {form}"] for form in forms} for kind, forms in passed.items()}
+
+
+def _fastest(times: Mapping[str, Mapping[Form, float]], precision: Precision) -> Form:
+    """Return the fastest form in `precision`, and warn if a reduced precision is no faster than fp32."""
+    form, best = min(times[precision].items(), key=lambda item: item[1])
+    if precision != "fp32" and best > WORTHWHILE * (best_in_fp32 := min(times["fp32"].values())):
+        log.warning("%s is no faster here: %.2f ms against %.2f ms in fp32.", precision, best, best_in_fp32)
+    return form
+
+
+def _write(model: onnx.ModelProto, metadata: Metadata, out: Path, overwrite: bool, sidecar: bool) -> Metadata:
+    """Write the model and any sidecar atomically. Return the stored metadata, which includes the checksum."""
+    metadata = replace(metadata, checksum=checksum_of(model.SerializeToString(), metadata.to_props()))
+    model.producer_name, model.producer_version = "kcnn", __version__
+    onnx.helper.set_model_props(model, metadata.to_props())
+    onnx.checker.check_model(model, full_check=True)
+    with atomic(out) as path:
+        path.write_bytes(model.SerializeToString())
+        check_writable(out, overwrite, sidecar)  # Another program may have written the file meanwhile.
+    if sidecar or is_sidecar(sidecar_of(out)):
+        write_sidecar(out, metadata)
+    return metadata

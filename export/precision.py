@@ -1,8 +1,9 @@
-"""Turning an fp32 graph into an int8 or fp16 one."""
+"""Convert an fp32 graph to int8 or fp16."""
 
 import copy
 import logging
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,14 +15,16 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-from kcnn.export import transforms
-from kcnn.metadata import INPUT_NAME
+from kcnn.export.tensors import Graph
+from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
 from kcnn.runtime import CPU_PROVIDER
 
 Precision = Literal["fp32", "fp16", "int8"]
 
 
-class _Images(CalibrationDataReader):  # type: ignore[misc]
+class _CalibrationImages(CalibrationDataReader):  # type: ignore[misc]
+    """Feeds images to ONNX Runtime's quantiser, four at a time."""
+
     def __init__(self, images: NDArray[np.uint8]) -> None:
         self._feeds = ({INPUT_NAME: images[start : start + 4]} for start in range(0, len(images), 4))
 
@@ -29,11 +32,11 @@ class _Images(CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def to_int8(model: onnx.ModelProto, images: NDArray[np.uint8], *, traced: bool) -> onnx.ModelProto:
-    """Static quantisation, by channel, with the ranges that `images` reach. Transformed layers stay in fp32."""
+def to_int8(graph: Graph, images: NDArray[np.uint8]) -> Graph:
+    """Quantise `graph` statically, with a scale for each filter and the activation ranges that `images` reach."""
     # A traced backbone's other operators (normalisation, attention, smooth activations) suffer more than they gain.
     # The head's Gemm stays in fp32: with quantised weights, OpenCV 4.10 gets all but a batch's first image wrong.
-    kinds = ["Conv", "MatMul"] + ([] if traced else ["Add", "Relu", "MaxPool"])
+    kinds = ["Conv", "MatMul"] + ([] if graph.traced else ["Add", "Relu", "MaxPool"])
     # The quantiser gives needless advice through the root logger, and would set up a handler there if it found none.
     silencer = logging.NullHandler()
     logging.root.addHandler(silencer)
@@ -42,23 +45,35 @@ def to_int8(model: onnx.ModelProto, images: NDArray[np.uint8], *, traced: bool) 
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "int8.onnx"
             quantize_static(
-                copy.deepcopy(model),
+                copy.deepcopy(graph.model),
                 path,
-                _Images(images),
+                _CalibrationImages(images),
                 op_types_to_quantize=kinds,
-                nodes_to_exclude=[node.name for node in model.graph.node if f"/{transforms.SCOPE}/" in node.name],
+                nodes_to_exclude=list(graph.float_nodes),
                 per_channel=True,
                 activation_type=QuantType.QUInt8,
-                reduce_range=True,  # 7-bit weights: on x86 without VNNI, sums of full 8-bit products saturate.
-                extra_options={"TensorQuantOverrides": _range_of_pixels(model, images)},
+                reduce_range=True,  # Weights get 7 bits, since 8-bit products saturate on x86 without VNNI.
+                extra_options={"TensorQuantOverrides": _range_of_pixels(graph.model, images)},
             )
-            return onnx.load(path)
+            model = onnx.load(path)
     finally:
         logging.root.removeHandler(silencer)
         logging.root.removeFilter(_is_not_advice)
+    return graph.converted(model, _dequantised_names(model))
+
+
+def _dequantised_names(model: onnx.ModelProto) -> dict[str, str]:
+    """Map the name of each quantised activation to the name of its dequantised value, which the next layer reads.
+
+    The original name no longer holds that value, because the quantiser merges a ReLU into the rounding.
+    """
+    sources = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type == "QuantizeLinear"}
+    restoring = (node for node in model.graph.node if node.op_type == "DequantizeLinear")
+    return {sources[node.input[0]]: node.output[0] for node in restoring if node.input[0] in sources}
 
 
 def _is_not_advice(record: logging.LogRecord) -> bool:
+    """Return False for the quantiser's advice to preprocess the model, which these graphs do not need."""
     return "pre-processing before quantization" not in record.getMessage()
 
 
@@ -79,14 +94,15 @@ def _range_of_pixels(model: onnx.ModelProto, images: NDArray[np.uint8]) -> dict[
     }
 
 
-def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Half precision throughout, but for the softmax and the output."""
-    model = copy.deepcopy(model)
-    softmax = model.graph.node.pop()
-    model.graph.output[0].name = softmax.input[0]
+def to_fp16(graph: Graph) -> Graph:
+    """Convert `graph` to half precision, except for the final softmax and its output."""
+    model = copy.deepcopy(graph.model)
+    (softmax,) = (node for node in graph.model.graph.node if OUTPUT_NAME in node.output)
+    model.graph.node.remove(softmax)
+    model.graph.output[0].name = graph.logits
     model.graph.ClearField("value_info")
     half: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True)
     half.graph.node.append(softmax)
-    half.graph.output[0].name = softmax.output[0]
+    half.graph.output[0].name = OUTPUT_NAME
     OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # The converter puts its casts last.
-    return half
+    return replace(graph, model=half)

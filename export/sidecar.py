@@ -1,4 +1,4 @@
-"""A model's labels and recipe as a JSON file beside it, for runtimes that cannot read an ONNX file's metadata."""
+"""Write a model's labels and recipe to a JSON file beside it, for runtimes that cannot read ONNX metadata."""
 
 import hashlib
 import json
@@ -9,17 +9,17 @@ from kcnn.files import atomic
 from kcnn.metadata import FORMAT_VERSION, Metadata
 
 _KEYS = {"format_version", "labels", "recipe", "threshold", "sha256"}
-"""Those that a sidecar of every format version has."""
+"""A sidecar of any format version has these keys."""
 _MOST_BYTES = 2**24
 
 
 def sidecar_of(model: Path) -> Path:
-    """The suffix is added and not replaced, so that the sidecar of run/run.onnx is not the run's own run.json."""
+    """Return the path of a model's sidecar. The suffix is appended, so run.onnx does not claim a run's run.json."""
     return model.with_name(f"{model.name}.json")
 
 
 def is_sidecar(path: Path) -> bool:
-    """Whether kcnn wrote this file."""
+    """Return whether `path` is a sidecar that kcnn wrote."""
     if not path.is_file() or path.stat().st_size > _MOST_BYTES:
         return False
     try:
@@ -30,6 +30,7 @@ def is_sidecar(path: Path) -> bool:
 
 
 def write_sidecar(model: Path, metadata: Metadata) -> None:
+    """Write the sidecar of the model file `model`, with that file's hash."""
     fields = {
         "format_version": FORMAT_VERSION,
         "labels": metadata.labels,

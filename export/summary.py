@@ -1,60 +1,57 @@
-"""The early summary that distance.py compares: what kind of image a graph was given.
+"""Summarise what kind of image a graph was given, for the check for unfamiliar images.
 
-The last features keep what separates the classes, so a foreign image can look ordinary there. The summary takes two
-earlier things: how much of each kind of detail the pixels hold, and the mean of each channel of an early layer.
+The last features keep only what separates the classes, so a foreign image can look ordinary there. The summary holds
+two earlier things: how much of each kind of detail the pixels have, and the mean of each channel of an early layer.
 """
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
 from kcnn.export.builder import Builder
 from kcnn.export.chain import CHANNEL_BLOCK, Array
-from kcnn.export.embedding import features
+from kcnn.export.tensors import Graph, NamedTensor
 from kcnn.metadata import INPUT_NAME
 from kcnn.trainer.networks.network import Network
 
 Images = NDArray[np.uint8]
 
 LAYERS = 2, 7
-"""A network is read a third of the way in, within these bounds."""
+"""The early layer lies a third of the way into the network, within these bounds."""
 BACKBONE_CONVOLUTIONS = 3
-"""A pretrained backbone is read after this many convolutions: in a ResNet-18, after its first block."""
+"""A pretrained backbone's early layer follows this many convolutions. In a ResNet-18, that is the first block."""
 BACKBONE_CHANNELS = 64
 PATCH = 4
 MOST_VALUES = 128 * 48
 """Patches are spaced out until together they hold no more values than this, which keeps the check cheap."""
 FILTERS = CHANNEL_BLOCK
 NOISE_FLOOR = 0.02
-"""Added to each filter's response, in pixel levels, so that the response to a flat image is not rounding noise."""
+"""This many pixel levels are added to each filter's response, so that a flat image's is not rounding noise."""
 DETAIL_POWER, LAYER_POWER = 0.03, 0.5
-"""These make the summary more nearly Gaussian. A small power acts as a logarithm that is finite at 0."""
+"""These powers make the summary more nearly Gaussian. A small power acts as a logarithm that is finite at 0."""
 
 
-def summarise(g: Builder, model: onnx.ModelProto, network: Network, images: Images) -> tuple[str, int]:
-    """Add the nodes of the summary [batch, width]. Returns its name and width."""
+def summarise(g: Builder, graph: Graph, network: Network, images: Images) -> NamedTensor:
+    """Add the nodes that summarise an image, with detail filters fitted to `images`. Return the summary's tensor."""
     _, height, width, channels = images.shape
     filters, bias = detail_filters(images)
     down = across = PATCH
     while (height // down) * (width // across) * filters[0].size > MOST_VALUES:
         down, across = (down + PATCH, across) if across > down else (down, across + PATCH)
     # The image is read as one plane of interleaved channels, which saves transposing it. The interleaved form
-    # starts with the same two nodes, and ONNX Runtime runs them once.
-    pixels = g.reshape(g.op("Cast", INPUT_NAME, to=onnx.TensorProto.FLOAT), 1, height, width * channels)
+    # starts with the same two nodes, and ONNX Runtime runs such shared nodes once.
+    pixels = g.reshape(g.to_float(INPUT_NAME), 1, height, width * channels)
     responses = g.op("Conv", pixels, filters, bias, strides=[down, across * channels])
     # This is Abs, in a form that ONNX Runtime fuses with the convolution.
     detail = g.op("GlobalAveragePool", g.op("LeakyRelu", responses, alpha=-1.0))
 
-    if network.body.fused():
-        means, count, power = _layer_means(g, model, network)
-    else:
-        means, count, power = _backbone_means(g, model, network)
+    means, count, power = _backbone_means(g, graph) if graph.traced else _layer_means(g, graph, network)
     joined = g.op("Flatten", g.op("Concat", detail, means, axis=1))
-    return g.op("Pow", joined, [DETAIL_POWER] * len(filters) + [power] * count), len(filters) + count
+    powers = [DETAIL_POWER] * len(filters) + [power] * count
+    return NamedTensor(g.op("Pow", joined, powers), len(powers))
 
 
 def detail_filters(images: Images) -> tuple[Array, Array]:
-    """Filters [count, 1, rows, columns * C] and biases: principal axes of the images' patches, from coarse to fine."""
+    """Return principal axes of the images' patches, coarse to fine, as filters [n, 1, rows, columns * C] and biases."""
     count, height, width, channels = images.shape
     rows, columns = min(PATCH, height), min(PATCH, width)
     tiles = images[:, : height // rows * rows, : width // columns * columns]
@@ -69,33 +66,22 @@ def detail_filters(images: Images) -> tuple[Array, Array]:
     return filters.reshape(-1, 1, rows, columns * channels), NOISE_FLOOR - filters @ mean
 
 
-def _layer_means(g: Builder, model: onnx.ModelProto, network: Network) -> tuple[str, int, float]:
-    """The channel means [batch, count, 1, 1] of a built graph's early layer, their count, and the power that suits."""
-    depth = len(network.architecture.layers)
-    number = min(depth, int(np.clip(depth // 3, *LAYERS)))
-    layer = network.architecture.layers[number - 1]
-    # It is found as the input of what follows, because quantising renames a layer's output and removes its ReLU.
-    scopes, starts = (f"layer{number + 1}/", "head/"), ("Conv", "Transpose", "Global", "Flatten")
-    following = next(
-        node for node in model.graph.node if node.name.startswith(scopes) and node.op_type.startswith(starts)
-    )
-    means = _means(g, following.input[0])
+def _layer_means(g: Builder, graph: Graph, network: Network) -> tuple[str, int, float]:
+    """Return the channel means [batch, count, 1, 1] of a built graph's early layer, their count and their power."""
+    layers = network.architecture.layers
+    number = min(len(layers), int(np.clip(len(layers) // 3, *LAYERS)))
+    layer, maps = layers[number - 1], graph.feature_maps[number - 1]
+    means = g.op("GlobalAveragePool", g.to_float(maps.name))
     if layer.channels % CHANNEL_BLOCK:  # A form may have added channels of zeros.
         means = g.op("Slice", means, [0], [layer.channels], [1])
     return means, layer.channels, LAYER_POWER if layer.activation == "relu" else 1
 
 
-def _backbone_means(g: Builder, model: onnx.ModelProto, network: Network) -> tuple[str, int, float]:
-    """The same for a traced graph. A transformer has no early feature maps, so its last features stand in."""
-    convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
-    if len(convolutions) <= BACKBONE_CONVOLUTIONS:
-        count = min(network.q, BACKBONE_CHANNELS)
-        return g.reshape(features(g, model, network, count), count, 1, 1), count, 1
-    maps = convolutions[BACKBONE_CONVOLUTIONS].input[0]
-    described = next(value for value in onnx.shape_inference.infer_shapes(model).graph.value_info if value.name == maps)
-    count = min(described.type.tensor_type.shape.dim[1].dim_value, BACKBONE_CHANNELS)
-    return g.op("Abs", g.op("Slice", _means(g, maps), [0], [count], [1])), count, LAYER_POWER
-
-
-def _means(g: Builder, maps: str) -> str:
-    return g.op("GlobalAveragePool", g.op("Cast", maps, to=onnx.TensorProto.FLOAT))
+def _backbone_means(g: Builder, graph: Graph) -> tuple[str, int, float]:
+    """Return the channel means [batch, count, 1, 1] of a traced graph's early layer, their count and their power."""
+    if len(graph.feature_maps) < BACKBONE_CONVOLUTIONS:  # A transformer has no such layer, so its features stand in.
+        count = min(graph.features.width, BACKBONE_CHANNELS)
+        return g.reshape(g.op("Slice", g.to_float(graph.features.name), [0], [count], [1]), count, 1, 1), count, 1
+    maps = graph.feature_maps[BACKBONE_CONVOLUTIONS - 1]
+    means, count = g.op("GlobalAveragePool", g.to_float(maps.name)), min(maps.width, BACKBONE_CHANNELS)
+    return g.op("Abs", g.op("Slice", means, [0], [count], [1])), count, LAYER_POWER

@@ -1,8 +1,8 @@
-"""What an exported model says about itself, in the ONNX file's `metadata_props`."""
+"""Read and write an exported model's description of itself, which the ONNX file keeps in `metadata_props`."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,40 +16,88 @@ FORMAT_VERSION = 2
 INPUT_NAME = "image"
 OUTPUT_NAME = "probabilities"
 EMBEDDING = "embedding"
-"""An output [batch, features] that only `export --embedding` adds."""
+"""Only `export --embedding` adds this output [batch, features]."""
 UNFAMILIARITY = "unfamiliarity"
-"""An output [batch, 1] that export adds unless told not to. An image is unfamiliar if it is over 1."""
+"""Export adds this output [batch, 1] unless told not to. An image is unfamiliar if its value is over 1."""
 UNCALIBRATED = (
     "The model's scores were never calibrated on images that it had not seen, so they are not chances. "
     "Train with --folds of 2 or more to calibrate them."
 )
 MAX_THRESHOLD = 1.01
-"""Training writes a threshold just over 1 to flag every prediction, and format version 1 kept it."""
+"""Training writes a threshold just over 1 to flag every prediction, and models of format version 1 may hold it."""
+
+
+@dataclass(frozen=True)
+class ThresholdTarget:
+    """What one of a model's thresholds was chosen for. The fields are those of `kcnn.thresholds.Goal`."""
+
+    reject: tuple[str, ...] | None = None
+    target_recall: float | None = None
+    threshold: float | None = None
+    target_precision: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields that are set."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """What a model's export was asked for. An export that replaces the model starts from these options."""
+
+    uncertain: ThresholdTarget | None = None
+    reject: ThresholdTarget | None = None
+    from_training: bool = False
+    """This is true if `kcnn train` set the target for `uncertain`. A new run's own target then replaces it."""
+    unfamiliar: bool | None = None
+    """This is true for `--unfamiliar`, false for `--no-unfamiliar`, and None if neither was given."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the options as the keys that a file stores inside `kcnn.export`."""
+        targets = {"uncertain": self.uncertain, "reject": self.reject}
+        return {
+            "targets": {name: target.to_dict() for name, target in targets.items() if target},
+            "target_from_training": self.from_training,
+            "unfamiliar_asked": self.unfamiliar,
+        }
+
+    @classmethod
+    def take_from(cls, record: dict[str, Any]) -> Self | None:
+        """Remove the keys of `to_dict` from a stored `kcnn.export`, and return their options. Version 1 has none."""
+        if (targets := record.pop("targets", None)) is None:
+            return None
+        _require(isinstance(targets, dict), "export's targets", targets, "an object")
+        uncertain, reject = (_parse_target(targets.get(name)) for name in ("uncertain", "reject"))
+        return cls(uncertain, reject, record.pop("target_from_training", False), record.pop("unfamiliar_asked", None))
 
 
 @dataclass(frozen=True)
 class Metadata:
+    """Everything that a model file holds beside its graph. docs/runtimes.md lists the stored keys."""
+
     labels: tuple[str, ...]
     recipe: Recipe
     threshold: float | None = None
     """A prediction that scores under this is flagged for review."""
     export: dict[str, Any] = field(default_factory=dict)
-    """What export chose and measured. For people to read: predicting never depends on it."""
+    """This records what export chose and measured. Neither predicting nor a later export depends on it."""
     checksum: str | None = None
-    """Of the graph, its weights and the rest of this metadata, as export wrote them. A file need not have one."""
+    """The checksum covers the graph, its weights and the rest of this metadata. A file need not have one."""
     evidence: Evidence | None = field(default=None, repr=False)
-    """What a threshold can be chosen on after training. None if the run's accuracy was not measured."""
+    """Thresholds are chosen on these scores of held-out images. This is None if the run's accuracy was not measured."""
     reject: Reject | None = None
     calibrated: bool = True
-    """False if the scores were never fitted to images that the network had not seen."""
+    """This is false if the scores were never fitted to images that the network had not seen."""
     provenance: dict[str, Any] = field(default_factory=dict)
-    """The run, the data and the estimate that the model came from."""
+    """This names the run and the data that the model came from, and gives the run's estimate of accuracy."""
     trained_on: str | None = field(default=None, repr=False)
-    """What `kcnn eval` knows the training images by."""
+    """`kcnn eval` recognises the training images by these encoded hashes and signatures."""
+    export_options: ExportOptions | None = None
+    """This is None for a model of format version 1, and for a run that has not been exported."""
 
     @property
     def version(self) -> str | None:
-        """A short name that changes whenever the model or its metadata does, such as `run2-1f9a92d0`."""
+        """Return a short name that changes whenever the model or its metadata does, such as `run2-1f9a92d0`."""
         return self.checksum and f"{self.provenance.get('run', 'model')}-{self.checksum[:8]}"
 
     @cached_property
@@ -57,6 +105,7 @@ class Metadata:
         return [self.labels.index(label) for label in self.reject.classes] if self.reject else []
 
     def to_props(self) -> dict[str, str]:
+        """Return the ONNX `metadata_props`: each key starts with `kcnn.`, and each value is JSON."""
         fields = {
             "format_version": FORMAT_VERSION,
             "labels": self.labels,
@@ -65,7 +114,7 @@ class Metadata:
             "reject": asdict(self.reject) if self.reject else None,
             "calibrated": self.calibrated,
             "provenance": self.provenance,
-            "export": self.export,
+            "export": self.export | (self.export_options.to_dict() if self.export_options else {}),
         }
         optional = {
             "checksum": self.checksum,
@@ -77,7 +126,7 @@ class Metadata:
 
     @classmethod
     def from_props(cls, props: Mapping[str, str], name: str) -> Self:
-        """Read the metadata of the model file `name`, or say why it cannot be used."""
+        """Read the metadata of the model file `name`, or raise KcnnError to say why it cannot be used."""
         if "kcnn.format_version" not in props:
             raise KcnnError(f"{name} is an ONNX file, but not a kcnn model. Make one with `kcnn export`.")
         try:
@@ -106,8 +155,9 @@ class Metadata:
             _require(isinstance(trained_on, str | None), "trained_on", trained_on, "a text")
             evidence = Evidence.from_dict(scores, len(labels))
             _require(scores is None or evidence is not None, "evidence", scores, "right and wrong scores by class")
-            if calibrated is None:  # Format version 1. Files from before the checksum kept no evidence either way.
+            if calibrated is None:  # Version 1 lacks this key, and its files without a checksum never hold evidence.
                 calibrated = evidence is not None or checksum is None
+            options = ExportOptions.take_from(export)
             return cls(
                 tuple(labels),
                 Recipe.from_dict(recipe),
@@ -115,17 +165,27 @@ class Metadata:
                 export,
                 checksum,
                 evidence,
-                _reject(rule, labels),
+                _parse_reject(rule, labels),
                 calibrated,
                 provenance or {},
                 trained_on,
+                options,
             )
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             cause = f"{error.args[0]} is missing" if isinstance(error, KeyError) else error
             raise KcnnError(f"{name} has damaged metadata ({cause}). Export it again.") from error
 
 
-def _reject(rule: Any, labels: list[str]) -> Reject | None:
+def _parse_target(fields: Any) -> ThresholdTarget | None:
+    """Return a stored target, or None for null. Raise TypeError if `fields` is no target."""
+    if fields is None:
+        return None
+    target = ThresholdTarget(**fields)
+    return replace(target, reject=tuple(target.reject)) if target.reject else target
+
+
+def _parse_reject(rule: Any, labels: list[str]) -> Reject | None:
+    """Return a stored reject rule, or None for null. Raise ValueError if `rule` does not suit these labels."""
     if rule is None:
         return None
     classes, threshold = (rule.get(key) if isinstance(rule, dict) else None for key in ("classes", "threshold"))
@@ -138,5 +198,6 @@ def _reject(rule: Any, labels: list[str]) -> Reject | None:
 
 
 def _require(is_valid: bool, key: str, value: object, expected: str) -> None:
+    """Unless `is_valid`, raise a ValueError that names the metadata key, its value and what was expected."""
     if not is_valid:
         raise ValueError(f"kcnn.{key} must be {expected}, not {json.dumps(value):.60}")

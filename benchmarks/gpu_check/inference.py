@@ -12,7 +12,7 @@ from benchmarks.latency import svm_training
 from benchmarks.latency.svm_features import decode
 from benchmarks.splits import keep_labels, labelled_bytes
 from kcnn.datasets import read_dataset
-from kcnn.export.pipeline import graphs_of
+from kcnn.export.graph import graphs_of
 from kcnn.images import load_image
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
@@ -38,8 +38,8 @@ def forms(job: Job) -> Finding:
     for name, shape in material.SHAPES.items():
         images = material.varied_images(shape).numpy()
         for form, graph in graphs_of(material.random_network(name), "auto").items():
-            set_model_props(graph, Metadata(tuple("0123456789"), Recipe(*shape)).to_props())
-            content = graph.SerializeToString()
+            set_model_props(graph.model, Metadata(tuple("0123456789"), Recipe(*shape)).to_props())
+            content = graph.model.SerializeToString()
             errors.append(_difference(Session(content, job.device, tf32=False), Session(content, "cpu"), images))
             require(errors[-1] < 1e-3, f"{name} in the {form} form differs from the CPU provider by {errors[-1]:.1e}")
     return Finding(f"the probabilities of {len(errors)} graphs are within {max(errors):.1e} of the CPU provider's")

@@ -91,7 +91,7 @@ def test_every_built_in_family_is_checked():
 
 def test_a_form_fails_if_the_device_mixes_up_a_batch_or_the_network_ignores_its_input(faulty_device, monkeypatch):
     monkeypatch.setattr(material, "SHAPES", {"mobile": (32, 32, 3)})
-    monkeypatch.setattr("kcnn.export.pipeline.FORMS", ["folded"])
+    monkeypatch.setattr("kcnn.export.graph.FORMS", ["folded"])
     assert "1 graphs are within" in inference.forms(faulty_device(np.asarray)).text
     with pytest.raises(CheckError, match="mobile in the folded form differs"):
         inference.forms(faulty_device(lambda scores: scores[::-1]))

@@ -14,7 +14,7 @@ from kcnn import Classifier, KcnnError
 from kcnn.cli import main
 from kcnn.export import ParityError, export, pipeline, summary, unfamiliar
 from kcnn.export.builder import Builder
-from kcnn.export.distance import Described, Distance, unit_weights
+from kcnn.export.distance import Distance, ImageFeatures, calibrated_weights
 from kcnn.export.embedding import with_embedding
 from kcnn.export.graph import build
 from kcnn.metadata import EMBEDDING, UNFAMILIARITY, Metadata
@@ -100,10 +100,10 @@ def test_further_outputs_in_each_precision(measured, out, form, precision, toler
 
 
 def test_a_wrong_embedding_is_refused(measured, out, monkeypatch):
-    def doubled(model, network):
+    def doubled(graph, network):
         other = measured.network()
         other.body.feature_scale *= 2
-        return with_embedding(model, other)
+        return with_embedding(graph, other)
 
     monkeypatch.setattr(pipeline, "with_embedding", doubled)
     with pytest.raises(ParityError, match="embedding differs"):
@@ -123,9 +123,10 @@ def test_a_wrong_embedding_is_refused(measured, out, monkeypatch):
 def test_the_summary_matches_pytorch(tmp_path, architecture, form, strides):
     run = make_run(tmp_path, architecture)
     network, (images, _), g = run.network(), run.samples(), Builder("summary")
-    onnx.helper.set_model_props(model := build(network, form), Metadata(run.labels, run.recipe).to_props())
-    _, width = summary.summarise(g, model, network, images)
-    found = Session(g.extend(model, EMBEDDING, width).SerializeToString(), "cpu").outputs(images)[EMBEDDING]
+    graph = build(network, form)
+    model = g.extend(graph.model, EMBEDDING, summary.summarise(g, graph, network, images))
+    onnx.helper.set_model_props(model, Metadata(run.labels, run.recipe).to_props())
+    found = Session(model.SerializeToString(), "cpu").outputs(images)[EMBEDDING]
 
     pixels, (filters, bias) = torch.tensor(images).double(), map(torch.tensor, summary.detail_filters(images))
     planar = filters.reshape(len(filters), 4, -1, architecture.channels).permute(0, 3, 1, 2)
@@ -156,12 +157,12 @@ def described(random, count, shift=0.0, classes=(0, 1, 2), repeats=1):
     early = random.normal(shift, 1, (count, 6)) @ np.tril(np.ones((6, 6)))
     late = CENTRES[chosen] + random.normal(0, 0.6, (count, 40))
     early, late = (part[units] + random.normal(0, 0.01, part[units].shape) for part in (early, late))
-    return Described(early, early + random.normal(0, 1, early.shape), late, chosen[units], units)
+    return ImageFeatures(early, early + random.normal(0, 1, early.shape), late, chosen[units], units)
 
 
 def flagged(images, *others):
-    distance, weights = Distance.fit(images, 8), unit_weights(images, 8)
-    return [(distance.of(other, weights) > 1).mean() for other in others]
+    distance, weights = Distance.fit(images, 8), calibrated_weights(images, 8)
+    return [(distance.score(other, weights) > 1).mean() for other in others]
 
 
 @pytest.mark.parametrize(("count", "repeats", "rate"), [(20, 1, 1 / 21), (200, 1, 0.025), (50, 4, 0.025)])
@@ -174,9 +175,9 @@ def test_false_alarms_keep_to_their_rate_with_few_images_or_repeats(count, repea
 def test_a_new_class_and_another_kind_of_image_are_flagged_even_if_the_pool_has_some(caplog):
     random = np.random.default_rng(0)
     own, foreign = described(random, 200), described(random, 100, 6)
-    assert len(unfamiliar.trusted(own, 100, 8)) == 200
-    mixed = Described(*(np.concatenate([a, b]) for a, b in zip(astuple(own), astuple(foreign), strict=True)))
-    kept = unfamiliar.trusted(mixed, 100, 8)
+    assert len(unfamiliar.without_foreign(own, 100, 8)) == 200
+    mixed = ImageFeatures(*(np.concatenate([a, b]) for a, b in zip(astuple(own), astuple(foreign), strict=True)))
+    kept = unfamiliar.without_foreign(mixed, 100, 8)
     assert "unlike the labelled ones" in caplog.text and len(kept) == 100
     assert min(flagged(kept, described(random, 300, 6), described(random, 300, classes=[3]))) > 0.95
 
@@ -186,11 +187,11 @@ def test_the_nodes_give_the_distance_to_the_nearest_class(classes):
     random, g = np.random.default_rng(0), Builder()
     images, new = described(random, 60, classes=classes), described(random, 30, 1, (1, 3))
     new.late[0] = 0
-    distance, weights = Distance.fit(images, 8), unit_weights(images, 8)
-    distance.write(g, g.constant(new.early), g.constant(new.late), weights)
-    model = g.extend(onnx.load_from_string(colour_model()), UNFAMILIARITY, 1)
+    distance, weights = Distance.fit(images, 8), calibrated_weights(images, 8)
+    score = distance.add_nodes(g, g.constant(new.early), g.constant(new.late), weights)
+    model = g.extend(onnx.load_from_string(colour_model()), UNFAMILIARITY, score)
     found = Session(model.SerializeToString(), "cpu").outputs(np.zeros((1, 8, 8, 3), np.uint8))[UNFAMILIARITY]
-    np.testing.assert_allclose(found[:, 0], distance.of(new, weights), rtol=1e-4)
+    np.testing.assert_allclose(found[:, 0], distance.score(new, weights), rtol=1e-4)
 
 
 def test_last_features_that_are_only_noise_do_not_hide_another_kind_of_image():
@@ -198,5 +199,5 @@ def test_last_features_that_are_only_noise_do_not_hide_another_kind_of_image():
     own, foreign = described(random, 200), described(random, 300, 2.5)
     for images in (own, foreign):
         images.late[:] = random.normal(0, 1, images.late.shape)
-    distance, weights = Distance.fit(own, 8), unit_weights(own, 8)
-    assert (distance.of(foreign, weights) > 1).mean() > (distance.of(foreign, weights[:1]) > 1).mean() + 0.1
+    distance, weights = Distance.fit(own, 8), calibrated_weights(own, 8)
+    assert (distance.score(foreign, weights) > 1).mean() > (distance.score(foreign, weights[:1]) > 1).mean() + 0.1

@@ -13,7 +13,7 @@ from kcnn import Classifier
 from kcnn.cli import export as command
 from kcnn.cli import main
 from kcnn.errors import KcnnError
-from kcnn.export import export, pipeline
+from kcnn.export import export, pipeline, timing
 from kcnn.export.graph import FORMS
 from kcnn.runtime import Session
 from tests.export.conftest import SMALL
@@ -37,9 +37,9 @@ def fix_times(monkeypatch, milliseconds):
     """Have export measure `milliseconds(name)` for the contender called `name`."""
 
     def interleave(contenders, inputs, clock):
-        return {name: {"model": {"median_ms": milliseconds(name)}} for name in contenders}
+        return {name: {"total": {"median_ms": milliseconds(name)}} for name in contenders}
 
-    monkeypatch.setattr(pipeline, "interleave", interleave)
+    monkeypatch.setattr(timing, "interleave", interleave)
 
 
 def test_the_file_describes_itself(run, out):
@@ -87,27 +87,27 @@ def test_no_auxiliary_weight_is_in_the_file(run, tmp_path, out):
 @pytest.mark.parametrize("fastest", APPLYING)
 def test_the_fastest_form_is_kept(run, tmp_path, out, monkeypatch, fastest):
     fix_times(monkeypatch, lambda name: 1 if name == f"fp32 {fastest}" else 2)
-    assert export(run, out, target="cpu").export["form"] == fastest
-    export(run, tmp_path / "named.onnx", target="cpu", form=fastest)
+    assert export(run, out, target="cpu", unfamiliar=False).export["form"] == fastest
+    export(run, tmp_path / "named.onnx", target="cpu", form=fastest, unfamiliar=False)
     assert onnx.load(out).graph == onnx.load(tmp_path / "named.onnx").graph
 
 
 @pytest.mark.parametrize(("int8_ms", "warned"), [(1.0, True), (0.5, False)])
 def test_says_when_int8_is_no_faster(run, out, monkeypatch, caplog, int8_ms, warned):
     fix_times(monkeypatch, lambda name: int8_ms if name.startswith("int8") else 1.0)
-    export(run, out, precision="int8", form="folded")
+    export(run, out, precision="int8", form="folded", unfamiliar=False)
     assert ("int8 is no faster" in caplog.text) == warned
 
 
 @pytest.mark.parametrize("settings", [{"target": "cuda"}, {"precision": "fp16"}])
 def test_cuda_without_a_gpu_gets_the_plain_convolutions(run, out, no_gpu, settings):
-    record = export(run, out, **settings).export
+    record = export(run, out, unfamiliar=False, **settings).export
     assert (record["form"], record["target"]) == ("plain", "cuda")
     assert "median_ms" not in record
 
 
 def test_the_default_target_without_a_gpu(run, out, no_gpu):
-    assert export(run, out, form="folded").export["target"] == "cpu"
+    assert export(run, out, form="folded", unfamiliar=False).export["target"] == "cpu"
 
 
 def test_a_run_with_one_sample_image(tmp_path, out):

@@ -1,27 +1,34 @@
 """What export may write over, and what a new model keeps of the one that it replaces."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
 
 from kcnn import Classifier, KcnnError
 from kcnn.export import export
+from kcnn.metadata import ExportOptions, Metadata, ThresholdTarget
 from kcnn.trainer.runs.run import Run
 
-RELEASED = Path(__file__).parents[1] / "released" / "2"
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 @pytest.fixture
 def run(tmp_path):
     """Trained with --target-precision 0.7, and measured on 6 images of each of across, aslant and down."""
-    return Run.open(shutil.copytree(RELEASED / "run", tmp_path / "first"))
+    return Run.open(shutil.copytree(RELEASED / "2" / "run", tmp_path / "first"))
 
 
 def exported(run, out, **options):
-    return export(run, out, form="plain", target="cpu", overwrite=True, **options)
+    return export(run, out, form="plain", target="cpu", overwrite=True, unfamiliar=False, **options)
+
+
+def stored_record(path):
+    return json.loads({entry.key: entry.value for entry in onnx.load(path).metadata_props}["kcnn.export"])
 
 
 def test_a_model_says_where_it_came_from(run, tmp_path):
@@ -45,7 +52,8 @@ def test_targets_are_chosen_again_for_the_new_run_until_others_are_given(run, tm
     assert old.reject != new.reject == fresh.reject
     assert old.threshold != new.threshold == exported(run, tmp_path / "fresh.onnx", target_precision=0.9).threshold
     assert "embedding" in Classifier(out, "cpu").session.output_widths
-    assert exported(run, out, target_recall=0.7).export["targets"] == {
+    exported(run, out, target_recall=0.7)
+    assert stored_record(out)["targets"] == {
         "uncertain": {"target_precision": 0.9},
         "reject": {"reject": ["down"], "target_recall": 0.7},
     }
@@ -59,8 +67,25 @@ def test_a_target_from_training_outlives_a_run_without_one_and_yields_to_a_new_o
 
 
 def test_a_released_models_threshold_is_kept(run, tmp_path):
-    out = Path(shutil.copy(RELEASED / "model.onnx", tmp_path))
+    out = Path(shutil.copy(RELEASED / "2" / "model.onnx", tmp_path))
     assert exported(replace(run, settings={}, threshold=None), out).threshold == run.threshold
+
+
+def test_a_released_models_options_are_read_and_stored_again_under_the_same_keys(tmp_path):
+    out = Path(shutil.copy(RELEASED / "3" / "model.onnx", tmp_path))
+    old, record = Classifier(out, "cpu").session.metadata, stored_record(out)
+    assert old.export_options == ExportOptions(ThresholdTarget(target_precision=0.7), from_training=True)
+    new = export(RELEASED / "3" / "run", out, target="cpu", overwrite=True)
+    assert (new.export_options, new.threshold) == (old.export_options, old.threshold)
+    assert new.to_props().keys() == old.to_props().keys() and stored_record(out).keys() == record.keys()
+    assert stored_record(out)["targets"] == record["targets"]
+
+
+@pytest.mark.parametrize("targets", [[], {"reject": 7}, {"reject": {"reject": 7}}, {"uncertain": {"colour": 1}}])
+def test_damaged_targets_are_named_as_such(run, targets):
+    props = Metadata(run.labels, run.recipe, export={"targets": targets}).to_props()
+    with pytest.raises(KcnnError, match="damaged metadata"):
+        Metadata.from_props(props, "model.onnx")
 
 
 def test_a_target_that_cannot_be_kept_leaves_the_old_model(run, tmp_path, caplog):

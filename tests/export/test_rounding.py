@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from kcnn.export.equalising import equalised
 from kcnn.export.graph import build
 from kcnn.export.precision import to_int8
-from kcnn.export.rounding import STEPS, on_grid, rounded
+from kcnn.export.rounding import STEPS, round_to_grid, rounded
 from kcnn.trainer.networks import preset
 from kcnn.trainer.networks.architecture import Architecture, Layer
 from tests.export.runs import make_run
@@ -37,8 +37,8 @@ def test_passing_errors_on_beats_rounding_each_weight_alone():
     factor = torch.linalg.cholesky(torch.linalg.inv((inputs @ inputs.mT).double()), upper=True).float()
     step = weights.abs().amax(2, keepdim=True) / STEPS
     nearest = (weights / step).round() * step
-    torch.testing.assert_close(on_grid(weights, torch.eye(30).expand(3, 30, 30)), nearest)
-    assert ((on_grid(weights, factor) - weights) @ inputs).norm() < 0.6 * ((nearest - weights) @ inputs).norm()
+    torch.testing.assert_close(round_to_grid(weights, torch.eye(30).expand(3, 30, 30)), nearest)
+    assert ((round_to_grid(weights, factor) - weights) @ inputs).norm() < 0.6 * ((nearest - weights) @ inputs).norm()
 
 
 def constants(model):
@@ -52,18 +52,18 @@ def on_the_grid(mobile):
 
 @pytest.mark.parametrize("form", ["plain", "interleaved", "packed"])
 def test_the_quantiser_finds_the_weights_on_its_own_grid(mobile, on_the_grid, form):
-    model = build(on_the_grid, form)
-    before, after = constants(model), constants(to_int8(model, mobile[1][:4], traced=False))
-    for name in [node.input[1] for node in model.graph.node if node.op_type == "Conv"]:
+    graph = build(on_the_grid, form)
+    before, after = constants(graph.model), constants(to_int8(graph, mobile[1][:4]).model)
+    for name in [node.input[1] for node in graph.model.graph.node if node.op_type == "Conv"]:
         stored = after[f"{name}_quantized"] * after[f"{name}_scale"][:, None, None, None]
         np.testing.assert_allclose(stored, before[name], rtol=1e-4, atol=1e-7)
 
 
 def test_a_speck_that_is_darker_or_brighter_than_any_sample_is_not_clipped(tmp_path, caplog):
     run = make_run(tmp_path, Architecture("tiny", 8, 8, 1, (Layer(4, 3),)))
-    model, mean = build(run.network(), "folded"), float(run.network().pixel_mean)
-    found = constants(to_int8(model, 100 + run.samples()[0] // 8, traced=False))
-    (name,) = (node.input[0] for node in model.graph.node if node.op_type == "Conv")
+    graph, mean = build(run.network(), "folded"), float(run.network().pixel_mean)
+    found = constants(to_int8(graph, 100 + run.samples()[0] // 8).model)
+    (name,) = (node.input[0] for node in graph.model.graph.node if node.op_type == "Conv")
     ends = (np.array([0, 255]) - int(found[f"{name}_zero_point"])) * found[f"{name}_scale"]
     assert ends + mean == pytest.approx([0, 255], abs=0.51)
     assert not caplog.records
