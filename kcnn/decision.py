@@ -11,8 +11,8 @@ A `Goal` overrides the model's own thresholds, for one command or one request:
     stricter = Decision(session.metadata, session.output_widths, Goal(threshold=0.9))
     stricter.requested_threshold  # 0.9
 
-Code that acts on a prediction calls `raised_flags`, `needs_review` or `reason_to_keep`, and names no flag itself.
-To add a key to predictions, set it in `Decision.prediction` and list it in `Decision.flag_keys`.
+Code that acts on predictions calls `raised_flags`, `needs_review`, `reason_to_keep` or `flag_figures`, and names no
+flag itself. To add a key to predictions, set it in `Decision.prediction` and list it in `Decision.flag_keys`.
 """
 
 from __future__ import annotations
@@ -59,8 +59,10 @@ class Decision:
         self.threshold = metadata.threshold
         """A prediction that scores under this is uncertain."""
         self.reject = metadata.reject
-        self.requested_threshold = goal.chosen(metadata) if goal else None
-        """The threshold that the goal gave, or that was chosen to meet its target."""
+        self.requested_threshold: float | None = None
+        """The threshold that the goal gave, or that was chosen to meet its target. It is None with no goal."""
+        if goal:
+            self.requested_threshold = self.reject.threshold if self.reject and not goal.flags else self.threshold
         self._reject_columns = [self.labels.index(label) for label in self.reject.classes] if self.reject else []
         self._checks_familiarity = UNFAMILIARITY in output_names
         self._checks_range = metadata.recipe.levels is not None
@@ -166,6 +168,18 @@ def reason_to_keep(prediction: Mapping[str, Any]) -> str | None:
         return "unfamiliar"
     doubtful = prediction.get("uncertain", prediction["score"] < DOUBTFUL_SCORE) or prediction.get("out_of_range")
     return "doubtful" if doubtful else None
+
+
+def flag_figures(predictions: Sequence[Mapping[str, Any]], right: NDArray[np.bool_]) -> dict[str, float | None]:
+    """Return `kcnn eval`'s figures on the flags that the predictions have. `right` says which labels are correct."""
+    figures: dict[str, float | None] = {}
+    if "uncertain" in predictions[0]:
+        flagged = np.array([prediction["uncertain"] for prediction in predictions])
+        figures["flagged"] = float(flagged.mean())
+        figures["unflagged_precision"] = None if flagged.all() else float(right[~flagged].mean())
+    if "unfamiliar" in predictions[0]:
+        figures["unfamiliar"] = float(np.mean([prediction["unfamiliar"] for prediction in predictions]))
+    return figures
 
 
 def ranking(scores: NDArray[np.float32], top: int) -> list[int]:

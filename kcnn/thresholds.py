@@ -74,10 +74,6 @@ class Goal:
             )
         return metadata
 
-    def chosen(self, metadata: Metadata) -> float | None:
-        """The threshold that the goal set, in `metadata` from `apply`."""
-        return metadata.reject.threshold if metadata.reject and not self.flags else metadata.threshold
-
     def _reject_rule(self, metadata: Metadata) -> Reject:
         """Return the reject rule that meets the goal. Raises KcnnError if it would reject nearly everything."""
         named, recall = ((), None) if self.target_recall is None else _parse_recall(self.target_recall)

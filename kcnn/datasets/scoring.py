@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets.example import Example, in_order
+from kcnn.decision import flag_figures
 from kcnn.evidence import Scored
 from kcnn.intervals import share_interval
 from kcnn.rejecting import Reject, Tradeoff
@@ -44,13 +45,7 @@ def score(truths: Sequence[str], predictions: Sequence[Mapping[str, Any]]) -> di
         "f1": float(np.mean([row["f1"] for row in classes.values()])),
         "expected_calibration_error": float(np.abs(gaps).sum() / len(truths)),
     }
-    if "uncertain" in predictions[0]:
-        flagged = np.array([prediction["uncertain"] for prediction in predictions])
-        figures["flagged"] = float(flagged.mean())
-        figures["unflagged_precision"] = _share(int(right[~flagged].sum()), int((~flagged).sum()))
-    if "unfamiliar" in predictions[0]:
-        figures["unfamiliar"] = float(np.mean([prediction["unfamiliar"] for prediction in predictions]))
-    return {**figures, "classes": classes}
+    return {**figures, **flag_figures(predictions, right), "classes": classes}
 
 
 def units_of(examples: Sequence[Example]) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """Self-contained HTML pages, with their pictures embedded. Templates escape all text."""
 
 import base64
+import functools
 import io
 import re
 from importlib.resources import files
@@ -19,16 +20,7 @@ from kcnn.text import counted
 
 def render(template: str, **values: Any) -> str:
     """Fill in a template and return the HTML. `template` is a package and a file in it: `kcnn.reports/eval.html`."""
-    environment = Environment(
-        loader=FunctionLoader(_template_text),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": percent, "counted": counted, "number": "{:,}".format, "url": data_url}
-    environment.filters |= {"breakable": breakable, "tail": lambda name: breakable("/".join(Path(name).parts[-2:]))}
-    return environment.get_template(template).render(values)
+    return _environment().get_template(template).render(values)
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -80,6 +72,21 @@ def encoded(image: Image.Image, format: str) -> bytes:
 
 def data_url(image: Image.Image, format: str = "png") -> str:
     return f"data:image/{format};base64,{base64.b64encode(encoded(image, format)).decode()}"
+
+
+@functools.cache
+def _environment() -> Environment:
+    """Return the one Jinja environment, which compiles each template only once."""
+    environment = Environment(
+        loader=FunctionLoader(_template_text),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "counted": counted, "number": "{:,}".format, "url": data_url}
+    environment.filters |= {"breakable": breakable, "tail": lambda name: breakable("/".join(Path(name).parts[-2:]))}
+    return environment
 
 
 def _template_text(template: str) -> str:
