@@ -31,7 +31,7 @@ from kcnn.metadata import Metadata
 from kcnn.runtime import Session
 from kcnn.thresholds import Goal
 from kcnn.trainer.networks.network import Network
-from kcnn.trainer.runs.describing import metadata_of
+from kcnn.trainer.metadata import metadata_of
 from kcnn.trainer.runs.run import Run
 
 Target = Literal["cpu", "cuda"]

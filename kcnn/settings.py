@@ -79,6 +79,11 @@ class TrainSettings(DataSettings):
     fresh_views: bool = False
     """Have the kernel compute a target for each view as it is drawn, in place of --views. Slow on a CPU."""
 
+    @property
+    def asks_for_paper(self) -> bool:
+        """Whether the run follows the paper's recipe, with nothing added."""
+        return self.plain or self.optimizer == "algorithm1"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         kernel = self.kernel

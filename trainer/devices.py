@@ -140,6 +140,11 @@ def from_first_process(compute: Callable[[], T]) -> T:
     return result
 
 
+def as_in_first_process(value: T) -> T:
+    """Return the first process's `value` in every process. Rounding could otherwise make them decide differently."""
+    return from_first_process(lambda: value)
+
+
 def mean_over_processes(values: Tensor) -> Tensor:
     """The mean of each process's `values`, through which gradients flow."""
     mean: Tensor = _Mean.apply(values) if processes() > 1 else values

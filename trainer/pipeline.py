@@ -1,40 +1,37 @@
-"""`train`: data, plan, steps, cross-validation and the run folder, in that order."""
+"""`train`, as the list of its stages. Each stage takes the values before it, and returns one immutable value."""
 
-import json
 import logging
-import math
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
 
-from kcnn.errors import KcnnError
 from kcnn.hardware import explaining_gpu_memory
 from kcnn.settings import TrainSettings
 from kcnn.stages import time_networks
-from kcnn.trainer import devices, progress
-from kcnn.trainer.auto import choice, planning
-from kcnn.trainer.auto.budget import Budget
+from kcnn.trainer import devices, groups, progress
+from kcnn.trainer.auto import kernels, planning
+from kcnn.trainer.auto.choice import Choice, choose_plan
+from kcnn.trainer.auto.kernels import Downloads
+from kcnn.trainer.auto.teacher import POOL_LIMIT, Teacher, of_kernels, unless_guessing
+from kcnn.trainer.auto.tuned import with_tuned_networks
+from kcnn.trainer.budget import Budget
 from kcnn.trainer.cache import space
-from kcnn.trainer.judging.estimate import Measured
-from kcnn.trainer.judging.validation import CrossValidation, measure_held_out
-from kcnn.trainer.loop.fitting import Fit, fit
-from kcnn.trainer.loop.state import State, progress_of
-from kcnn.trainer.networks.network import Network
-from kcnn.trainer.plan import Plan
-from kcnn.trainer.priors.prior import Prior
-from kcnn.trainer.report import terminal
-from kcnn.trainer.runs import finishing, folder, migration, teaching
+from kcnn.trainer.data import Data, Dataset
+from kcnn.trainer.judging.validation import measure_held_out
+from kcnn.trainer.judging.verdict import judge
+from kcnn.trainer.loop.data import TrainingSet
+from kcnn.trainer.report import advice, page, terminal
+from kcnn.trainer.request import Request
+from kcnn.trainer.review import audit
+from kcnn.trainer.runs import checkpoints, choices, folder, migration, results, settings
 from kcnn.trainer.runs.run import Run
-from kcnn.trainer.task import Data, Task
+from kcnn.trainer.training import train_with_folds
 
 log = logging.getLogger(__name__)
-
-SCORED = 300
 
 
 @explaining_gpu_memory(
@@ -52,154 +49,101 @@ def train(data: Data, out: Path | str, *, resume: bool = False, overwrite: bool 
         options: The flags of `kcnn train`, as in `kernel="spm", steps=2000`. A kernel may also be a function of two
             uint8 arrays of images, [i, H, W, C] and [j, H, W, C], that returns their similarities [i, j].
     """
-    out, settings = Path(out), planning.with_tuned(TrainSettings(**options))
-    device = devices.choose_device(settings.device)
-    budget = Budget(settings.minutes, device)
-    with (
-        devices.process_group(device),
-        _first_process_speaks(),
-        progress.whole_run(budget.seconds),
-        ExitStack() as lock,
-    ):
+    out, asked = Path(out), planning.with_tuned(TrainSettings(**options))
+    device = devices.choose_device(asked.device)
+    budget = Budget(asked.minutes, device)
+    with devices.process_group(device), progress.whole_run(budget.seconds), _exclusive(out):
+        place, resumed = devices.from_first_process(lambda: folder.claim(out, resume, overwrite))
+        run = _run_stages(read_request(asked, device), data, place, resumed, budget)
         if devices.rank() == 0:
-            lock.enter_context(folder.locked(out))
-            lock.enter_context(space.within_limit())
-        place, earlier = devices.from_first_process(lambda: folder.claim(out, resume, overwrite))
-        seconds: dict[str, float] = {}
-        with _timed(seconds, "data"):
-            task = Task.of(data, settings, device, begun=earlier)
-        if earlier:
-            _check_same(earlier, data, task)
-            if earlier.finished:
-                log.info("%s has already finished.", out)
-                return earlier
-        terminal.announce_data(task)
-        with _timed(seconds, "prior"):
-            task, run, plan, prior, state = _begin(place, earlier, data, task, budget)
-        terminal.announce_plan(run, plan, task)
-
-        with folder.discarded_if_diverged(run):
-            trained, measured = _train(run, plan, task, prior, state, budget, seconds)
-        run.metrics |= {"device": device.type, "seconds": {**seconds, "training": trained.position.seconds}}
-        if devices.rank() == 0:
-            finishing.finish(run, plan, task, prior, trained, measured, title=out.name)
             folder.promote(out)
         devices.barrier()
-    run.folder = out
-    return run
+    return replace(run, folder=out)
 
 
-def _begin(
-    place: Path, earlier: Run | None, data: Data, task: Task, budget: Budget
-) -> tuple[Task, Run, Plan, Prior, State | None]:
-    """The task for the chosen network, the run and its plan, the prior, and the checkpoint to go on from."""
-    state = earlier.read("checkpoint") if earlier and earlier.path("checkpoint").exists() else None
-    if earlier and earlier.plan and state:
-        plan = migration.plan_of(earlier, discard=devices.rank() == 0)
-        task, opinions = teaching.restore(earlier, task.sampled(plan.most_pool))
-        prior = task.prior(plan, opinions)
-        return task.with_network(plan.architecture), earlier, plan, prior, migration.state_for(earlier, prior, state)
+def _run_stages(request: Request, data: Data, place: Path, resumed: Run | None, budget: Budget) -> Run:
+    """Run every stage, and return the run in the folder `place`. `resumed` is the run that is there already, if any."""
+    with progress.timed("data"):
+        request = migration.request_for(resumed, request) if resumed else request
+        dataset = request.load(data, resumed.recipe if resumed else None)
+        recorded = settings.recorded(request, data, dataset.corpus)
+    if resumed:
+        settings.check_unchanged(resumed, recorded, dataset.corpus.labels)
+        if resumed.finished:
+            log.info("%s has already finished.", resumed.home)
+            return resumed
+        resumed = resumed if checkpoints.has_progress(resumed) else None
+    terminal.announce_data(dataset)
 
-    chosen = choice.choose(task, budget, time_networks)
-    plan = migration.plan_for(earlier, chosen.plan, state) if earlier and state else chosen.plan
-    prior, task = chosen.task.prior(plan, chosen.opinions), chosen.task.with_network(plan.architecture)
-    settings = _recorded(data, task) | planning.resolved(plan, task.settings)
-    run = Run(place, task.corpus.labels, task.corpus.recipe, plan.architecture, settings, chosen.metrics)
-    run.plan = plan.to_dict()
-    if devices.rank() == 0:
-        for name in ("folds",) if state else ("checkpoint", "folds"):  # --resume must not load an older run's.
-            run.path(name).unlink(missing_ok=True)
-    devices.barrier()
-    return task, run, plan, prior, migration.state_for(earlier, prior, state) if earlier and state else None
+    with progress.timed("prior"):
+        choice = _reopen_choice(resumed, request, dataset, budget) if resumed else choose(request, dataset, budget)
+        prior = choice.teacher.prior(choice.plan.training)
+    terminal.announce_plan(choice)
+
+    run = choices.new_run(place, recorded, choice)
+    saved = checkpoints.Checkpoints(run, choice.teacher, prior, resumed)
+    with saved.discarded_if_diverged():
+        trained, measured = train_with_folds(choice, prior, saved, budget)
+    if devices.rank() != 0:
+        return run
+
+    measured = measured or measure_held_out(request, choice.dataset.held_out, trained.network)
+    verdict = judge(request.settings, choice.teacher.mix, prior, trained, measured)
+    terminal.announce_verdict(verdict, choice.teacher.mix)
+
+    run = results.store(run, request, choice, trained, verdict, progress.stage_seconds())
+    labels = audit.record(run, choice.dataset, [part.factor for part in prior.parts], measured)
+    steps = advice.next_steps(run, choice.teacher.mix, choice.race, verdict.estimate, len(labels.suspects))
+    terminal.announce_steps(steps)
+    page.write(run, choice, trained, verdict, steps)
+    return results.complete(run)
 
 
-def _train(
-    run: Run, plan: Plan, task: Task, prior: Prior, state: State | None, budget: Budget, seconds: dict[str, float]
-) -> tuple[Fit, Measured | None]:
-    """The half that the folds share, the folds, and the rest of the run. Each part goes on where it was stopped."""
-    held_out, validation = task.held_out, CrossValidation.of(plan, task)
+def read_request(asked: TrainSettings, device: torch.device) -> Request:
+    """Return the request for these settings, with the run that --init names."""
+    return Request.of(asked, device, Run.open(asked.init).as_start() if asked.init else None)
 
-    def save(name: str, tensors: State) -> None:
+
+def choose(request: Request, dataset: Dataset, budget: Budget) -> Choice:
+    """Run the stages that choose the teacher, and then the plan."""
+    downloads = devices.from_first_process(lambda: kernels.download(request, dataset.corpus))
+    teacher = _kernel_teacher(request, dataset.sampled(POOL_LIMIT if downloads.kernels else 0), downloads, budget)
+    if teacher.dataset.pool_limit and not teacher.has_earned(*downloads.kernels):
+        # The pretrained models add little here, so the whole pool is worth more than they are.
+        teacher = _kernel_teacher(request, dataset, Downloads(missed=teacher.mix.missed), budget)
+    corpus = teacher.dataset.corpus
+    if summary := groups.summary(corpus, corpus.units):
+        log.info("%s", summary)
+
+    training_set = TrainingSet(corpus, corpus.targets, request.device, request.earlier)
+    if request.chooses_teacher:
+        teacher = unless_guessing(with_tuned_networks(request, teacher, training_set, budget))
+    return choose_plan(request, teacher, training_set, budget, time_networks)
+
+
+def _kernel_teacher(request: Request, dataset: Dataset, downloads: Downloads, budget: Budget) -> Teacher:
+    """Run the stages that give a teacher of kernels: the features, the groups, and the mix."""
+    features = kernels.compute_features(request, dataset, downloads, budget)
+    units = devices.from_first_process(lambda: groups.joined(dataset.corpus, features.embeddings()))
+    return of_kernels(request, dataset.with_units(units), features, budget)
+
+
+def _reopen_choice(resumed: Run, request: Request, dataset: Dataset, budget: Budget) -> Choice:
+    """Return the choice that a resumed run made. Format version 1 stored none, so the choice is made again."""
+    if resumed.plan is None:
+        return migration.choice_for(resumed, choose(request, dataset, budget))
+    return choices.reopen(migration.with_current_plan(resumed), request, dataset)
+
+
+@contextmanager
+def _exclusive(out: Path) -> Iterator[None]:
+    """Have the first process lock the run folder and trim the cache. The other processes log only errors."""
+    with ExitStack() as stack:
         if devices.rank() == 0:
-            run.save()  # First, so that the folder is known for a run's.
-            teaching.keep(run, task, prior.opinions)
-            run.write(name, tensors)
-
-    def score(network: Network) -> float:
-        rows = slice(None, None, math.ceil(len(held_out) / SCORED))
-        return float((network.margins_of(held_out.pixels[rows]).argmax(1).numpy() == held_out.targets[rows]).mean())
-
-    margins: dict[str, Tensor] = run.read("folds") if run.path("folds").exists() else {}
-    if progress_of(state) > validation.branch and len(margins) < len(validation.folds):
-        validation = validation.unshared()  # The checkpoint has seen every label.
-    folds_left = validation.fold_share * (len(validation.folds) - len(margins))
-    progress.expect(progress.work_of(plan) * (1 - progress_of(state) + folds_left))
-    watch: dict[str, Any] = {
-        "score": score if len(held_out) else None,
-        "checkpoint": lambda trained: save("checkpoint", trained.state()),
-    }
-
-    if (done := progress_of(state)) < validation.branch:
-        allowed = budget.allowance((validation.branch - done) / (1 - done + folds_left))
-        shared = task.data(plan.architecture, validation.shared_targets)
-        state = fit(plan, shared, prior, start=state, until=validation.branch, seconds=allowed, **watch).state()
-    with _timed(seconds, "folds"):
-        for fold in range(len(margins), len(validation.folds)):
-            allowed = budget.allowance(validation.fold_share / (1 - progress_of(state) + folds_left + 1e-9))
-            margins[str(fold)] = validation.run_fold(fold, prior, state if validation.branch else None, allowed)
-            folds_left -= validation.fold_share
-            save("folds", margins)
-    everything = task.data(plan.architecture, task.corpus.targets)
-    trained = fit(plan, everything, prior, start=state, seconds=budget.allowance(1), **watch)
-    if validation.folds:
-        rounds = next((s["rounds"] for s in run.metrics.get("race", ()) if s["network"] == str(plan.architecture)), [0])
-        answers = [margins[str(fold)] for fold in range(len(margins))]
-        return trained, validation.measured(prior, answers, rounds[-1] - rounds[0])
-    return trained, measure_held_out(trained.network, task)
-
-
-def _recorded(data: Data, task: Task) -> dict[str, Any]:
-    """The settings that were asked for, as JSON holds them, with where the data was and a hash of it."""
-    values = {field.name: getattr(task.settings, field.name) for field in fields(TrainSettings)}
-    values["arch"] = "auto" if task.chooses else task.architecture.name
-    values["kernel"] = [*task.kernels] or task.settings.kernel
-    values["data"] = Path(data) if isinstance(data, Path | str) else None
-    values["data_hash"] = task.digest
-    recorded: dict[str, Any] = json.loads(json.dumps(values, default=lambda path: str(path.absolute())))
-    return recorded
-
-
-def _check_same(earlier: Run, data: Data, task: Task) -> None:
-    """Refuse to resume with other data or flags. A flag that is left open takes the value that it had."""
-    free = ("device", "data", "unlabeled", "more_labels", "images", "tuned")  # Files may move: content is compared.
-    changes = [
-        "the images or labels" if name == "data_hash" else f"--{name.replace('_', '-')} (it was {was})"
-        for name, value in _recorded(data, task).items()
-        if name not in free and (was := earlier.settings.get(name, value)) != value
-        if value is not None or name not in planning.OPEN
-    ]
-    if earlier.labels != task.corpus.labels:
-        changes.append("the names of the classes")
-    if changes:
-        changed = ", ".join(changes)
-        raise KcnnError(
-            f"{earlier.folder} cannot resume, since these changed: {changed}. Or start anew with --overwrite."
-        )
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
-    started = time.monotonic()
-    yield
-    seconds[stage] = time.monotonic() - started
-
-
-@contextmanager
-def _first_process_speaks() -> Iterator[None]:
-    logger = logging.getLogger("kcnn")
-    level = logger.level
-    logger.setLevel(logging.ERROR if devices.rank() else level)
-    try:
+            stack.enter_context(folder.locked(out))
+            stack.enter_context(space.within_limit())
+        else:
+            logger = logging.getLogger("kcnn")
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
         yield
-    finally:
-        logger.setLevel(level)

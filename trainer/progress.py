@@ -7,14 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from kcnn.trainer import devices
-
-if TYPE_CHECKING:
-    from kcnn.trainer.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +30,10 @@ class Clock:
     seconds: float = 1.0
     started: float = field(default_factory=time.monotonic)
     next_line: float = FIRST_LINE
+    stage_seconds: dict[str, float] = field(default_factory=dict)
 
 
 _clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
-
-
-def work_of(plan: "Plan") -> float:
-    images = plan.steps * (plan.batch_size if plan.optimizer == "minibatch" else 1)
-    return 0.0 if plan.freeze else images * (4e-4 + plan.architecture.multiply_adds() / 6e9)
 
 
 @contextmanager
@@ -58,6 +50,19 @@ def expect(work: float) -> None:
     """Say how much training is still to come."""
     if clock := _clock.get():
         clock.left = work
+
+
+@contextmanager
+def timed(name: str) -> Iterator[None]:
+    """Record how long the block takes, for `stage_seconds`."""
+    started = time.monotonic()
+    yield
+    stage_seconds()[name] = time.monotonic() - started
+
+
+def stage_seconds() -> dict[str, float]:
+    """Return the seconds that each `timed` block of the current run has taken, by name."""
+    return (_clock.get() or Clock()).stage_seconds
 
 
 def in_words(seconds: float) -> str:

@@ -16,15 +16,16 @@ from kcnn.errors import KcnnError
 from kcnn.files import atomic
 from kcnn.hardware import explaining_gpu_memory
 from kcnn.settings import TrainSettings
-from kcnn.stages import time_networks
 from kcnn.trainer import devices
-from kcnn.trainer.auto import choice, planning
-from kcnn.trainer.auto.budget import Budget
-from kcnn.trainer.groups.folds import assign_folds, without
+from kcnn.trainer.auto import planning
+from kcnn.trainer.budget import Budget
+from kcnn.trainer.data import Data
+from kcnn.trainer.groups.folds import assign_folds
 from kcnn.trainer.head.losses import hinge
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.loop.steps import DivergedError
-from kcnn.trainer.task import Data, Task
+from kcnn.trainer.networks.training import RIDGE_SHARE
+from kcnn.trainer.pipeline import choose, read_request
 
 log = logging.getLogger(__name__)
 
@@ -57,30 +58,34 @@ def tune(
         raise KcnnError("Trials must be of one length to be compared. Give --steps, not --minutes.")
     if asked.freeze:
         raise KcnnError(FROZEN)
-    task = Task.of(data, planning.with_tuned(asked), devices.choose_device(asked.device))
-    corpus, folds = task.corpus, assign_folds(task.corpus, FOLDS, asked.seed, MOST_LABELS)
-    if (units := len(np.unique(corpus.units[folds >= 0]))) < FOLDS:
+    request = read_request(planning.with_tuned(asked), devices.choose_device(asked.device))
+    dataset = request.load(data)
+    folds = assign_folds(dataset.corpus, FOLDS, asked.seed, MOST_LABELS)
+    if (units := len(np.unique(dataset.corpus.units[folds >= 0]))) < FOLDS:
         raise KcnnError(f"Cross-validation needs {FOLDS} labelled images or groups, and there are {units}.")
-    chosen = choice.choose(task, Budget(None, task.device), time_networks)
-    task, start = chosen.task, chosen.plan
+    choice = choose(request, dataset, Budget(None, request.device))
+    corpus, start = choice.dataset.corpus, choice.plan.training
     if start.freeze:
-        raise KcnnError(f"{start.architecture} was chosen. {FROZEN}")
-    corpus, folds, prior = task.corpus, assign_folds(task.corpus, FOLDS, asked.seed, MOST_LABELS), task.prior(start)
-    start = replace(start, steps=asked.steps or min(start.steps, MOST_STEPS))
+        raise KcnnError(f"{choice.plan.architecture} was chosen. {FROZEN}")
+    # The teacher has joined more images into groups, so the folds are drawn again.
+    folds = assign_folds(corpus, FOLDS, asked.seed, MOST_LABELS)
+    prior = replace(choice.teacher, tuned_answers=()).prior(start)
+    training_set = replace(choice.training_set, targets=np.where(folds >= 0, corpus.targets, -1))
+    short = choice.plan.with_training(steps=asked.steps or min(start.steps, MOST_STEPS))
     trials: list[dict[str, float]] = []
 
     @cache
     def trial(learning_rate: float, gamma: float, delta: float) -> tuple[float, float]:
-        """The error rate and the mean hinge loss, which breaks ties."""
-        ridge = asked.ridge or planning.RIDGE_SHARE * delta
-        plan = replace(start, learning_rate=learning_rate, gamma=gamma, delta=delta, ridge=ridge)
-        plan = replace(plan, head_rate=start.head_rate * learning_rate / start.learning_rate)
+        """Return the error rate, and the mean hinge loss, which breaks ties."""
+        ridge, head_rate = asked.ridge or RIDGE_SHARE * delta, start.head_rate * learning_rate / start.learning_rate
+        plan = short.with_training(
+            learning_rate=learning_rate, head_rate=head_rate, gamma=gamma, delta=delta, ridge=ridge
+        )
         wrong, loss, count = 0.0, 0.0, int((folds >= 0).sum())
         for fold in range(folds.max() + 1):
             tested = np.flatnonzero(folds == fold)
-            targets = without(corpus, np.where(folds >= 0, corpus.targets, -1), tested)
             try:
-                margins = fit(plan, task.data(plan.architecture, targets), prior, title=f"Fold {fold + 1}").margins_of(
+                margins = fit(plan, training_set.leaving_out(tested), prior, title=f"Fold {fold + 1}").margins_of(
                     tested
                 )
             except DivergedError:

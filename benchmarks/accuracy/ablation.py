@@ -17,14 +17,14 @@ from benchmarks.accuracy.suite import draw
 from benchmarks.reporting import RESULTS, table, update_page
 from kcnn.images import load_image
 from kcnn.settings import TrainSettings
-from kcnn.stages import time_networks
-from kcnn.trainer.auto import choice, race
-from kcnn.trainer.auto.budget import Budget
-from kcnn.trainer.loop.data import LEFT_OUT
+from kcnn.trainer.auto import race
+from kcnn.trainer.budget import Budget
+from kcnn.trainer.data.targets import LEFT_OUT, class_weights
 from kcnn.trainer.loop.fitting import fit
+from kcnn.trainer.pipeline import choose
 from kcnn.trainer.plan import Plan
-from kcnn.trainer.priors.regression import class_weights
-from kcnn.trainer.task import Task
+from kcnn.trainer.priors.prior import Prior
+from kcnn.trainer.request import Request
 
 STEPS = 400
 WEIGHTS = (0.25, 1.0, 4.0)
@@ -33,36 +33,37 @@ TITLES = {"labels": "Labels alone", "paper": "Paper's objective", "guesses": "Gu
 
 
 def arms(plan: Plan) -> dict[str, list[Plan]]:
-    """Regions are not the paper's, so no arm has them."""
-    plan = replace(plan, region_weight=0.0, kernel_share=1.0)
-    weighted = [replace(plan, gamma=plan.gamma * weight) for weight in WEIGHTS]
+    """Return the plans to try for each loss. No plan has region targets, because those are not the paper's."""
+    plan = plan.with_training(region_weight=0.0, kernel_share=1.0)
+    weighted = [plan.with_training(gamma=plan.training.gamma * weight) for weight in WEIGHTS]
     return {
-        "labels": [replace(plan, kernels={}, imitation=0.0)],
-        "paper": [replace(each, imitation=0.0) for each in weighted],
-        "guesses": [replace(each, kernel_share=0.0) for each in weighted],
+        "labels": [plan.with_training(distillation=0.0)],
+        "paper": [each.with_training(distillation=0.0) for each in weighted],
+        "guesses": [each.with_training(kernel_share=0.0) for each in weighted],
         "both": weighted,
     }
 
 
 def measure(folder: Path, seed: int, _: Path) -> Figures:
     split, device = draw(folder, seed), torch.device("cpu")
-    task = Task.of(split.training(), TrainSettings(arch="compact", steps=STEPS), device)
-    chosen = choice.choose(task, Budget(None, device), time_networks)
-    task, corpus = chosen.task, chosen.task.corpus
-    rows = race.set_aside(corpus, seed, guessed=True)[1]
+    request = Request.of(TrainSettings(arch="compact", steps=STEPS), device)
+    choice = choose(request, request.load(split.training()), Budget(None, device))
+    corpus = choice.dataset.corpus
+    rows = race.set_aside(corpus, seed, has_teacher=True)[1]
     rows, targets = rows[corpus.targets[rows] < 0], corpus.targets.copy()
     targets[rows] = LEFT_OUT
     known = {example.name: corpus.labels.index(str(example.label)) for example in split.unlabelled}
     truth = np.array([known[corpus.examples[row].name] for row in rows])
     test = np.stack([load_image(example.source, corpus.recipe) for example in split.test])
 
-    figures = {}
-    for name, plans in arms(chosen.plan).items():
-        fits = [fit(plan, task.data(plan.architecture, targets), task.prior(plan, chosen.opinions)) for plan in plans]
+    figures, data = {}, replace(choice.training_set, targets=targets)
+    for name, plans in arms(choice.plan).items():
+        prior = Prior() if name == "labels" else choice.teacher.prior(plans[0].training)
+        fits = [fit(plan, data, prior) for plan in plans]
         best = max(fits, key=lambda each: (each.margins_of(rows).argmax(1).numpy() == truth) @ class_weights(truth))
         answers = (corpus.labels[k] for k in best.network.margins_of(test).argmax(1))
         figures[name] = accuracies(split, answers)["mean_class_accuracy"]
-        figures[f"{name}_weight"] = best.plan.gamma / chosen.plan.gamma
+        figures[f"{name}_weight"] = best.plan.training.gamma / choice.plan.training.gamma
     return figures
 
 

@@ -18,8 +18,9 @@ from kcnn.settings import TrainSettings
 from kcnn.trainer import devices
 from kcnn.trainer.priors import factors, similarities
 from kcnn.trainer.priors.builder import Builder
+from kcnn.trainer.priors.features import Features
 from kcnn.trainer.priors.kernels import kernel_named
-from kcnn.trainer.task import Task
+from kcnn.trainer.request import Request
 
 COSTS = (1.0, 10.0, 100.0)
 WIDTHS = (0.5, 1.0, 2.0)
@@ -34,9 +35,10 @@ def svm_cell(name: str, split_of: Callable[[int], Split], kernel: str, form: str
     def measure(seed: int, _: Path) -> Figures:
         split = split_of(seed)
         settings = TrainSettings(validation=0, **options)
-        task = Task.of(split.training(with_test=True), settings, devices.choose_device("auto"))
-        corpus = task.corpus
-        features, candidates = _features(task.builder, kernel, form)
+        request = Request.of(settings, devices.choose_device("auto"))
+        dataset = request.load(split.training(with_test=True))
+        corpus, builder = dataset.corpus, Features.empty(dataset, settings, request.device).builder
+        features, candidates = _features(builder, kernel, form)
         row = {example.name: i for i, example in enumerate(corpus.examples)}
         labelled = np.flatnonzero(corpus.targets >= 0)
         tested = features[[row[example.name] for example in split.test]]

@@ -22,67 +22,62 @@ from benchmarks.sources import Sources
 from benchmarks.splits import Split
 from kcnn.settings import TrainSettings
 from kcnn.stages import time_networks
-from kcnn.trainer.auto import choice, kernels, picking, planning
-from kcnn.trainer.auto import teacher as teachers
-from kcnn.trainer.auto.budget import Budget
-from kcnn.trainer.auto.teacher import Teacher
-from kcnn.trainer.loop.data import LEFT_OUT, Indices
+from kcnn.trainer.auto import kernels, picking, planning
+from kcnn.trainer.auto.choice import Choice, choose_plan
+from kcnn.trainer.auto.teacher import Teacher, of_kernels
+from kcnn.trainer.budget import Budget
+from kcnn.trainer.data import Corpus
+from kcnn.trainer.data.targets import LEFT_OUT, Indices, class_weights
 from kcnn.trainer.loop.fitting import fit
+from kcnn.trainer.pipeline import choose
 from kcnn.trainer.plan import Plan
-from kcnn.trainer.priors.regression import class_weights
-from kcnn.trainer.task import Task
+from kcnn.trainer.request import Request
 
 CPU = torch.device("cpu")
 DIGITS = 8000
 """A set of this size gets both views and self-training, which none of the ten sets is large enough for."""
+RECIPE_PARTS: dict[str, Figures] = {
+    "blends": {"blends": False},
+    "views": {"views": 1},
+    "self-training": {"self_training": False},
+}
 Arm = tuple[Teacher, Plan]
 
 
-def _default_arms(task: Task) -> Iterator[tuple[str, Arm]]:
-    """Yield the default run, and then the run without each part that it uses."""
-    budget = Budget(None, CPU)
-    teacher = untuned = teachers.of_kernels(task, budget)
-    if teacher.is_doubtful:
-        teacher = teachers.with_tuned(teacher, choice._plan_to_tune(teacher), budget)
-    plan, scores = choice._raced(teacher, budget, time_networks)
-    yield "default", (teacher, plan)
+def _default_arms(request: Request, choice: Choice) -> Iterator[tuple[str, Arm]]:
+    """Yield the default run without each part that it uses. The network stays, unless the part helps to choose it."""
+    teacher, plan, budget = choice.teacher, choice.plan, Budget(None, CPU)
+    data = replace(choice.training_set, corpus=teacher.dataset.corpus)
     yield "another seed", (teacher, replace(plan, seed=plan.seed + 1))
-    if teacher.opinions:
-        yield "tuned teacher", (untuned, choice._raced(untuned, budget, time_networks)[0])
-    if scores and (first := picking.pick([replace(s, rounds=s.rounds[:1]) for s in scores])) is not None:
-        networks = {
-            str(r.architecture): r.architecture for r in picking.rungs(task.settings, choice._findings(teacher))
-        }
-        if first.network != str(plan.architecture):
-            other = planning.plan_for(task.settings, choice._facts(teacher), networks[first.network])
-            yield "second round", (teacher, other)
-    if plan.region_weight and teacher.task.prior(plan).regions is not None:
-        yield "region targets", (teacher, replace(plan, region_weight=0.0))
-    offered = {name: teacher.task.kernel(name) for name in untuned.mix.candidates}
-    hand_made = [name for name, kernel in offered.items() if not kernel.pretrained]
+    if teacher.tuned_answers:
+        untuned = of_kernels(request, teacher.dataset, teacher.features, budget)
+        yield "tuned teacher", (untuned, choose_plan(request, untuned, data, budget, time_networks).plan)
+    if choice.race:
+        first = picking.pick([replace(score, rounds=score.rounds[:1]) for score in choice.race]).network
+        for each in picking.offered(request.settings, planning.image_facts(request, teacher)):
+            if str(each.architecture) == first != str(plan.architecture):
+                job = planning.job_for(request, teacher)
+                yield "second round", (teacher, planning.plan_for(request.settings, job, each.architecture))
+    if teacher.prior(plan.training).regions is not None:
+        yield "region targets", (teacher, plan.with_training(region_weight=0.0))
+    hand_made = [name for name, kernel in teacher.features.kernels.items() if not kernel.pretrained]
     for name, dropped in {"hand-made kernels": hand_made, **{name: [name] for name in hand_made}}.items():
         if set(dropped) & set(teacher.mix.weights):
-            mix = kernels.mix(teacher.task, {key: kernel for key, kernel in offered.items() if key not in dropped})
-            yield name, (replace(teacher, mix=mix), replace(plan, kernels=mix.weights))
+            others = {key: kernel for key, kernel in teacher.features.kernels.items() if key not in dropped}
+            weights = kernels.mix(replace(teacher.features, kernels=others), data.corpus, drop_graphs=True).weights
+            yield name, (replace(teacher, mix=replace(teacher.mix, weights=weights)), plan)
 
 
-def _named_arms(task: Task) -> Iterator[tuple[str, Arm]]:
-    """Yield the run of one named network, and then the run without each part of its recipe."""
-    chosen = choice.choose(task, Budget(None, CPU), time_networks)
-    teacher, plan = Teacher(chosen.task, teachers.Structure(), kernels.Mix(), (), chosen.opinions), chosen.plan
-    yield "default", (teacher, plan)
-    for name, other in {
-        "blends": replace(plan, blends=False),
-        "views": replace(plan, views=1),
-        "self-training": replace(plan, self_training=False),
-    }.items():
-        if other != plan:
-            yield name, (teacher, other)
+def _recipe_arms(choice: Choice) -> Iterator[tuple[str, Arm]]:
+    """Yield the run without each optional part of its training recipe."""
+    for name, off in RECIPE_PARTS.items():
+        if (plan := choice.plan.with_training(**off)) != choice.plan:
+            yield name, (choice.teacher, plan)
 
 
-def _validation_rows(task: Task, truth: Indices) -> Indices:
+def _validation_rows(corpus: Corpus, truth: Indices) -> Indices:
     """Return a third of each class's unlabelled images, a group at a time. Groups without a label come first."""
-    targets, groups = task.corpus.targets, task.corpus.units
+    targets, groups = corpus.targets, corpus.units
     order = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
     rows = np.lexsort([order, np.isin(groups, groups[targets >= 0])])
     classes = (rows[(targets[rows] < 0) & (truth[rows] == label)] for label in np.unique(truth))
@@ -90,24 +85,24 @@ def _validation_rows(task: Task, truth: Indices) -> Indices:
 
 
 def measure(split: Split, settings: TrainSettings) -> Figures:
-    task = Task.of(split.training(), settings, CPU)
-    labels = {example.name: str(example.label) for example in split.labelled + split.unlabelled}
-    arms = {}
-    for name, (teacher, plan) in (_default_arms if task.chooses else _named_arms)(task):
-        task, corpus = teacher.task, teacher.task.corpus
-        truth = np.array([corpus.labels.index(labels[example.name]) for example in corpus.examples])
-        rows, targets = _validation_rows(task, truth), corpus.targets.copy()
-        targets[rows] = LEFT_OUT
-        started, prior = time.process_time(), task.prior(plan, teacher.opinions)
+    request = Request.of(settings, CPU)
+    choice = choose(request, request.load(split.training()), Budget(None, CPU))
+    corpus, labels = choice.dataset.corpus, {each.name: str(each.label) for each in split.labelled + split.unlabelled}
+    truth = np.array([corpus.labels.index(labels[example.name]) for example in corpus.examples])
+    rows, targets = _validation_rows(corpus, truth), corpus.targets.copy()
+    targets[rows] = LEFT_OUT
+    others = _default_arms(request, choice) if request.chooses_network else _recipe_arms(choice)
+    arms, weights = {}, class_weights(truth[rows])
+    for name, (teacher, plan) in [("default", (choice.teacher, choice.plan)), *others]:
+        started, prior = time.process_time(), teacher.prior(plan.training)
         answers = {
-            "accuracy": fit(plan, task.data(plan.architecture, targets), prior).margins_of(rows),
+            "accuracy": fit(plan, replace(choice.training_set, targets=targets), prior).margins_of(rows),
             "teacher_accuracy": prior.logits(corpus.targets, len(corpus.labels), rows),
         }
-        weights = class_weights(truth[rows])
         arms[name] = {
             **{key: float((each.argmax(1).numpy() == truth[rows]) @ weights) for key, each in answers.items()},
             "network": str(plan.architecture),
-            "kernels": {kernel: round(weight, 2) for kernel, weight in plan.kernels.items()},
+            "kernels": {kernel: round(weight, 2) for kernel, weight in teacher.mix.weights.items()},
             "training_seconds": round(time.process_time() - started),
         }
     return {"arms": arms, "scored": len(rows)}

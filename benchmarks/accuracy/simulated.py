@@ -4,7 +4,7 @@ The groups, folds, suggestions and estimate are the product's own.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,9 +20,10 @@ from kcnn.recipe import Recipe
 from kcnn.settings import TrainSettings
 from kcnn.trainer import groups
 from kcnn.trainer.data import Corpus, prepare
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.groups.folds import folds_to_test, without
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits, estimate
-from kcnn.trainer.review.choosing import Indices, next_round
+from kcnn.trainer.review.choosing import next_round
 from kcnn.trainer.review.guessing import fit_head
 from kcnn.trainer.review.pile import Pile, directions
 
@@ -77,8 +78,8 @@ class Simulator:
         folds, centre = folds_to_test(corpus, TrainSettings().folds, seed), features[: len(corpus)].mean(0)
         views = [np.s_[:, :], np.s_[:1, :], np.s_[-1:, :], np.s_[:, ::2]]
         tried = [_cross_validated(corpus, directions(features[:, *view], centre[view]), folds) for view in views]
-        measured, answers = max(tried, key=lambda each: estimate(each[0])["mean_class_accuracy"])
-        found = estimate(measured)
+        measured, answers = max(tried, key=lambda each: estimate(each[0]).mean_class_accuracy)
+        found = asdict(estimate(measured))
         truth = np.array([corpus.labels.index(e.label) if e.label in corpus.labels else -1 for e in self.test])
         hits = found["mean_class_accuracy"] * found["count"]
         low, high = stats.binomtest(round(hits), found["count"]).proportion_ci()

@@ -18,12 +18,11 @@ from benchmarks.gpu_check import material
 from benchmarks.gpu_check.job import Device, Finding, Job, require
 from kcnn.images import load_image
 from kcnn.recipe import Recipe
-from kcnn.trainer import Run, devices
+from kcnn.trainer import Run, devices, pipeline
 from kcnn.trainer.encoder import Encoder
 from kcnn.trainer.loop import replay, steps
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.priors import describing
-from kcnn.trainer.runs import finishing
 
 SMALL = ("--arch", "compact-small", "--size", 32, "--kernel", "colour", "--kernel", "texture", "--batch-size", 32)
 """A run that takes seconds on a CPU."""
@@ -92,7 +91,7 @@ def replayed_steps(job: Job) -> Finding:
 
 def _losses(job: Job, name: str, device: Device) -> tuple[Tensor, bool]:
     """Those of a short run, and whether its last step was a graph's."""
-    with watched() as taken, patch.object(finishing, "finish", side_effect=_StoppedError), suppress(_StoppedError):
+    with watched() as taken, patch.object(pipeline, "judge", side_effect=_StoppedError), suppress(_StoppedError):
         replace(job, steps=COMPARED_STEPS).train(name, device, *SMALL, "--folds", 0)
     return torch.tensor([loss for loss, _ in taken]), taken[-1][1]
 

@@ -30,7 +30,7 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
     """
     with needs_extra("train"):
         from kcnn.trainer.review.audit import Finding, read
-        from kcnn.trainer.runs.retraining import command
+        from kcnn.trainer.report.commands import command
         from kcnn.trainer.runs.run import Run
 
     found = read(Run.open(run), data)

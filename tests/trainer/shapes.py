@@ -1,5 +1,7 @@
 """A small data set that is learnt in a few steps: stripes that run across, down or aslant."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from PIL import Image
@@ -7,13 +9,17 @@ from PIL import Image
 from kcnn.datasets import Example
 from kcnn.images import load_image
 from kcnn.settings import TrainSettings
-from kcnn.stages import time_networks
-from kcnn.trainer.auto import choice
-from kcnn.trainer.auto.budget import Budget
-from kcnn.trainer.auto.planning import Facts, plan_for
+from kcnn.trainer import pipeline
+from kcnn.trainer.auto.kernels import Mix
+from kcnn.trainer.auto.planning import plan_for
+from kcnn.trainer.auto.teacher import Teacher
+from kcnn.trainer.budget import Budget
+from kcnn.trainer.judging.estimate import Estimate
 from kcnn.trainer.loop.batches import Batches
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import guesses
-from kcnn.trainer.task import Task
+from kcnn.trainer.networks.training import Job
+from kcnn.trainer.priors.features import Features
 
 LABELS = ("across", "aslant", "down")
 QUICK = {"steps": 20, "batch_size": 16, "device": "cpu", "kernel": "rbf", "folds": 0}
@@ -44,27 +50,54 @@ def write_folder(root, count, seed=0):
     return root
 
 
+class Task:
+    """The values of the trainer's first stages, for tests of the later ones. The named kernels weigh the same."""
+
+    def __init__(self, request, dataset):
+        self.request, self.dataset, self.device, self.kernels = request, dataset, request.device, request.kernels
+        self.corpus, self.held_out = dataset.corpus, dataset.held_out
+        self.architecture = request.network(self.corpus.recipe)
+        self.features = Features.empty(dataset, request.settings, request.device)
+        self.builder = self.features.builder
+
+    def teacher(self, *names):
+        kernels = {name: self.request.kernel(name) for name in names or self.kernels}
+        mix = Mix({name: 1 / len(kernels) for name in kernels})
+        return Teacher(self.dataset, replace(self.features, kernels=kernels), mix)
+
+    def prior(self, plan):
+        return self.teacher().prior(plan.training)
+
+
 def task_of(data=None, **options):
-    return Task.of(data or examples(), TrainSettings(**{"pretrained": False} | options), torch.device("cpu"))
+    request = pipeline.read_request(TrainSettings(**{"pretrained": False} | options), torch.device("cpu"))
+    return Task(request, request.load(data or examples()))
 
 
-def plan_of(task, pooling="grid"):
-    """With the task's kernels at equal weights."""
-    corpus, kernels = task.corpus, {name: 1 / len(task.kernels) for name in task.kernels}
-    facts = Facts(len(corpus), int((corpus.targets >= 0).sum()), len(corpus.labels), task.settings.folds, (), kernels)
-    return plan_for(task.settings, facts, task.family.pooled(task.architecture, pooling))
+def plan_of(task, pooling="grid", **changes):
+    """Return the task's plan, with these changes to its training recipe."""
+    corpus, request = task.corpus, task.request
+    job = Job(len(corpus), corpus.label_count, len(corpus.labels), request.settings.folds, bool(task.kernels))
+    return plan_for(request.settings, job, request.family.pooled(task.architecture, pooling)).with_training(**changes)
 
 
 def data_of(task):
-    return task.data(task.architecture, task.corpus.targets)
+    return TrainingSet(task.corpus, task.corpus.targets, task.device, task.request.earlier)
 
 
 def batches_of(plan, task, prior):
     return Batches(plan, data_of(task), prior, guesses(plan, data_of(task), prior))
 
 
-def chosen(task, timer=time_networks):
-    return choice.choose(task, UNLIMITED, timer)
+def chosen(task):
+    return pipeline.choose(task.request, task.dataset, UNLIMITED)
+
+
+def estimate_of(accuracy, teacher=None):
+    """Return an estimate for three classes, whose interval starts ten points under the accuracy."""
+    counts = {"count": 30, "groups": 30, "chosen": 0, "unmeasured_classes": (), "method": "cross-validation"}
+    figures = {"mean_class_accuracy": accuracy, "kernel_mean_class_accuracy": teacher, "chance": 1 / 3}
+    return Estimate(interval=(accuracy - 0.1, 1), **counts, **figures)
 
 
 def same_weights(a, b):

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -44,13 +43,11 @@ def test_a_pretrained_model_sees_each_image_once(blocks, tmp_path, monkeypatch):
 
     @dataclass(frozen=True)
     class Costly(Kernel):
-        pretrained: ClassVar[bool] = True
-
         def extractor(self, corpus, device):
             return Extractor("costly", (4, 4, 3), lambda x: seen.extend(x) or x.flatten(1), 4, blocks=blocks)
 
     def features(images):
-        return np.array(task_of(images).builder.source(Costly("costly")).rows)
+        return np.array(task_of(images).builder.source(Costly("costly", model="costly")).rows)
 
     images = examples(4, 4)
     features(images[:-1])

@@ -12,7 +12,7 @@ from kcnn.trainer import hub
 from kcnn.trainer.devices import seeded
 from kcnn.trainer.encoder import Encoder, preprocessing
 from kcnn.trainer.loop.starting import initial_network
-from tests.trainer.shapes import examples, plan_of, task_of
+from tests.trainer.shapes import data_of, examples, plan_of, task_of
 
 SIDE = 32
 SQUARE = {"height": SIDE, "width": SIDE}
@@ -98,7 +98,7 @@ def test_a_backbone_gives_what_the_models_own_processor_and_layers_do(tmp_path, 
     assert (expected[0] - expected[1]).norm() > 1e-3 * expected.norm()
 
     task = task_of(examples(2, 0), arch=f"hf:{tmp_path}", size=str(SIDE))
-    network = initial_network(task.architecture, task.data(task.architecture, task.corpus.targets), 0).eval()
+    network = initial_network(task.architecture, data_of(task), 0).eval()
     reopened = type(network)(task.architecture, 3).eval()  # As from a run folder, without the source.
     reopened.load_state_dict(network.state_dict())
     x = ((torch.tensor(pixels) - reopened.pixel_mean) / reopened.pixel_std).permute(0, 3, 1, 2)

@@ -12,6 +12,7 @@ from scipy import stats
 from kcnn.trainer import train
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits, estimate
 from kcnn.trainer.judging.interval import HIGH_TAIL, LOW_TAIL, figure
+from kcnn.trainer.runs.run import as_json
 from tests.trainer.shapes import QUICK, examples
 
 
@@ -19,7 +20,7 @@ def estimated(logits, targets, units=None, chosen=None, **options):
     rows, labels = np.arange(len(targets)), tuple("abc"[: logits.shape[1]])
     picked = [SimpleNamespace(chosen=word) for word in chosen or [None] * len(rows)]
     corpus = SimpleNamespace(labels=labels, targets=targets, units=rows if units is None else units, examples=picked)
-    return estimate(Measured("cross-validation", corpus, rows, logits, **options))
+    return as_json(estimate(Measured("cross-validation", corpus, rows, logits, **options)))
 
 
 def answering(answers, classes):

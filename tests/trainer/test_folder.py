@@ -16,9 +16,9 @@ from kcnn.cli import main
 from kcnn.errors import KcnnError
 from kcnn.trainer import Run, train
 from kcnn.trainer.loop import steps
+from kcnn.trainer.request import Request
 from kcnn.trainer.runs import folder
 from kcnn.trainer.runs.run import NEXT
-from kcnn.trainer.task import Task
 from tests.trainer.shapes import QUICK, examples, same_weights, write_folder
 
 SHORT = QUICK | {"steps": 1}
@@ -71,15 +71,15 @@ def test_the_weights_of_another_run_are_refused(run, tmp_path):
 
 
 def test_a_second_run_on_one_folder_is_refused_while_the_first_works(run, tmp_path, monkeypatch):
-    read = Task.of
+    read = Request.load
 
     def with_a_rival(*arguments, **options):
-        monkeypatch.setattr(Task, "of", read)
+        monkeypatch.setattr(Request, "load", read)
         with pytest.raises(KcnnError, match="Another `kcnn train` is writing"):
             train(examples(), tmp_path / "new", overwrite=True, seed=1, **SHORT)
         return read(*arguments, **options)
 
-    monkeypatch.setattr(Task, "of", with_a_rival)
+    monkeypatch.setattr(Request, "load", with_a_rival)
     assert same_weights(train(examples(), tmp_path / "new", **SHORT), run)
 
 

@@ -14,7 +14,7 @@ from kcnn.errors import KcnnError
 from kcnn.trainer import devices, pipeline, suggest, train, tune
 from kcnn.trainer.auto import tuned
 from kcnn.trainer.review.labelling.looking import Looker
-from tests.trainer.shapes import QUICK, UNLIMITED, examples, plan_of, task_of, write_folder
+from tests.trainer.shapes import QUICK, UNLIMITED, data_of, examples, plan_of, task_of, write_folder
 
 FULL = "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 7.79 GiB.\nSee the documentation."
 BRIEF = QUICK | {"steps": 2, "arch": "compact-small"}
@@ -29,7 +29,7 @@ def check_message(message, *advice):
     assert [words for words in advice if words not in message] == []
 
 
-@pytest.mark.parametrize("place", ["priors.factors.nystrom", "loop.steppers.MiniBatch.step", "runs.finishing.finish"])
+@pytest.mark.parametrize("place", ["priors.factors.nystrom", "loop.steppers.MiniBatch.step", "pipeline.judge"])
 def test_training_says_what_to_do_and_can_be_resumed(tmp_path, monkeypatch, place):
     monkeypatch.setenv("KCNN_CACHE", str(tmp_path / "cache"))
     with monkeypatch.context() as patch, pytest.raises(KcnnError) as raised:
@@ -106,7 +106,7 @@ def test_an_error_that_follows_another_is_judged_by_the_first(tmp_path, monkeypa
         finally:
             raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
 
-    monkeypatch.setattr(pipeline, "_begin", capture)
+    monkeypatch.setattr(pipeline, "choose", capture)
     with pytest.raises(kind):
         train(examples(6, 2), tmp_path / "run", **BRIEF)
 
@@ -126,10 +126,10 @@ def test_the_tuned_teacher_frees_each_folds_tables_and_graph_before_the_next(mon
     torch.optim.SGD([torch.zeros(1)])  # The first optimiser imports modules, which leaves its callers in a cycle.
     gc.disable()  # A GPU's memory cannot wait for a collection.
     try:
-        found = tuned.consult(task, plan_of(task), task.teacher({"colour": 1.0}), UNLIMITED)
+        found = tuned.tune(task.teacher("colour"), plan_of(task), data_of(task), UNLIMITED)
     finally:
         gc.enable()
-    assert len(found.opinions) == 3 and alive == [0, 0, 0]
+    assert len(found.tuned_answers) == 3 and alive == [0, 0, 0]
 
 
 def test_what_an_earlier_fold_has_freed_counts_as_free(monkeypatch):

@@ -8,9 +8,10 @@ from scipy import ndimage
 from kcnn import likeness
 from kcnn.datasets import Example
 from kcnn.trainer import groups
-from kcnn.trainer.groups.copies import units_of
-from kcnn.trainer.groups.joining import by_pixels, by_teacher
-from kcnn.trainer.groups.matching import Details
+from kcnn.trainer.data.bursts import by_pixels
+from kcnn.trainer.data.copies import units_of
+from kcnn.trainer.data.matching import Details
+from kcnn.trainer.groups.joining import by_teacher
 from tests.trainer.data.sets import prepared
 
 SIDE = 48

@@ -13,9 +13,10 @@ import torch
 from kcnn import Classifier
 from kcnn.errors import KcnnError
 from kcnn.export import export
-from kcnn.trainer import Run, hub, train
+from kcnn.trainer import Run, hub, pipeline, train
 from kcnn.trainer.auto import kernels, teacher
 from kcnn.trainer.loop.fitting import fit
+from kcnn.trainer.priors.describing import TOKEN
 from tests.trainer.interruption import train_until_first_checkpoint
 from tests.trainer.pretrained import CONFIGS, save
 from tests.trainer.shapes import QUICK, accuracy, chosen, data_of, examples, plan_of, task_of, write_folder
@@ -130,13 +131,18 @@ def small_task(**options):
     return task_of(data, **{"pretrained": True, "steps": 1, "arch": "compact"} | options)
 
 
+def download():
+    task = small_task()
+    return kernels.download(task.request, task.corpus)
+
+
 def test_auto_says_what_it_downloads_and_does_so_once(downloads, caplog):
     with caplog.at_level(logging.INFO, "kcnn"):
-        assert kernels.fetched(small_task(), []) == PRETRAINED
+        assert [*download().kernels] == PRETRAINED
     for model, megabytes in kernels.DOWNLOADS:
         assert f"Downloading {model} ({megabytes} MB)" in caplog.text
     downloads.clear()
-    assert chosen(small_task()).metrics["prior"]["candidates"].keys() >= set(PRETRAINED)
+    assert chosen(small_task()).teacher.mix.candidates.keys() >= set(PRETRAINED)
     assert downloads == []
 
 
@@ -151,34 +157,34 @@ def test_a_run_that_cannot_download_says_so_in_its_last_lines_and_its_report(tmp
 
 
 def test_auto_goes_on_if_a_download_is_damaged(downloads, tmp_path):
-    kernels.fetched(small_task(), [])
+    download()
     for path in tmp_path.rglob("model.safetensors"):
         path.write_bytes(path.read_bytes()[:100])
-    prior = chosen(small_task(arch="auto")).metrics["prior"]
-    assert prior["candidates"].keys().isdisjoint(PRETRAINED)
-    assert ["cannot be loaded" in cause for cause in prior["missed"]] == [True] * len(kernels.DOWNLOADS)
+    prior = chosen(small_task(arch="auto")).teacher.mix
+    assert prior.candidates.keys().isdisjoint(PRETRAINED)
+    assert ["cannot be loaded" in cause for cause in prior.missed] == [True] * len(kernels.DOWNLOADS)
 
 
 def test_no_pretrained_downloads_nothing(downloads):
-    assert chosen(small_task(pretrained=False, arch="auto")).metrics["prior"]["missed"] == downloads == []
+    assert chosen(small_task(pretrained=False, arch="auto")).teacher.mix.missed == ()
+    assert downloads == []
 
 
 def test_without_the_hub_extra_auto_mentions_it(downloads, monkeypatch):
     monkeypatch.setattr(hub, "installed", lambda: False)
-    assert kernels.fetched(small_task(), missed := []) == downloads == []
-    assert "[hub]" in missed[0]
+    found = download()
+    assert [*found.kernels] == downloads == []
+    assert "[hub]" in found.missed[0]
 
 
 @pytest.mark.parametrize("earned", [0, 2])
 def test_a_large_pool_is_sampled_for_a_pretrained_teacher_unless_that_adds_nothing(
     downloads, tmp_path, monkeypatch, earned
 ):
-    monkeypatch.setattr(teacher, "MOST_POOL", 9)
+    monkeypatch.setattr(pipeline, "POOL_LIMIT", 9)
     monkeypatch.setattr(teacher, "EARNED", earned)
     data = examples(6, 8, side=kernels.PRETRAINED_SIDE)
     options = QUICK | {"kernel": "auto", "arch": "compact", "steps": 10}
     train_until_first_checkpoint(data, tmp_path / "run", **options)
     metrics = train(data, tmp_path / "run", resume=True, **options).metrics
-    assert (metrics["images"], kernels.TOKEN in metrics["prior"]["candidates"]) == (
-        (42, False) if earned else (27, True)
-    )
+    assert (metrics["images"], TOKEN in metrics["prior"]["candidates"]) == ((42, False) if earned else (27, True))

@@ -8,7 +8,7 @@ import pytest
 
 from kcnn.errors import KcnnError
 from kcnn.trainer import Run
-from kcnn.trainer.runs.reopening import reopen
+from kcnn.trainer.review.reopening import reopen
 from tests.trainer.shapes import write_folder
 
 RELEASED = Path(__file__).parents[1] / "released"

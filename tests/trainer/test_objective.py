@@ -1,7 +1,7 @@
 """The objective against the paper's dense formulas, in float64."""
 
 import math
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,19 +10,20 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 from kcnn.settings import TrainSettings
-from kcnn.trainer.auto.planning import Facts, plan_for
+from kcnn.trainer.auto.planning import plan_for
 from kcnn.trainer.devices import seeded
 from kcnn.trainer.head import solver
 from kcnn.trainer.head.losses import hinge
 from kcnn.trainer.loop.batches import Batches
-from kcnn.trainer.loop.data import Data
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.learner import Learner
 from kcnn.trainer.loop.steppers import Algorithm1
 from kcnn.trainer.networks import preset
 from kcnn.trainer.networks.architecture import Architecture, Layer
 from kcnn.trainer.networks.network import Network
+from kcnn.trainer.networks.training import Job
 from kcnn.trainer.objective import Objective
-from kcnn.trainer.priors.prior import Part, Prior
+from kcnn.trainer.priors.prior import KernelFactor, Prior
 
 M, N, Q, P = 24, 8, 6, 4
 EYE = torch.eye(Q, dtype=torch.float64)
@@ -79,10 +80,10 @@ def problem(delta, targets, size=12):
     learner.objective.alpha.data = random(Q, P, seed=2)
     learner.objective.second_moment.copy_(random(Q, seed=3).square())
     learner.objective.log_psi.data = -torch.log1p(M * learner.objective.second_moment)
-    prior, cpu = Prior((Part("u", u),)), torch.device("cpu")
+    prior, cpu = Prior((KernelFactor("u", u),)), torch.device("cpu")
     settings = TrainSettings(augment="none", batch_size=size, plain=True)
-    plan = plan_for(settings, Facts(M, N, 2, 0), preset("compact", 16, 16, 1))
-    batches = Batches(plan, Data(pixels, targets, ("a", "b"), np.arange(M), N, cpu), prior)
+    plan = plan_for(settings, Job(M, N, 2, has_teacher=False), preset("compact", 16, 16, 1))
+    batches = Batches(plan, TrainingSet(SimpleNamespace(resized=lambda *shape: pixels), targets, cpu), prior)
     return learner, batches, torch.tensor(pixels), torch.tensor(u[:, 0])
 
 
@@ -129,7 +130,7 @@ def test_a_rare_class_is_drawn_more_often_and_the_shares_allow_for_it():
 
 def test_algorithm_1_steps_on_one_image_and_follows_the_gradient_on_average():
     learner, batches, pixels, u = problem(1.0, TARGETS)
-    stepper = Algorithm1(replace(batches.plan, learning_rate=0.0), learner, batches)
+    stepper = Algorithm1(batches.plan.with_training(learning_rate=0.0), learner, batches)
     l1, l2, l3 = paper_terms(learner, pixels, u, TARGETS)
     expected = gradient((l1 + 7.0 * (l2 + l3) / M) / (M + N), learner)
     seen = []

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from kcnn.errors import KcnnError
-from kcnn.trainer import Run, train
+from kcnn.trainer import Run, pipeline, train
 from kcnn.trainer.auto import planning
+from kcnn.trainer.judging.validation import CrossValidation
 from tests.trainer.interruption import train_until, train_until_first_checkpoint
 from tests.trainer.shapes import QUICK, examples, same_weights, write_folder
 
@@ -66,13 +67,24 @@ def test_a_run_with_folds_resumes_to_the_same_weights_and_estimate(folded, tmp_p
     assert not resumed.path("folds").exists()
 
 
+def test_a_run_that_stopped_between_folds_before_any_step_keeps_its_plan_and_its_folds(tmp_path, monkeypatch):
+    options = FOLDED | {"plain": True, "validation": 0}  # These folds share no start with the run.
+    whole = train(examples(), tmp_path / "whole", **options)
+    train_until("folds", 1, examples(), tmp_path / "cut", **options)
+    assert not (tmp_path / "cut" / "checkpoint.safetensors").exists()
+    folds, run_fold = [], CrossValidation.run_fold
+    monkeypatch.setattr(CrossValidation, "run_fold", lambda *given: folds.append(given[1]) or run_fold(*given))
+    monkeypatch.setattr(pipeline, "choose", lambda *_: pytest.fail("chose again"))
+    resumed = train(examples(), tmp_path / "cut", resume=True, **options)
+    assert folds == [1] and same_weights(whole, resumed)
+    assert resumed.metrics["estimate"] == whole.metrics["estimate"]
+
+
 def test_a_run_resumes_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):
     options, plan_for = QUICK | {"steps": None}, planning.plan_for
 
     def defaults(**fields):
-        monkeypatch.setattr(
-            "kcnn.trainer.auto.choice.plan_for", lambda *arguments: replace(plan_for(*arguments), **fields)
-        )
+        monkeypatch.setattr(planning, "plan_for", lambda *arguments: plan_for(*arguments).with_training(**fields))
 
     defaults(steps=10, augment="light", directions=9)
     train_until_first_checkpoint(examples(), tmp_path, **options)

@@ -8,10 +8,10 @@ import pytest
 
 from kcnn.datasets import Example
 from kcnn.trainer import train
+from kcnn.trainer.data.targets import LEFT_OUT
 from kcnn.trainer.groups.folds import assign_folds, folds_to_test, without
 from kcnn.trainer.judging.validation import CrossValidation
-from kcnn.trainer.loop.data import LEFT_OUT
-from tests.trainer.shapes import QUICK, accuracy, examples, plan_of, task_of
+from tests.trainer.shapes import QUICK, accuracy, data_of, examples, plan_of, task_of
 
 FOLDED = QUICK | {"folds": 2}
 MEMORISING = FOLDED | {"steps": 40, "augment": "none", "size": "8"}
@@ -58,12 +58,12 @@ def test_a_run_gives_its_classes_and_its_own_accuracy_with_the_kernels_beside_it
 def test_a_folds_network_and_kernel_answer_the_same_whatever_its_labels_are():
     task = task_of(kernel="hog", steps=4, batch_size=16, folds=2)
     plan, targets = plan_of(task), task.corpus.targets
-    validation, prior = CrossValidation.of(plan, task), task.prior(plan)
+    validation = CrossValidation.of(plan, data_of(task), task.prior(plan))
     tested = validation.folds[0]
 
     def answers():
-        margins = validation.run_fold(0, prior, None, None)
-        measured = validation.measured(prior, [margins])
+        margins = validation.run_fold(0, None, None)
+        measured = validation.measured([margins])
         return margins.tolist(), measured.teacher.left_out[: len(tested)].tolist()
 
     before = answers()

@@ -1,122 +1,117 @@
-"""Choosing the kernels, and weighing them by how well they explain the labels."""
+"""The kernels that `--kernel auto` tries, and their weights in the teacher."""
 
 import logging
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
 
 from kcnn.errors import KcnnError
 from kcnn.trainer import devices, hub
-from kcnn.trainer.auto.budget import Budget
+from kcnn.trainer.budget import Budget
+from kcnn.trainer.data import Corpus, Dataset
 from kcnn.trainer.networks import mobile
 from kcnn.trainer.priors import describing, regression
-from kcnn.trainer.priors.kernels.base import Kernel
-from kcnn.trainer.priors.store import OutOfTimeError
-from kcnn.trainer.task import Task
+from kcnn.trainer.priors.features import Features
+from kcnn.trainer.request import Request
 
 log = logging.getLogger(__name__)
 
-TOKEN, STRONGEST = f"hf:{describing.TEACHER}", f"strongest:{describing.TEACHER}"
 DOWNLOADS = {
-    (describing.TEACHER, describing.MEGABYTES): (TOKEN, STRONGEST),
+    (describing.TEACHER, describing.MEGABYTES): (describing.TOKEN, describing.STRONGEST),
     (mobile.MODEL, mobile.MEGABYTES): (f"stages:{mobile.MODEL}",),
 }
+"""The pretrained kernels, by the ID and size of the model that they need."""
 PRETRAINED_SIDE = 24
 PHOTO_SIDE = 64
 LEAST_WEIGHT = 0.04
 GRAPH_LAG = 0.1
-"""`auto` drops a graph that is this much less accurate than the best kernel. Its clusters are not the classes, yet it
-is so smooth that it would get a large weight, and fill the prior's leading directions."""
+"""`auto` drops a graph kernel that is this much less accurate than the best kernel. Such a graph's clusters are not
+the classes, yet it is so smooth that it would get a large weight, and fill the prior's leading directions."""
+
+
+@dataclass(frozen=True)
+class Downloads:
+    """The pretrained kernels whose models are on this machine, and a message for each model that is not."""
+
+    kernels: tuple[str, ...] = ()
+    missed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Mix:
-    """Accuracies are mean class accuracies on the labelled images, leaving out each group in turn."""
+    """What the teacher is made of. run.json holds it as `metrics.prior`.
+
+    The accuracies are mean class accuracies on the labelled images, leaving out each group in turn.
+    """
 
     weights: dict[str, float] = field(default_factory=dict)
+    """Each kernel's weight. A run without a teacher has none."""
     accuracy: float | None = None
     candidates: dict[str, float] = field(default_factory=dict)
-    """Each teacher's own accuracy."""
+    """The accuracy of each kernel that was tried, on its own."""
+    tuned_weight: float = 0.0
+    """The tuned teacher's share in the teacher's logits."""
+    missed: tuple[str, ...] = ()
+    """A message for each kernel that was wanted and could not be computed."""
 
 
-def cheap(task: Task, pretrained: bool) -> list[str]:
-    """The kernels that need no download, the cheapest first. A pretrained network learns faint marks for less."""
-    names, side = ["colour", "texture", "patches", "spots", "layout", "hog"], min(task.corpus.native_size)
-    return names + ["marks"] * (side > PHOTO_SIDE) + ["marks:256"] * (side >= 256 and not pretrained)
+def hand_made(corpus: Corpus, has_pretrained: bool) -> list[str]:
+    """Return the kernels that need no download, cheapest first. A pretrained network finds faint marks for less."""
+    names, side = ["colour", "texture", "patches", "spots", "layout", "hog"], min(corpus.native_size)
+    return names + ["marks"] * (side > PHOTO_SIDE) + ["marks:256"] * (side >= 256 and not has_pretrained)
 
 
-def for_positions(task: Task) -> list[str]:
-    """SIFT needs images of some size, and neighbours tell most among small, aligned ones."""
-    return ["graph:hog", "codes" if min(task.corpus.native_size) >= PHOTO_SIDE else "graph"]
+def for_positions(corpus: Corpus) -> list[str]:
+    """Return the further kernels to try where positions matter. SIFT needs larger images, and a graph suits small."""
+    return ["graph:hog", "codes" if min(corpus.native_size) >= PHOTO_SIDE else "graph"]
 
 
-def fetched(task: Task, missed: list[str]) -> list[str]:
-    """The pretrained kernels that can be had. Why any other cannot is added to `missed`."""
-    if not (task.chooses_teacher and task.settings.pretrained) or min(task.corpus.native_size) < PRETRAINED_SIDE:
-        return []
+def download(request: Request, corpus: Corpus) -> Downloads:
+    """Download the pretrained models that `--kernel auto` uses, unless the settings or tiny images rule them out."""
+    if not (request.chooses_teacher and request.settings.pretrained) or min(corpus.native_size) < PRETRAINED_SIDE:
+        return Downloads()
     if not hub.installed():
-        missed.append('Pretrained teachers need the hub extra: pip install ".[hub]". --no-pretrained does without.')
-        return []
-    names: list[str] = []
+        advice = 'Pretrained teachers need the hub extra: pip install ".[hub]". --no-pretrained does without.'
+        return Downloads(missed=(advice,))
+    names, missed = list[str](), list[str]()
     for (model, megabytes), kernels in DOWNLOADS.items():
         try:
             hub.fetch(model, megabytes, "--no-pretrained turns this off.")
             names += kernels
         except KcnnError as error:
             missed.append(str(error))
-    return names
+    return Downloads(tuple(names), tuple(missed))
 
 
-def computed(task: Task, names: list[str], budget: Budget, missed: list[str]) -> list[str]:
-    """Those whose factors could be computed, and in time."""
-    done, late = [], []
-    for name in names:
-        kernel = task.kernel(name)
-        try:
-            task.builder.deadline = budget.kernels_deadline
-            task.builder.factor(kernel)
-            done.append(name)
-        except OutOfTimeError:
-            late.append(name)
-        except KcnnError as error:
-            if not kernel.pretrained:
-                raise
-            missed.append(str(error))
-        finally:
-            task.builder.deadline = math.inf
-    if late:
-        missed.append(f"--minutes left no time for {', '.join(late)}.")
-    return done
+def compute_features(request: Request, dataset: Dataset, downloads: Downloads, budget: Budget) -> Features:
+    """Return the kernels that the user named, or else compute the hand-made and the downloaded ones."""
+    features = replace(Features.empty(dataset, request.settings, request.device), missed=downloads.missed)
+    if not request.chooses_teacher:  # A kernel that the user named is never left out, so any failure ends the run.
+        return replace(features, kernels=request.kernels)
+    names = (*hand_made(dataset.corpus, bool(downloads.kernels)), *downloads.kernels)
+    return features.adding({name: request.kernel(name) for name in names}, budget.kernels_deadline)
 
 
-def described(task: Task, names: list[str]) -> torch.Tensor | None:
-    """DINOv2's features [m, 2, width], if it is among the teachers."""
-    if TOKEN not in names:
-        return None
-    rows = [task.builder.source(task.kernel(name)).rows for name in (TOKEN, STRONGEST)]
-    return torch.from_numpy(np.stack(rows, 1))
-
-
-def mix(task: Task, kernels: dict[str, Kernel]) -> Mix:
+def mix(features: Features, corpus: Corpus, drop_graphs: bool) -> Mix:
+    """Weigh the kernels by how well they explain the labels. With `drop_graphs`, a lagging graph gets no weight."""
+    kernels = dict(sorted(features.kernels.items(), key=lambda item: item[1].pretrained))
     if not kernels:
-        return Mix()
-    targets, classes, units = task.corpus.targets, len(task.corpus.labels), task.corpus.units
-    factors = {name: task.builder.factor(kernel) for name, kernel in kernels.items()}
-    some = np.where(np.isin(np.arange(len(targets)), regression.several_of_each(targets, 2000)), targets, -1)
+        return Mix(missed=features.missed)
+    targets, classes, units = corpus.targets, len(corpus.labels), corpus.units
+    factors = {name: features.builder.factor(kernel) for name, kernel in kernels.items()}
+    sample = np.where(np.isin(np.arange(len(targets)), regression.several_of_each(targets, 2000)), targets, -1)
 
     def accuracy(weights: dict[str, float]) -> float:
         chosen = [factors[name] for name in weights]
-        return regression.fit_classifier(chosen, [*weights.values()], some, classes, units).accuracy
+        return regression.fit_classifier(chosen, [*weights.values()], sample, classes, units).accuracy
 
     alone = {name: accuracy({name: 1.0}) for name in factors}
     log.debug("Each kernel's own accuracy: %s.", ", ".join(f"{name} {value:.1%}" for name, value in alone.items()))
-    least = 0 if task.kernels else max(alone.values()) - GRAPH_LAG
+    least = max(alone.values()) - GRAPH_LAG if drop_graphs else 0
     kept = [name for name, kernel in kernels.items() if kernel.comparison != "graph" or alone[name] >= least]
     found = regression.weigh([factors[name] for name in kept], targets, units, [kernels[name].favour for name in kept])
     weights = dict(zip(kept, found, strict=True))
     weights = {name: weight for name, weight in weights.items() if weight >= min(LEAST_WEIGHT, max(weights.values()))}
     weights = {name: weight / sum(weights.values()) for name, weight in weights.items()}
     log.debug("Their mix is %s.", " + ".join(f"{weight:.2g} x {name}" for name, weight in weights.items()))
-    return devices.from_first_process(lambda: Mix(weights, accuracy(weights), alone))
+    return devices.from_first_process(lambda: Mix(weights, accuracy(weights), alone, missed=features.missed))

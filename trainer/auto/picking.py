@@ -1,75 +1,81 @@
-"""Which networks `--arch auto` tries, which it drops, and which it takes. Nothing here trains or reads a clock."""
+"""The rules by which `--arch auto` enters, drops and picks networks. Nothing here trains or reads a clock."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kcnn.errors import KcnnError
 from kcnn.settings import TrainSettings
-from kcnn.trainer.auto.planning import Facts, plan_for
 from kcnn.trainer.networks import FAMILIES, multiply_adds
 from kcnn.trainer.networks.architecture import Architecture
-from kcnn.trainer.networks.family import Findings, Rung
-from kcnn.trainer.plan import Plan
+from kcnn.trainer.networks.family import Candidate, ImageFacts
 
 MOST_MULTIPLY_ADDS = 300_000_000
-"""Without `--max-ms`. It is about 10 ms on one core."""
+"""The limit on a network's cost without `--max-ms`. It comes to about 10 ms on one core."""
 FASTEST_CORE = 200_000_000
-"""Multiply-adds a millisecond. A network that no core could run within `--max-ms` is not timed."""
+"""No core does more multiply-adds in a millisecond, so a network that would need more for `--max-ms` is not timed."""
 AS_GOOD = 0.02
 HOPELESS = 0.12
-"""Behind a costlier network after the first round. `compact` gains most from a longer run, and seldom this much."""
+"""A network is dropped if it is this far behind a costlier one. `compact` seldom gains so much from a longer run."""
 LITTLE_LEFT = 0.06
+"""The networks that are costlier than the leader are dropped if the leader is this close to the teacher."""
 
 
 @dataclass(frozen=True)
-class Score:
+class RaceScore:
+    """One network's results in the race. run.json holds a list of them as `metrics.race`."""
+
     network: str
+    """The network's name and size, for display."""
     multiply_adds: int
     ms: float
     rounds: tuple[float, ...]
-    """Its expected mean class accuracy after each round that it ran."""
+    """The network's expected mean class accuracy after each round that it ran."""
+    arch: str | None = None
+    size: str | None = None
+    """The values of --arch and --size that train this network. Runs from kcnn 0.3 did not record them."""
 
 
-def rungs(settings: TrainSettings, findings: Findings) -> list[Rung]:
-    """All that might be tried, the cheapest first."""
-    found = [rung for family in FAMILIES.values() for rung in family.rungs(findings) if rung.likely or settings.max_ms]
-    if size := findings.fixed_size:
-        found = [replace(rung, architecture=_resized(rung, size)) for rung in found]
-    by_name = {str(rung.architecture): rung for rung in sorted(found, key=lambda rung: rung.likely)}
-    costs = {name: multiply_adds(rung.architecture) for name, rung in by_name.items()}
+def offered(settings: TrainSettings, images: ImageFacts) -> list[Candidate]:
+    """Return every family's candidates that are cheap enough to be worth timing, the cheapest first."""
+    found = [each for family in FAMILIES.values() for each in family.candidates(images)]
+    found = [each for each in found if each.usual or settings.max_ms]
+    if size := images.fixed_size:
+        found = [replace(each, architecture=_resized(each.architecture, size)) for each in found]
+    by_name = {str(each.architecture): each for each in sorted(found, key=lambda each: each.usual)}
+    costs = {name: multiply_adds(each.architecture) for name, each in by_name.items()}
     limit = max(settings.max_ms * FASTEST_CORE if settings.max_ms else MOST_MULTIPLY_ADDS, min(costs.values()))
     return [by_name[name] for name in sorted(costs, key=costs.__getitem__) if costs[name] <= limit]
 
 
-def _resized(rung: Rung, size: tuple[int, int]) -> Architecture:
-    old, family = rung.architecture, FAMILIES[rung.architecture.family]
-    return family.pooled(family.describe(old.name, *size, old.channels), old.pooling)
+def _resized(network: Architecture, size: tuple[int, int]) -> Architecture:
+    family = FAMILIES[network.family]
+    return family.pooled(family.describe(network.name, *size, network.channels), network.pooling)
 
 
-def candidates(settings: TrainSettings, facts: Facts, offered: Sequence[Rung], ms: Mapping[str, float]) -> list[Plan]:
+def entrants(settings: TrainSettings, candidates: Sequence[Candidate], ms: Mapping[str, float]) -> list[Architecture]:
     """Return the networks to race, the cheapest first: the usual ones within `--max-ms`, and each family's largest.
 
     A family's largest is left out if it has under half the multiply-adds of a usual one.
     """
-    fitting = [rung for rung in offered if not settings.max_ms or ms[str(rung.architecture)] <= settings.max_ms]
+    fitting = [each for each in candidates if not settings.max_ms or ms[str(each.architecture)] <= settings.max_ms]
     if not fitting:
         raise KcnnError(
             f"No network fits --max-ms {settings.max_ms:g}: the fastest takes {min(ms.values()):.3g} ms for these "
             "files on this machine. Raise it, or give smaller files, since decoding them is part of that time."
         )
-    least = max((multiply_adds(rung.architecture) for rung in fitting if rung.likely), default=0) / 2
-    largest = {rung.architecture.family: rung for rung in fitting}
+    least = max((multiply_adds(each.architecture) for each in fitting if each.usual), default=0) / 2
+    largest = {each.architecture.family: each for each in fitting}
     return [
-        plan_for(settings, facts, rung.architecture)
-        for rung in fitting
-        if rung.likely or (largest[rung.architecture.family] is rung and multiply_adds(rung.architecture) >= least)
+        each.architecture
+        for each in fitting
+        if each.usual or (largest[each.architecture.family] is each and multiply_adds(each.architecture) >= least)
     ]
 
 
-def survivors(scores: Sequence[Score], ceiling: float) -> list[Score]:
-    """Those worth another round. `scores` has the cheapest first, and `ceiling` is what the teacher would score.
+def survivors(scores: Sequence[RaceScore], ceiling: float) -> list[RaceScore]:
+    """Return the networks that get another round. The cheapest comes first, and `ceiling` is the teacher's score.
 
-    A costlier network than the leader may only be slow to start, so it stays while there is enough left to gain.
+    A network that is costlier than the leader may only be slow to start, so it stays while there is much left to gain.
     """
     leader = max(scores, key=lambda score: score.rounds[-1])
     best, place = leader.rounds[-1], scores.index(leader)
@@ -77,8 +83,12 @@ def survivors(scores: Sequence[Score], ceiling: float) -> list[Score]:
     return [*cheaper, leader, *(scores[place + 1 :] if ceiling - best > LITTLE_LEFT else ())]
 
 
-def pick(scores: Sequence[Score]) -> Score:
-    """The cheapest finalist that is about as good as the best."""
-    finalists = [score for score in scores if len(score.rounds) == max(len(score.rounds) for score in scores)]
-    best = max(score.rounds[-1] for score in finalists)
-    return min((score for score in finalists if score.rounds[-1] >= best - AS_GOOD), key=lambda s: s.multiply_adds)
+def finalists(scores: Sequence[RaceScore]) -> list[RaceScore]:
+    """Return the networks that ran in the race's last round."""
+    return [score for score in scores if len(score.rounds) == max(len(each.rounds) for each in scores)]
+
+
+def pick(scores: Sequence[RaceScore]) -> RaceScore:
+    """Return the cheapest finalist that is within `AS_GOOD` of the best finalist."""
+    best = max(score.rounds[-1] for score in finalists(scores))
+    return min((s for s in finalists(scores) if s.rounds[-1] >= best - AS_GOOD), key=lambda s: s.multiply_adds)

@@ -1,118 +1,118 @@
-"""From a network's own regimen, what was found in the data and what the user asked for, to a plan."""
+"""Making a plan from a network's own recipe, the facts about the data, and the user's flags."""
 
 import json
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from kcnn.errors import KcnnError
 from kcnn.settings import TrainSettings
-from kcnn.trainer.networks import FAMILIES, regimen
+from kcnn.trainer.auto.teacher import Teacher
+from kcnn.trainer.networks import FAMILIES, mobile
 from kcnn.trainer.networks.architecture import Architecture
+from kcnn.trainer.networks.family import ImageFacts
+from kcnn.trainer.networks.training import BATCH_SIZE, RIDGE_SHARE, Job, paper_recipe
 from kcnn.trainer.plan import Plan
-from kcnn.trainer.priors.factors import Factorisation
+from kcnn.trainer.request import Request
 
-DELTA = 0.02
-RIDGE_SHARE = 0.25
 MANY_CLASSES = 20
-"""A batch then holds few images of any one class, and the steps leave β short of what the features allow."""
+"""With this many classes a batch holds few images of each, and the steps leave β short of what the features allow."""
 FEWEST_STEPS = 50
 SELF_TRAINED_POOL = 5000
 SELF_TRAINED_ACCURACY = 0.85
-"""Self-training needs such a pool to gain from, and a teacher this accurate to check it."""
+"""Self-training needs a large pool to gain from, and a teacher this accurate to correct it."""
 TUNED = ("learning_rate", "gamma", "delta")
+"""The settings that `kcnn tune` searches for."""
 OPEN = (*TUNED, "ridge", "augment", "views", "flip", "steps", "batch_size")
-"""The flags whose default follows from the data."""
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What a plan takes from the data and from its teacher."""
-
-    images: int
-    labels: int
-    classes: int
-    folds: int
-    symmetries: tuple[str, ...] = ()
-    kernels: dict[str, float] = field(default_factory=dict)
-    tuned_weight: float = 0.0
-    accuracy: float = 0.0
-    """The teacher's."""
-    most_pool: int = 0
+"""The settings whose defaults follow from the data."""
 
 
 def with_tuned(settings: TrainSettings) -> TrainSettings:
-    """Fill in what `kcnn tune` found. A flag wins over the file."""
+    """Return the settings with the values from the --tuned file filled in. A flag wins over the file."""
     if settings.tuned is None:
         return settings
     try:
-        with open(settings.tuned, "rb") as file:  # noqa: PTH123 - it may be given as text
+        with open(settings.tuned, "rb") as file:  # noqa: PTH123 - The path may be given as text.
             best = json.load(file)["best"]
         return replace(settings, **{name: best[name] for name in TUNED if getattr(settings, name) is None})
     except (KeyError, TypeError, ValueError) as error:
         raise KcnnError(f"{settings.tuned} is not a file that `kcnn tune` wrote.") from error
 
 
-def asks_for_paper(settings: TrainSettings) -> bool:
-    return settings.plain or settings.optimizer == "algorithm1"
-
-
-def plan_for(asked: TrainSettings, facts: Facts, architecture: Architecture) -> Plan:
-    family, taught, one_by_one = FAMILIES[architecture.family], bool(facts.kernels), asked.optimizer == "algorithm1"
-    job = regimen.Job(facts.images, facts.labels, facts.classes, taught, timed=bool(asked.minutes))
-    if asked.steps:
-        job = replace(job, asked_steps=asked.steps * (asked.batch_size or regimen.BATCH_SIZE) / regimen.BATCH_SIZE)
-    preset = family.preset(architecture.name)
-    own = regimen.of_paper(preset, job) if asks_for_paper(asked) else family.regimen(architecture, job)
-
-    batch_size, augment, delta = asked.batch_size or own.batch_size, asked.augment or own.augment, asked.delta or DELTA
-    steps = own.shown // 4 if one_by_one else max(FEWEST_STEPS, round(own.shown / batch_size))
-    rate = asked.learning_rate or (1e-2 if one_by_one else own.learning_rate)
-    fresh_views = asked.fresh_views or augment == "mixed"
-    views = 1 if fresh_views or augment == "none" else own.views
-    guesses = taught and not (asks_for_paper(asked) or augment == "mixed")
-    trusted = facts.images - facts.labels >= SELF_TRAINED_POOL and facts.accuracy >= SELF_TRAINED_ACCURACY
-    self_training = guesses and (own.self_training or (trusted and not own.gentle))
-    freeze = asked.freeze or own.freeze
-    return Plan(
-        architecture=architecture,
-        kernels=facts.kernels,
-        tuned_weight=facts.tuned_weight,
-        factorisation=Factorisation(asked.factor, asked.rank, asked.landmarks),
-        most_pool=facts.most_pool,
-        directions=own.directions,
-        views=asked.views or max(views, 1 + bool(asked.flip and architecture.pooling == "grid")),
-        fresh_views=fresh_views,
-        augment=augment,
-        flip=bool(asked.flip),
-        symmetries=facts.symmetries if asked.flip is None and augment != "none" else (),
-        blends=own.blends and guesses and augment == "strong" and not self_training,  # A guess is for one image.
-        optimizer=asked.optimizer,
-        steps=asked.steps or steps,
-        batch_size=batch_size,
-        labelled_share=own.labelled_share,
-        learning_rate=rate,
-        head_rate=own.head_rate * rate / own.learning_rate,
-        weight_decay=own.weight_decay,
-        gamma=asked.gamma or (facts.images if one_by_one else own.prior_weight * facts.classes) * delta,
-        delta=delta,
-        ridge=asked.ridge or RIDGE_SHARE * delta,
-        kernel_share=min(1.0, 2 * (1 - facts.tuned_weight)),
-        imitation=own.imitation * taught,
-        region_weight=own.region_weight * taught,
-        bf16=own.bf16,
-        gentle=own.gentle,
-        fixed_layers=own.fixed_layers,
-        self_training=self_training,
-        freeze=freeze,
-        solve_head=freeze or (facts.classes >= MANY_CLASSES and not (one_by_one or own.gentle)),
-        folds=facts.folds,
-        shares_start=own.shares_start,
-        fold_share=own.fold_share,
-        seed=asked.seed,
+def job_for(request: Request, teacher: Teacher) -> Job:
+    """Return the facts that a training recipe depends on. There are no folds if held-out labels can measure the run."""
+    corpus, mix, earlier = teacher.dataset.corpus, teacher.mix, request.earlier
+    return Job(
+        images=len(corpus),
+        labels=corpus.label_count,
+        classes=len(corpus.labels),
+        folds=0 if len(request.unseen_rows(teacher.dataset.held_out)) else request.settings.folds,
+        has_teacher=bool(mix.weights),
+        # The labels from `suggest` are the hardest, and make the teacher look worse than the earlier run found it.
+        teacher_accuracy=max(mix.accuracy or 0, earlier.teacher_accuracy if earlier else 0),
+        tuned_weight=mix.tuned_weight,
+        symmetries=teacher.structure.symmetries,
     )
 
 
-def resolved(plan: Plan, asked: TrainSettings) -> dict[str, Any]:
-    """What the flags that were left open came to."""
-    values = {name: getattr(plan, name) for name in OPEN}
-    return values | ({"steps": None} if asked.minutes else {})
+def image_facts(request: Request, teacher: Teacher) -> ImageFacts:
+    """Return the facts by which each family of networks offers its candidates."""
+    corpus = teacher.dataset.corpus
+    return ImageFacts(
+        corpus.native_size,
+        corpus.recipe.channels,
+        teacher.structure.pooling,
+        pretrained=request.chooses_teacher and any(k.model == mobile.MODEL for k in teacher.features.kernels.values()),
+        detail=teacher.has_earned("marks"),
+        fixed_size=(corpus.recipe.height, corpus.recipe.width) if request.settings.size else None,
+    )
+
+
+def requested_plan(request: Request, teacher: Teacher) -> Plan:
+    """Return the plan for the network that the request names, with the pooling that suits the data."""
+    network = request.network(teacher.dataset.corpus.recipe)
+    if not request.earlier:
+        network = request.family.pooled(network, teacher.structure.pooling)
+    return plan_for(request.settings, job_for(request, teacher), network)
+
+
+def plan_for(asked: TrainSettings, job: Job, architecture: Architecture) -> Plan:
+    """Return the plan that trains this network by its family's recipe, with the user's flags on top."""
+    family, one_by_one = FAMILIES[architecture.family], asked.optimizer == "algorithm1"
+    asked_steps = asked.steps and asked.steps * (asked.batch_size or BATCH_SIZE) / BATCH_SIZE
+    job = replace(job, asked_steps=asked_steps, timed=bool(asked.minutes))
+    preset = family.preset(architecture.name)
+    own = paper_recipe(preset, job) if asked.asks_for_paper else family.training_recipe(architecture, job)
+
+    batch_size, images_seen = asked.batch_size or own.batch_size, own.steps * own.batch_size
+    steps = images_seen // 4 if one_by_one else max(FEWEST_STEPS, round(images_seen / batch_size))
+    rate = asked.learning_rate or (1e-2 if one_by_one else own.learning_rate)
+    augment, delta, freeze = asked.augment or own.augment, asked.delta or own.delta, asked.freeze or own.freeze
+    fresh_views = asked.fresh_views or augment == "mixed"
+    views = 1 if fresh_views or augment == "none" else own.views
+    may_guess = job.has_teacher and not (asked.asks_for_paper or augment == "mixed")
+    trusted = job.images - job.labels >= SELF_TRAINED_POOL and job.teacher_accuracy >= SELF_TRAINED_ACCURACY
+    self_training = may_guess and (own.self_training or (trusted and not own.fine_tune))
+    training = replace(
+        own,
+        optimizer=asked.optimizer,
+        steps=asked.steps or steps,
+        batch_size=batch_size,
+        learning_rate=rate,
+        head_rate=own.head_rate * rate / own.learning_rate,
+        freeze=freeze,
+        solve_head=freeze or (job.classes >= MANY_CLASSES and not (one_by_one or own.fine_tune)),
+        gamma=asked.gamma or (job.images * delta if one_by_one else own.gamma * (delta / own.delta)),
+        delta=delta,
+        ridge=asked.ridge or RIDGE_SHARE * delta,
+        kernel_share=min(1.0, 2 * (1 - job.tuned_weight)),
+        distillation=own.distillation * job.has_teacher,
+        region_weight=own.region_weight * job.has_teacher,
+        self_training=self_training,
+        augment=augment,
+        flip=bool(asked.flip),
+        symmetries=job.symmetries if asked.flip is None and augment != "none" else (),
+        views=asked.views or max(views, 1 + bool(asked.flip and architecture.pooling == "grid")),
+        fresh_views=fresh_views,
+        # Self-training rules out blends, because the network's own guess is for one image.
+        blends=own.blends and may_guess and augment == "strong" and not self_training,
+    )
+    return Plan(architecture, training, job.folds, asked.seed)

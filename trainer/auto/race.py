@@ -1,4 +1,7 @@
-"""Trying plans briefly. A few labels cannot separate two networks, so they are scored on the teacher's guesses too."""
+"""The race: each candidate network trains briefly, and is scored on images that it has not seen.
+
+A few labels cannot separate two networks, so the networks are scored on the teacher's guesses too.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,72 +13,80 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kcnn.trainer import devices, progress
-from kcnn.trainer.auto.budget import Budget
-from kcnn.trainer.auto.picking import Score, survivors
+from kcnn.trainer.auto.picking import RaceScore, survivors
+from kcnn.trainer.auto.teacher import Teacher
+from kcnn.trainer.budget import Budget
 from kcnn.trainer.data import Corpus
+from kcnn.trainer.data.targets import LEFT_OUT, Indices
 from kcnn.trainer.groups.folds import folds_to_test, without
-from kcnn.trainer.loop.data import LEFT_OUT, Indices
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.networks import multiply_adds
 from kcnn.trainer.plan import Plan
-from kcnn.trainer.priors.prior import Prior
-from kcnn.trainer.task import Task
 
 log = logging.getLogger(__name__)
 
 ROUNDS = (1 / 16, 1 / 4)
-"""Of each plan's own length."""
+"""Each round trains a network for this share of its plan's steps."""
 FOLDS = 4
 MOST_SCORED = 400
 BUDGET_SHARE = 0.3
 
 
-def race(plans: Sequence[Plan], task: Task, teacher: Prior, budget: Budget, ms: Mapping[str, float]) -> list[Score]:
-    """`plans` has the cheapest first. There are no scores if no image can be spared for them."""
-    corpus, named = task.corpus, {str(plan.architecture): plan for plan in plans}
-    scores = {name: Score(name, multiply_adds(plan.architecture), ms[name], ()) for name, plan in named.items()}
-    targets, rows = set_aside(corpus, plans[0].seed, bool(teacher.parts))
+def race(
+    plans: Sequence[Plan], teacher: Teacher, data: TrainingSet, budget: Budget, ms: Mapping[str, float]
+) -> list[RaceScore]:
+    """Return a score for each plan, or no scores if no image can be spared for them. The cheapest plan comes first."""
+    corpus, has_teacher = data.corpus, bool(teacher.mix.weights)
+    targets, rows = set_aside(corpus, plans[0].seed, has_teacher)
     if not len(rows):
         return []
-    known = corpus.targets if teacher.parts else np.where(corpus.targets < 0, LEFT_OUT, corpus.targets)
-    wanted = torch.tensor(teacher.probabilities(known, len(corpus.labels)))
+    known = corpus.targets if has_teacher else np.where(corpus.targets < 0, LEFT_OUT, corpus.targets)
+    wanted = torch.tensor(teacher.classifier().probabilities(known, len(corpus.labels)))[rows]
+    data = replace(data, targets=targets, teacher_targets=corpus.targets)
 
-    running, ceiling = list(named), expected_accuracy(wanted[rows], wanted[rows])
+    def trial(plan: Plan, seconds: float | None) -> float:
+        trained = fit(plan, data, teacher.prior(plan.training), seconds=seconds, title=f"Trying {plan.architecture}")
+        return devices.as_in_first_process(expected_accuracy(trained.margins_of(rows), wanted))
+
+    named = {str(plan.architecture): plan for plan in plans}
+    scores, running = {name: _unscored(plan, ms[name]) for name, plan in named.items()}, list(named)
     for number, share in enumerate(ROUNDS):
-        works = [progress.work_of(named[name]) for name in running]
+        works = [named[name].work for name in running]
         progress.expect(sum(works) * sum(ROUNDS[number:]) + 1.5 * float(np.mean(works)))
         for name in running:
-            plan, rounds = replace(named[name].shortened(share), views=1), scores[name].rounds
-            if plan.freeze and rounds:
-                accuracy = rounds[-1]
-            else:
-                data = replace(task.data(plan.architecture, targets), taught_from=corpus.targets)
-                seconds = budget.allowance(BUDGET_SHARE * share / sum(ROUNDS) / len(running))
-                trained = fit(plan, data, task.prior(plan, teacher.opinions), seconds=seconds, title=f"Trying {name}")
-                found = expected_accuracy(trained.margins_of(rows), wanted[rows])
-                del trained  # Its tables and CUDA graph would otherwise stay on the device while the next one trains.
-                accuracy = devices.from_first_process(lambda found=found: found)  # type: ignore[misc]
+            plan, rounds = named[name].shortened(share).with_training(views=1), scores[name].rounds
+            seconds = budget.allowance(BUDGET_SHARE * share / sum(ROUNDS) / len(running))
+            accuracy = rounds[-1] if plan.training.freeze and rounds else trial(plan, seconds)
             log.debug("After %.0f%% of its training, %s scores %.1f%%.", 100 * share, name, 100 * accuracy)
             scores[name] = replace(scores[name], rounds=(*rounds, accuracy))
-        running = [score.network for score in survivors([scores[name] for name in running], ceiling)]
-        if len(running) == 1:
+        left = survivors([scores[name] for name in running], ceiling=expected_accuracy(wanted, wanted))
+        if len(running := [score.network for score in left]) == 1:
             break
     return list(scores.values())
 
 
-def set_aside(corpus: Corpus, seed: int, guessed: bool) -> tuple[Indices, Indices]:
-    """The targets to train on and the rows to score: a fold of the labels and a share of the pool, in whole groups."""
+def _unscored(plan: Plan, ms: float) -> RaceScore:
+    network = plan.architecture
+    return RaceScore(str(network), multiply_adds(network), ms, (), network.name, f"{network.width}x{network.height}")
+
+
+def set_aside(corpus: Corpus, seed: int, has_teacher: bool) -> tuple[Indices, Indices]:
+    """Return the targets to train on and the rows to score: one fold of the labels and a share of the pool.
+
+    Groups stay whole. Without a teacher, only labelled images are scored.
+    """
     random, folds = np.random.default_rng(seed), folds_to_test(corpus, FOLDS, seed)
     unlabelled = np.setdiff1d(corpus.units, corpus.units[corpus.targets >= 0])
-    units = random.permutation(unlabelled)[: min(MOST_SCORED, len(unlabelled) // FOLDS) * guessed]
+    units = random.permutation(unlabelled)[: min(MOST_SCORED, len(unlabelled) // FOLDS) * has_teacher]
     aside = np.concatenate([np.flatnonzero(np.isin(corpus.units, units)), *folds[:1]])
     targets = without(corpus, corpus.targets, aside)
-    rows = np.flatnonzero((targets == LEFT_OUT) & ((corpus.targets >= 0) | guessed))
+    rows = np.flatnonzero((targets == LEFT_OUT) & ((corpus.targets >= 0) | has_teacher))
     return targets, np.sort(random.permutation(rows)[: max(MOST_SCORED, 8 * len(corpus.labels))])
 
 
 def expected_accuracy(margins: Tensor, probabilities: Tensor) -> float:
-    """The mean class accuracy that is to be expected, if the teacher is as sure as it should be."""
+    """Return the mean class accuracy to expect of `margins`, if the teacher's `probabilities` are well calibrated."""
     right, sizes = (probabilities * F.one_hot(margins.argmax(1), margins.shape[1])).sum(0), probabilities.sum(0)
     present = sizes >= min(0.5, float(sizes.max()))
     return float((right[present] / sizes[present]).mean())

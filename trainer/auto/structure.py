@@ -12,9 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kcnn.trainer.augment import REFLECTIONS, warp
 from kcnn.trainer.data import Corpus
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.head import ridge
-from kcnn.trainer.loop.augment import REFLECTIONS, warp
 from kcnn.trainer.networks.architecture import Pooling
 from kcnn.trainer.priors import reduction, regression
 from kcnn.trainer.priors.kernels import patches
@@ -47,8 +48,8 @@ class Structure:
 class Sample:
     """Some labelled images, as the patch and colour kernels see them."""
 
-    rows: regression.Indices
-    targets: regression.Indices
+    rows: Indices
+    targets: Indices
     pixels: Tensor
     bank: dict[str, Tensor]
 

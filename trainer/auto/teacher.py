@@ -1,97 +1,112 @@
-"""Choosing the teacher: the groups first, then the mix of kernels, then a tuned network if that may add something."""
+"""The teacher: a weighted mix of kernels, with the answers of any networks that were tuned on the labels."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from kcnn.trainer import devices, groups
-from kcnn.trainer.auto import kernels, structure, tuned
-from kcnn.trainer.auto.budget import Budget
+import numpy as np
+
+from kcnn.trainer import devices
+from kcnn.trainer.augment import AUGMENTATIONS, combinations, view_warps
+from kcnn.trainer.auto import kernels, structure
 from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.auto.structure import Structure
-from kcnn.trainer.judging.estimate import FAIR
-from kcnn.trainer.plan import Plan
-from kcnn.trainer.priors.prior import Opinion, Prior
-from kcnn.trainer.task import Task
+from kcnn.trainer.budget import Budget
+from kcnn.trainer.data import Dataset
+from kcnn.trainer.data.targets import FAIR
+from kcnn.trainer.networks.training import TrainingRecipe
+from kcnn.trainer.priors.features import Features
+from kcnn.trainer.priors.prior import KernelFactor, Prior, TunedAnswers
+from kcnn.trainer.priors.store import Rows
+from kcnn.trainer.request import Request
 
 log = logging.getLogger(__name__)
 
-MOST_POOL = 4000
-"""Unlabelled images that a pretrained teacher is shown. DINOv2 takes about ten minutes of one core for them."""
+POOL_LIMIT = 4000
+"""A pretrained teacher sees at most this many unlabelled images. DINOv2 takes about ten core-minutes for them."""
 EARNED = 0.3
-"""The share of the mix with which a part of the teacher has earned what it costs."""
-GOOD_ENOUGH = 0.95
+"""A part of the teacher is worth its cost if it gets this share of the mix."""
 ABOVE_CHANCE = 3
-"""Standard errors. The mix was chosen on the same labels, so with 2 it passes random labels about once in four."""
+"""A teacher must beat chance by this many standard errors. The mix was chosen on the same labels, so a limit of 2
+would pass random labels about once in four times."""
+LEAST_FOR_REGIONS = 0.25
+"""A pretrained model gives targets for the images' regions only if its kernels have this share of the mix."""
+MOST_REFLECTED = 1000
+"""With more labels than this, the teacher gains too little from their reflections to pay for computing them."""
 
 
 @dataclass(frozen=True)
 class Teacher:
-    task: Task
-    """With its groups, and its pool sampled if the teacher is slow."""
-    structure: Structure
+    dataset: Dataset
+    """The images that the teacher knows, with their groups. The pool is a sample if the teacher is slow."""
+    features: Features
     mix: Mix
-    missed: tuple[str, ...]
-    """Why it lacks a part that it would have had."""
-    opinions: tuple[Opinion, ...] = ()
-    tuned_weight: float = 0.0
-
-    @property
-    def prior(self) -> Prior:
-        return replace(self.task.teacher(self.mix.weights), opinions=self.opinions, tuned_weight=self.tuned_weight)
+    tuned_answers: tuple[TunedAnswers, ...] = ()
+    structure: Structure = field(default_factory=Structure)
 
     def has_earned(self, *prefixes: str) -> bool:
-        """Whether the kernels whose names begin so have, together."""
+        """Return whether the kernels whose names have these prefixes together get `EARNED` of the mix."""
         return sum(weight for name, weight in self.mix.weights.items() if name.startswith(prefixes)) >= EARNED
 
-    @property
-    def is_doubtful(self) -> bool:
-        """Two more mistakes than were seen are counted, so that a few lucky labels do not pass for perfection."""
-        labels = self.task.labelled
-        return bool(self.mix.weights) and (self.mix.accuracy or 0) * labels / (labels + 2) < GOOD_ENOUGH
+    def classifier(self) -> Prior:
+        """Return a prior that is only used to guess labels, and so needs no targets for views or regions."""
+        builder, named, mix = self.features.builder, self.features.kernels, self.mix
+        parts = (KernelFactor(n, builder.factor(named[n]), w, favour=named[n].favour) for n, w in mix.weights.items())
+        return Prior(tuple(parts), self.dataset.corpus.units, None, self.tuned_answers, mix.tuned_weight)
+
+    def prior(self, training: TrainingRecipe) -> Prior:
+        """Return the prior that a network trains on, with every target that this recipe needs."""
+        prior = self.classifier()
+        parts = tuple(self._with_views(part, training) for part in prior.parts)
+        prior = replace(prior, parts=parts, regions=self._region_targets() if training.region_weight else None)
+        return prior.condensed(training.directions) if training.directions else prior
+
+    def _with_views(self, part: KernelFactor, training: TrainingRecipe) -> KernelFactor:
+        """Return the kernel's factor with targets for the augmented or reflected images that the recipe uses."""
+        kernel, builder, corpus = self.features.kernels[part.name], self.features.builder, self.dataset.corpus
+        if not builder.sees_views(kernel):
+            return part
+        if training.fresh_views:
+            return replace(part, viewer=builder.viewer(kernel))
+        if kernel.pretrained:  # A pretrained model is slow, and gives much the same features for every view.
+            return part
+        if training.views > 1:
+            warps = view_warps(AUGMENTATIONS[training.augment], training.flip, len(corpus), training.views)
+            return replace(part, factor=builder.factor_of_views(kernel, warps))
+        if len(training.symmetries) > 1 and corpus.label_count <= MOST_REFLECTED:
+            labelled = np.flatnonzero(corpus.targets >= 0)
+            return replace(part, factor=builder.factor_of_means(kernel, labelled, combinations(training.symmetries)))
+        return part
+
+    def _region_targets(self) -> Rows | None:
+        """Return the region targets of the first pretrained model that has any, and has enough of the mix."""
+        weighted = [(self.features.kernels[name], weight) for name, weight in self.mix.weights.items()]
+        for kernel, _ in weighted:
+            share = sum(weight for other, weight in weighted if other.model == kernel.model)
+            if share >= LEAST_FOR_REGIONS and (regions := self.features.builder.regions(kernel)) is not None:
+                return regions
+        return None
 
 
-def of_kernels(task: Task, budget: Budget) -> Teacher:
-    missed: list[str] = []
-    pretrained, missed = devices.from_first_process(lambda: (kernels.fetched(task, missed), missed))
-    teacher = _mixed(task.sampled(MOST_POOL) if pretrained else task, pretrained, budget, missed)
-    if teacher.task.most_pool and not teacher.has_earned(*pretrained):  # The whole pool is then worth more.
-        teacher = _mixed(task, [], budget, missed)
-    if summary := groups.summary(teacher.task.corpus, teacher.task.corpus.units):
-        log.info("%s", summary)
-    return teacher
-
-
-def _mixed(task: Task, pretrained: list[str], budget: Budget, missed: list[str]) -> Teacher:
-    def computed(names: list[str]) -> list[str]:
-        done, missed[:] = devices.from_first_process(lambda: (kernels.computed(task, names, budget, missed), missed))
-        return done
-
-    early = computed(kernels.cheap(task, bool(pretrained))) if task.chooses_teacher else list(task.kernels)
-    late = computed(pretrained)
-    features = kernels.described(task, early + late)
-    task = task.with_units(devices.from_first_process(lambda: groups.joined(task.corpus, features)))
-    found = devices.from_first_process(lambda: structure.examine(task.corpus) if task.adapts else Structure())
-    early += computed(kernels.for_positions(task)) if task.chooses_teacher and found.pooling == "grid" else []
-    mix = kernels.mix(task, {name: task.kernel(name) for name in early + late})
-    return Teacher(task, found, mix, tuple(dict.fromkeys(missed)))
-
-
-def with_tuned(teacher: Teacher, plan: Plan, budget: Budget) -> Teacher:
-    """`plan` trains on the labels alone, with every reflection that is not refuted."""
-    if not (found := tuned.consult(teacher.task, plan, teacher.prior, budget)):
-        return teacher
-    mix = Mix(teacher.mix.weights, found.mixed, teacher.mix.candidates | {f"tuned {plan.architecture}": found.alone})
-    shown = teacher.structure
-    if found.weight >= EARNED:  # It could not have, if the reflections that it trained on changed labels.
-        shown = replace(shown, symmetries=shown.unrefuted)
-    return replace(teacher, structure=shown, mix=mix, opinions=found.opinions, tuned_weight=found.weight)
+def of_kernels(request: Request, dataset: Dataset, features: Features, budget: Budget) -> Teacher:
+    """Examine what the task depends on, add the kernels that suit it, and weigh them all."""
+    corpus, found = dataset.corpus, Structure()
+    if request.family.adapts and not request.settings.asks_for_paper:
+        found = devices.from_first_process(lambda: structure.examine(corpus))
+    if request.chooses_teacher and found.pooling == "grid":
+        further = {name: request.kernel(name) for name in kernels.for_positions(corpus)}
+        features = features.adding(further, budget.kernels_deadline)
+    return Teacher(dataset, features, kernels.mix(features, corpus, request.chooses_teacher), structure=found)
 
 
 def unless_guessing(teacher: Teacher) -> Teacher:
-    """Labels from `suggest` are the least alike, so they make any teacher look poor, and cannot dismiss it."""
-    corpus, chance = teacher.task.corpus, 1 / len(teacher.task.corpus.labels)
-    least = chance + ABOVE_CHANCE * (chance * (1 - chance) / teacher.task.labelled) ** 0.5
-    if (teacher.mix.accuracy or 0) >= least or any(each.label and each.chosen not in FAIR for each in corpus.examples):
+    """Return an empty teacher in place of one that is no better than chance.
+
+    The labels that `suggest` chose are unlike each other and make any teacher look poor, so they never dismiss one.
+    """
+    corpus, mix = teacher.dataset.corpus, teacher.mix
+    chance = 1 / len(corpus.labels)
+    least = chance + ABOVE_CHANCE * (chance * (1 - chance) / corpus.label_count) ** 0.5
+    if (mix.accuracy or 0) >= least or any(each.label and each.chosen not in FAIR for each in corpus.examples):
         return teacher
     log.info("No teacher is clearly better than guessing, so this trains on the labels alone.")
-    return replace(teacher, mix=Mix(candidates=teacher.mix.candidates), opinions=(), tuned_weight=0.0)
+    return replace(teacher, mix=Mix(candidates=mix.candidates, missed=mix.missed), tuned_answers=())

@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.datasets import Example
-from kcnn.errors import ImageError, KcnnError
-from kcnn.images import load_image
-from kcnn.images.batches import try_each
+from kcnn.errors import KcnnError
 from kcnn.recipe import Recipe
 from kcnn.trainer.cache.space import scratch
 from kcnn.trainer.data.store import Decoded, Store, digest_of
@@ -31,9 +29,15 @@ class Corpus:
     _decoded: Decoded = field(repr=False)
     _rows: NDArray[np.int64] = field(repr=False)
     _units: Callable[[], NDArray[np.int64]] = field(repr=False)
+    _resized: dict[Recipe, NDArray[np.uint8]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.examples)
+
+    @property
+    def label_count(self) -> int:
+        """How many of the images have a label."""
+        return int((self.targets >= 0).sum())
 
     @cached_property
     def pixels(self) -> NDArray[np.uint8]:
@@ -70,17 +74,9 @@ class Corpus:
     def resized(self, height: int, width: int, channels: int) -> NDArray[np.uint8]:
         """The same rows at another size, decoded from their sources with the same fit, region and levels."""
         recipe = replace(self.recipe, height=height, width=width, channels=channels)
-        return self.pixels if recipe == self.recipe else self._select(self._store.decode(recipe))
-
-    def some(self, rows: NDArray[np.int64], height: int, width: int, channels: int) -> NDArray[np.uint8]:
-        """`resized(...)[rows]`, without decoding the others."""
-        recipe = replace(self.recipe, height=height, width=width, channels=channels)
-        sources, images = [self.examples[row].source for row in rows], []
-        for image in try_each(lambda source: load_image(source, recipe), sources, "Decoding"):
-            if isinstance(image, ImageError):
-                raise KcnnError(f"An image that was read before cannot be read now. {image}")
-            images.append(image)
-        return np.stack(images)
+        if recipe not in self._resized:
+            self._resized[recipe] = self.pixels if recipe == self.recipe else self._select(self._store.decode(recipe))
+        return self._resized[recipe]
 
     def with_units(self, units: NDArray[np.int64]) -> "Corpus":
         placed = np.full(len(self._decoded.hashes), -1)

@@ -17,13 +17,14 @@ from kcnn.errors import KcnnError
 from kcnn.images.batches import failure_report
 from kcnn.recipe import Recipe
 from kcnn.text import counted, lines, some
+from kcnn.trainer.data.bursts import by_pixels
+from kcnn.trainer.data.copies import Pairs, equal_pairs, near_copies, units_of
 from kcnn.trainer.data.corpus import Corpus
+from kcnn.trainer.data.holdout import divide, keep_labels
 from kcnn.trainer.data.sources import Data, gather
 from kcnn.trainer.data.store import Decoded, Store, digest_of
 from kcnn.trainer.data.survey import Survey
-from kcnn.trainer.groups.copies import Pairs, equal_pairs, near_copies, units_of
-from kcnn.trainer.groups.holdout import Mask, divide, keep_labels
-from kcnn.trainer.groups.joining import by_pixels
+from kcnn.trainer.data.targets import Mask
 
 log = logging.getLogger(__name__)
 

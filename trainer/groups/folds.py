@@ -7,8 +7,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from kcnn.trainer.data import Corpus
-from kcnn.trainer.loop.data import LEFT_OUT, Indices
-from kcnn.trainer.priors.regression import evenly
+from kcnn.trainer.data.targets import LEFT_OUT, Indices, evenly
 
 ENOUGH_TESTED = 500
 ENOUGH_UNITS = 20

@@ -1,7 +1,7 @@
 """How accurate the network is on images that it has not seen, with an interval."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.trainer.data import Corpus
+from kcnn.trainer.data.targets import FAIR, Indices
 from kcnn.trainer.head.calibration import Answers, fit_temperature
 from kcnn.trainer.judging.interval import Figure, figure
-from kcnn.trainer.loop.data import Indices
 
-FAIR = (None, "random")
-"""The values of `Example.chosen` whose labels are a fair sample."""
 FEW_LABELS = 2
 """A class with no more is not measured, if others have over twice as many fair ones."""
 CORRECTED_WORTH, MOST_CORRECTED = 0.6, 50
@@ -23,6 +21,9 @@ UNCORRECTED, ENOUGH_FAIR = 3, 10
 """What they are all worth without that, until there are enough fair ones. They can be 20 points harder."""
 LEARNING = 0.3
 """The error is taken to fall with this power of the number of labels."""
+
+
+Method = Literal["cross-validation", "held-out"]
 
 
 class TeacherLogits(NamedTuple):
@@ -36,7 +37,7 @@ class TeacherLogits(NamedTuple):
 class Measured:
     """Answers for the labelled images `rows` of `corpus`, from networks and kernels that had not seen them."""
 
-    method: str
+    method: Method
     corpus: Corpus
     rows: Indices
     margins: Tensor
@@ -51,8 +52,31 @@ class Measured:
         return Answers(self.margins, self.corpus.targets[self.rows], self.corpus.labels, self.corpus.units[self.rows])
 
 
-def estimate(measured: Measured) -> dict[str, Any]:
-    """`metrics.estimate` of run.json. With one class measured, the interval is everything."""
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """The accuracy to expect on new images. run.json holds it as `metrics.estimate`."""
+
+    mean_class_accuracy: float
+    interval: tuple[float, float]
+    chance: float
+    """The mean class accuracy of guessing among the classes that were measured."""
+    method: Method
+    count: int
+    groups: int
+    chosen: int
+    """How many of the measured images `suggest` chose for being typical or hard, and not at random."""
+    kernel_mean_class_accuracy: float | None
+    """The teacher's accuracy on the same images."""
+    unmeasured_classes: tuple[str, ...]
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether the model may be no better than guessing."""
+        return self.interval[0] <= self.chance
+
+
+def estimate(measured: Measured) -> Estimate:
+    """Estimate the final network's accuracy. If only one class was measured, the interval is 0 to 1."""
     corpus, teacher = measured.corpus, measured.teacher
     truth = corpus.targets[measured.rows]
     fair = np.array([corpus.examples[row].chosen in FAIR for row in measured.rows])
@@ -85,17 +109,17 @@ def estimate(measured: Measured) -> dict[str, Any]:
     own, chance = judged(measured.margins), 1 / int(counts.sum())
     low, high = own.interval if chance < 1 and len(np.unique(units)) > 1 else (0.0, 1.0)
     learnt = min(1 - own.mean, own.mean - chance) * (1 - measured.share**LEARNING)
-    return {
-        "mean_class_accuracy": own.mean,
-        "interval": [low, min(1.0, high + max(measured.allowance, learnt))],
-        "chance": chance,
-        "method": measured.method,
-        "count": len(rows),
-        "groups": len(np.unique(units)),
-        "chosen": int((~fair).sum()),
-        "kernel_mean_class_accuracy": judged(teacher.left_out).mean if teacher else None,
-        "unmeasured_classes": [label for label, counted in zip(corpus.labels, counts, strict=True) if not counted],
-    }
+    return Estimate(
+        mean_class_accuracy=own.mean,
+        interval=(low, min(1.0, high + max(measured.allowance, learnt))),
+        chance=chance,
+        method=measured.method,
+        count=len(rows),
+        groups=len(np.unique(units)),
+        chosen=int((~fair).sum()),
+        kernel_mean_class_accuracy=judged(teacher.left_out).mean if teacher else None,
+        unmeasured_classes=tuple(label for label, counted in zip(corpus.labels, counts, strict=True) if not counted),
+    )
 
 
 def _expected_on_pool(teacher: TeacherLogits, truth: Indices, counts: NDArray[np.bool_]) -> float:

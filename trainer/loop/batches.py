@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.trainer import devices
-from kcnn.trainer.loop.augment import AUGMENTATIONS, MIRROR, REFLECTIONS, relight, view_warps, warp, warp_maps
-from kcnn.trainer.loop.data import LEFT_OUT, Data, Indices
+from kcnn.trainer.augment import AUGMENTATIONS, MIRROR, REFLECTIONS, relight, view_warps, warp, warp_maps
+from kcnn.trainer.data.targets import LEFT_OUT, Indices
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.randomness import uniform
 from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Prior
@@ -71,22 +72,31 @@ def _oversampling(classes: Indices) -> Indices:
 class Batches:
     """A kernel that sees views is shown the view that the network is, and the teacher's guess is then for that view."""
 
-    def __init__(self, plan: Plan, data: Data, prior: Prior, probabilities: NDArray[np.float32] | None = None) -> None:
+    def __init__(
+        self, plan: Plan, data: TrainingSet, prior: Prior, probabilities: NDArray[np.float32] | None = None
+    ) -> None:
         self.plan, self.prior, self.targets, self.device = plan, prior, data.targets, data.device
-        self.augmentation, self.aspect = AUGMENTATIONS[plan.augment], data.pixels.shape[2] / data.pixels.shape[1]
+        self.training, self.augmentation = plan.training, AUGMENTATIONS[plan.training.augment]
+        self.aspect = plan.architecture.width / plan.architecture.height
         self.present = np.flatnonzero(data.targets != LEFT_OUT)
 
-        self.pixels = Table(data.pixels, data.device)
+        self.pixels = Table(data.pixels(plan.architecture), data.device)
         self.factors = [Table(part.viewer.images if part.viewer else part.factor, data.device) for part in prior.parts]
         self.probabilities = None if probabilities is None else Table(probabilities, data.device)
         self.regions = None if prior.regions is None else Table(prior.regions, data.device)
         self.projection = None if prior.projection is None else self._held(prior.projection)
-        sees_views = plan.fresh_views and probabilities is not None
-        self.teacher = prior.teacher(data.targets, len(data.labels)).to(data.device) if sees_views else None
+        sees_views = plan.training.fresh_views and probabilities is not None
+        self.teacher = (
+            prior.view_classifier(data.targets, len(data.corpus.labels)).to(data.device) if sees_views else None
+        )
 
-        self.views = self._held(view_warps(self.augmentation, plan.flip, len(data.targets), prior.views)).float()
+        self.views = self._held(
+            view_warps(self.augmentation, plan.training.flip, len(data.targets), prior.views)
+        ).float()
         # Under `flip`, a kernel with views has its own targets for the mirror images.
-        reflections = [REFLECTIONS[name] for name in plan.symmetries] or [MIRROR] * (plan.flip and prior.views == 1)
+        reflections = [REFLECTIONS[name] for name in plan.training.symmetries] or [MIRROR] * (
+            plan.training.flip and prior.views == 1
+        )
         self.reflections = self._held(np.array(reflections, np.float32))
         self.classes = self._held(data.targets)
         self._lay_out(probabilities)
@@ -96,7 +106,7 @@ class Batches:
 
     def _lay_out(self, probabilities: NDArray[np.float32] | None) -> None:
         """Labelled and unlabelled images each have their own places in a batch, and their own endless order."""
-        targets, size, processes = self.targets, self.plan.batch_size, devices.processes()
+        targets, size, processes = self.targets, self.training.batch_size, devices.processes()
         labelled, pool = np.flatnonzero(targets >= 0), np.flatnonzero((targets == -1) & bool(self.prior.parts))
         repeats = np.ones(len(targets), np.int64)
         repeats[labelled] = _oversampling(targets[labelled])
@@ -106,7 +116,7 @@ class Batches:
 
         first = size if len(labelled) else 0
         if len(labelled) and len(pool):
-            share = max(self.plan.labelled_share, len(labelled) / (len(labelled) + len(pool)))
+            share = max(self.training.labelled_share, len(labelled) / (len(labelled) + len(pool)))
             first = min(max(1, round(size * share / 4)) * 4, size - 4)
         self.counts = counts = [count + -count % processes for count in (first, size - first)]
 
@@ -146,13 +156,13 @@ class Batches:
     def _load(self, rows: Tensor, labelled: int, shares: Tensor, numbers: Tensor) -> Batch:
         view = (numbers[0] * self.views.shape[1]).long()
         drawn = dict(zip(DRAWS, numbers.float().split([*DRAWS.values()]), strict=True))
-        unlabelled, mixes = torch.arange(len(rows), device=self.device) >= labelled, self.plan.augment == "mixed"
+        unlabelled, mixes = torch.arange(len(rows), device=self.device) >= labelled, self.training.augment == "mixed"
         mixed = unlabelled & (drawn["mixed"][0] < MIXED_SHARE * mixes)
         warps, partners = self._warps(rows, view, drawn, mixed), drawn["partner"][0].argsort()
-        amounts = drawn["blend"][0] * torch.where(unlabelled, *MOST_BLENDED[::-1]) * (mixed | self.plan.blends)
+        amounts = drawn["blend"][0] * torch.where(unlabelled, *MOST_BLENDED[::-1]) * (mixed | self.training.blends)
 
         def blend(x: Tensor) -> Tensor:
-            return x.lerp(x[partners], amounts.view(-1, *[1] * (x.ndim - 1))) if mixes or self.plan.blends else x
+            return x.lerp(x[partners], amounts.view(-1, *[1] * (x.ndim - 1))) if mixes or self.training.blends else x
 
         def shown(images: Tensor) -> Tensor:
             return blend(warp_maps(images.permute(0, 3, 1, 2).float(), warps, self.aspect)).permute(0, 2, 3, 1)
@@ -166,8 +176,8 @@ class Batches:
         ]
         probabilities = blend(self.probabilities.take(rows)) if self.probabilities else None
         if self.teacher and probabilities is not None:
-            opinions = None if self.teacher.opinions is None else blend(self.teacher.opinions[rows])
-            probabilities = torch.where(unlabelled[:, None], self.teacher.label(factors, opinions), probabilities)
+            tuned_answers = None if self.teacher.tuned_answers is None else blend(self.teacher.tuned_answers[rows])
+            probabilities = torch.where(unlabelled[:, None], self.teacher.label(factors, tuned_answers), probabilities)
         original = self.pixels.take(rows)
         return Batch(
             original,
@@ -182,7 +192,7 @@ class Batches:
     def _warps(self, rows: Tensor, view: Tensor, drawn: dict[str, Tensor], cropped: Tensor) -> Tensor:
         augmentation = self.augmentation.halved() if self.views.shape[1] > 2 else self.augmentation
         warps = self.views[rows, view] @ augmentation.warps_from(2 * drawn["warp"] - 1)
-        if self.plan.augment == "mixed":
+        if self.training.augment == "mixed":
             side, across, down = drawn["crop"]
             side = torch.where(cropped, SMALLEST_CROP**side, 1)
             shift = torch.stack([(2 * across - 1) * self.aspect, 2 * down - 1], 1) * (1 - side)[:, None]

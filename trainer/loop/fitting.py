@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.trainer import devices
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.head import solver
 from kcnn.trainer.loop.batches import Batches
-from kcnn.trainer.loop.data import Data, Indices
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.learner import Learner
 from kcnn.trainer.loop.starting import new_learner, regress_heads
 from kcnn.trainer.loop.state import State, restore, state_of
@@ -31,7 +32,7 @@ class Trained:
     """A network, with the images that it was trained on."""
 
     plan: Plan
-    data: Data
+    data: TrainingSet
     learner: Learner
     position: Position
 
@@ -39,14 +40,15 @@ class Trained:
     def network(self) -> Network:
         return self.learner.network
 
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        return self.data.pixels(self.plan.architecture)
+
     def features_of(self, rows: Indices) -> Tensor:
-        """φ [count, q] of these rows."""
+        """Return the features φ [count, q] of these rows."""
         if self.position.step:
-            return self.network.features_of(self.data.pixels, rows)
-        known = self.data.features
-        if new := [row for row in rows.tolist() if row not in known]:
-            known.update(zip(new, self.network.features_of(self.data.pixels, np.array(new)), strict=True))
-        return torch.stack([known[row] for row in rows.tolist()])
+            return self.network.features_of(self.pixels, rows)
+        return self.data.initial_features(self.network, rows)
 
     @torch.no_grad()
     def margins_of(self, rows: Indices) -> Tensor:
@@ -71,7 +73,7 @@ class Fit(Trained):
 
 def fit(
     plan: Plan,
-    data: Data,
+    data: TrainingSet,
     prior: Prior,
     *,
     start: State | None = None,
@@ -79,20 +81,20 @@ def fit(
     seconds: float | None = None,
     title: str = "Training",
     score: Callable[[Network], float] | None = None,
-    checkpoint: Callable[[Fit], None] | None = None,
+    checkpoint: Callable[[State], None] | None = None,
 ) -> Fit:
     """Train from `start` to the share `until` of the plan. With `seconds`, the clock takes the place of its steps."""
     probabilities = guesses(plan, data, prior)
     batches, learner = Batches(plan, data, prior, probabilities), new_learner(plan, data, prior)
-    stepper: Stepper = (MiniBatch if plan.optimizer == "minibatch" else Algorithm1)(plan, learner, batches)
+    stepper: Stepper = (MiniBatch if plan.training.optimizer == "minibatch" else Algorithm1)(plan, learner, batches)
     at = Position() if start is None else restore(start, learner, stepper)
     if not seconds:  # `start` may come from a plan of another length.
-        at.step = round(at.progress * plan.steps)
+        at.step = round(at.progress * plan.training.steps)
     result = Fit(plan, data, learner, at, stepper)
-    head_is_taught = plan.freeze and probabilities is not None
-    if head_is_taught or (plan.gentle and start is None and not plan.freeze):
+    head_is_taught = plan.training.freeze and probabilities is not None
+    if head_is_taught or (plan.training.fine_tune and start is None and not plan.training.freeze):
         regress_heads(learner, data, prior, probabilities, result.features_of)
-    if not plan.freeze:
+    if not plan.training.freeze:
         with devices.seeded(plan.seed):
             run_steps(
                 plan,
@@ -102,17 +104,19 @@ def fit(
                 seconds=seconds,
                 title=title,
                 score=score and partial(score, learner.network),
-                checkpoint=checkpoint and partial(checkpoint, result),
+                checkpoint=checkpoint and (lambda: checkpoint(result.state())),
             )
-    if until == 1 and plan.optimizer == "minibatch" and not head_is_taught:
+    if until == 1 and plan.training.optimizer == "minibatch" and not head_is_taught:
         rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(data.targets >= 0))[:MOST_SOLVED])
         phi = result.features_of(rows)
-        solver.refit(result.network.beta, phi, data.targets[rows], batches.repeats[rows], plan.solve_head)
+        solver.refit(result.network.beta, phi, data.targets[rows], batches.repeats[rows], plan.training.solve_head)
     return result
 
 
-def guesses(plan: Plan, data: Data, prior: Prior) -> NDArray[np.float32] | None:
+def guesses(plan: Plan, data: TrainingSet, prior: Prior) -> NDArray[np.float32] | None:
     """[m, classes]: each image's label, or else the teacher's guess at it. None if the teacher does not guess."""
-    if not (plan.imitation and data.targets.max() >= 0):
+    if not (plan.training.distillation and data.targets.max() >= 0):
         return None
-    return prior.probabilities(data.targets if data.taught_from is None else data.taught_from, len(data.labels))
+    return prior.probabilities(
+        data.targets if data.teacher_targets is None else data.teacher_targets, len(data.corpus.labels)
+    )

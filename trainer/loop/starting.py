@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.trainer import devices
+from kcnn.trainer.data.targets import LEFT_OUT, Indices
 from kcnn.trainer.head import ridge
 from kcnn.trainer.head.losses import SHARPNESS
-from kcnn.trainer.loop.data import LEFT_OUT, Data, Indices
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.learner import Learner
 from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.architecture import Architecture
@@ -27,36 +28,38 @@ MOST_REGRESSED = 1200
 NOISE = 0.2
 
 
-def new_learner(plan: Plan, data: Data, prior: Prior) -> Learner:
+def new_learner(plan: Plan, data: TrainingSet, prior: Prior) -> Learner:
     network = initial_network(plan.architecture, data, plan.seed)
-    if plan.gentle:
-        network.body.steady(plan.fixed_layers)
+    if plan.training.fine_tune:
+        network.body.steady(plan.training.fixed_layers)
     # With every label left out, the prior keeps the weight that it will have when they are back.
-    m, n = int((data.targets != LEFT_OUT).sum()), int((data.targets >= 0).sum()) or data.labelled
-    gamma = plan.gamma * plan.kernel_share
-    objective = Objective(network.q, prior.p, m=m, n=n, gamma=gamma, delta=plan.delta, ridge=plan.ridge)
-    l2 = plan.gamma / (plan.delta * n)  # The weight that L gives to the mean of ‖u − αᵀφ‖².
+    m, n = int((data.targets != LEFT_OUT).sum()), int((data.targets >= 0).sum()) or data.corpus.label_count
+    gamma = plan.training.gamma * plan.training.kernel_share
+    objective = Objective(
+        network.q, prior.p, m=m, n=n, gamma=gamma, delta=plan.training.delta, ridge=plan.training.ridge
+    )
+    l2 = plan.training.gamma / (plan.training.delta * n)  # The weight that L gives to the mean of ‖u − αᵀφ‖².
     regions = None
     if prior.regions is not None:
-        weight = plan.region_weight * plan.kernel_share * l2
+        weight = plan.training.region_weight * plan.training.kernel_share * l2
         regions = RegionHead(plan.architecture.layers[-1].channels, prior.regions.shape[1], weight)
-    bf16 = plan.bf16 and devices.has_bf16(data.device)
-    return Learner(network, objective, plan.imitation * l2, regions, bf16).to(data.device)
+    bf16 = plan.training.bf16 and devices.has_bf16(data.device)
+    return Learner(network, objective, plan.training.distillation * l2, regions, bf16).to(data.device)
 
 
 @torch.no_grad()
-def initial_network(architecture: Architecture, data: Data, seed: int) -> Network:
+def initial_network(architecture: Architecture, data: TrainingSet, seed: int) -> Network:
     """Random, pretrained, or an earlier run's. Its head rejects every new class equally."""
     with devices.seeded(seed):
-        network = Network(architecture, len(data.labels))
+        network = Network(architecture, len(data.corpus.labels))
     network.beta.weight.zero_()
-    network.beta.bias.fill_(2 / len(data.labels) - 1)
+    network.beta.bias.fill_(2 / len(data.corpus.labels) - 1)
     if data.earlier is None:
-        mean, std = FAMILIES[architecture.family].initialise(network.body, architecture, data.pixels)
+        mean, std = FAMILIES[architecture.family].initialise(network.body, architecture, data.pixels(architecture))
     else:
-        old, labels = data.earlier[0](), data.earlier[1]
+        old, labels = data.earlier.load_network(), data.earlier.labels
         network.body, mean, std = old.body, old.pixel_mean, old.pixel_std
-        for new_row, label in enumerate(data.labels):
+        for new_row, label in enumerate(data.corpus.labels):
             if label in labels:
                 row = labels.index(label)
                 network.beta.weight[new_row], network.beta.bias[new_row] = old.beta.weight[row], old.beta.bias[row]
@@ -68,13 +71,13 @@ def initial_network(architecture: Architecture, data: Data, seed: int) -> Networ
 @torch.no_grad()
 def regress_heads(
     learner: Learner,
-    data: Data,
+    data: TrainingSet,
     prior: Prior,
     probabilities: NDArray[np.float32] | None,
     features_of: Callable[[Indices], Tensor],
 ) -> None:
     """Fit β and α to the features as they are, so that random heads do not tear at pretrained weights."""
-    rows, classes = fitted_rows(data.targets), len(data.labels)
+    rows, classes = fitted_rows(data.targets), len(data.corpus.labels)
     if probabilities is None:
         wanted = F.one_hot(torch.tensor(data.targets[rows]), classes).float()
     else:
@@ -87,7 +90,7 @@ def regress_heads(
     scale /= ((phi - mean) * scale).square().sum(1).mean().sqrt().clamp(min=1e-9)
     x = (phi - mean) * scale
 
-    fitted = ridge.classify(x @ x.T, wanted, data.units[rows], NOISE)
+    fitted = ridge.classify(x @ x.T, wanted, data.corpus.units[rows], NOISE)
     weight = scale[:, None] * (x.T @ fitted.coefficients) / SHARPNESS
     bias = fitted.bias / SHARPNESS - mean @ weight
     bias -= (phi @ weight + bias).topk(2).values.mean()  # The hinge wants 0 between the best class and the next.

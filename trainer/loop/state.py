@@ -8,7 +8,6 @@ from torch import Tensor
 from kcnn.trainer.loop.learner import Learner
 from kcnn.trainer.loop.steppers import Stepper
 from kcnn.trainer.loop.steps import Position
-from kcnn.trainer.runs.run import under
 
 State = Mapping[str, Tensor]
 
@@ -38,3 +37,8 @@ def restore(state: State, learner: Learner, stepper: Stepper) -> Position:
         optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
     step, progress, seconds = state["position"].tolist()
     return Position(int(step), progress, seconds, state["history"].tolist())
+
+
+def under(prefix: str, tensors: State) -> dict[str, Tensor]:
+    """Return the tensors whose names start with `prefix.`, under names without that prefix."""
+    return {key.removeprefix(f"{prefix}."): value for key, value in tensors.items() if key.startswith(f"{prefix}.")}

@@ -43,18 +43,18 @@ class MiniBatch:
     def __init__(self, plan: Plan, learner: Learner, batches: Batches) -> None:
         self.learner, self.batches, device = learner, batches, batches.device
         self.every = 5 if device.type == "cpu" else 50
-        self.self_training = plan.self_training and all(batches.counts)
-        network, rate, decay = learner.network, plan.learning_rate, plan.weight_decay
-        filters = [] if plan.gentle else network.body.filters()
+        self.self_training = plan.training.self_training and all(batches.counts)
+        network, rate, decay = learner.network, plan.training.learning_rate, plan.training.weight_decay
+        filters = [] if plan.training.fine_tune else network.body.filters()
         rest = [p for p in network.body.parameters() if all(p is not weight for weight in filters)]
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "peak": rate, "weight_decay": decay},
             {"params": [p for p in rest if p.ndim <= 1], "peak": rate * 3},
-            {"params": list(network.beta.parameters()), "peak": plan.head_rate * BETA_RATE},
-            {"params": [learner.objective.alpha], "peak": plan.head_rate * ALPHA_RATE},
+            {"params": list(network.beta.parameters()), "peak": plan.training.head_rate * BETA_RATE},
+            {"params": [learner.objective.alpha], "peak": plan.training.head_rate * ALPHA_RATE},
         ]
         if learner.regions is not None:
-            groups.append({"params": [learner.regions.alpha], "peak": plan.head_rate * BETA_RATE})
+            groups.append({"params": [learner.regions.alpha], "peak": plan.training.head_rate * BETA_RATE})
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
         ]
@@ -108,7 +108,9 @@ class Algorithm1:
                 batch = batches.draw(number)
                 objective.solve_psi(learner.features(batch.pixels), batch.shares, 0.5)
         objective.log_psi.requires_grad_(True)
-        self.optimizers: list[torch.optim.Optimizer] = [torch.optim.SGD(learner.parameters(), plan.learning_rate)]
+        self.optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.SGD(learner.parameters(), plan.training.learning_rate)
+        ]
 
     def step(self, number: int, progress: float) -> Tensor:
         learner, objective = self.learner.eval(), self.learner.objective

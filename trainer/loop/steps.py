@@ -62,13 +62,13 @@ def run_steps(
     first, earlier, now = at.progress, at.seconds, 0.0
     started = saved = time.monotonic()
     pace = 1e-6  # Progress a step, under a time budget; the clock corrects it.
-    with progress.stage(title, (until - first) * progress.work_of(plan)) as reach:
+    with progress.stage(title, (until - first) * plan.work) as reach:
         while at.progress < until:
             before, then, totals = at.progress, now, list[Tensor]()
             while len(totals) < stepper.every and at.progress < until:
                 totals.append(stepper.step(at.step, at.progress))
                 at.step += 1
-                at.progress = min(until, at.progress + pace) if seconds else at.step / plan.steps
+                at.progress = min(until, at.progress + pace) if seconds else at.step / plan.training.steps
             terms = torch.stack(totals).mean(0)
             clock: Tensor = terms.new_tensor([time.monotonic() - started])
             loss, hinge, spread, now = devices.mean_over_processes(torch.cat([terms, clock])).tolist()

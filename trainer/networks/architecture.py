@@ -56,6 +56,10 @@ class Architecture:
     def __str__(self) -> str:
         return f"{self.name} at {self.width} x {self.height}"
 
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
     def shapes(self) -> list[tuple[int, int, int]]:
         """The (channels, height, width) of each layer's input, then of the last one's output."""
         shapes = [(self.channels + 2 * self.gradients, self.height, self.width)]

@@ -6,8 +6,8 @@ from types import MappingProxyType
 
 from kcnn.trainer.geometry import scaled
 from kcnn.trainer.networks.architecture import Architecture, Layer, Pooling
-from kcnn.trainer.networks.family import Family, Findings, Rung
-from kcnn.trainer.networks.regimen import Job, Preset, Regimen, of_small
+from kcnn.trainer.networks.family import Candidate, Family, ImageFacts
+from kcnn.trainer.networks.training import Job, Preset, TrainingRecipe, long_recipe
 
 WIDTHS = {
     "compact": (16, 32, 64, 128),
@@ -36,19 +36,19 @@ class Compact(Family):
     def describe(self, arch: str, height: int, width: int, channels: int) -> Architecture:
         return Architecture(arch, height, width, channels, _layers(WIDTHS[arch], height, width), family=self.name)
 
-    def regimen(self, architecture: Architecture, job: Job) -> Regimen:
-        return of_small(self.preset(architecture.name), architecture, job)
+    def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
+        return long_recipe(self.preset(architecture.name), architecture, job)
 
-    def rungs(self, findings: Findings) -> list[Rung]:
-        def rung(name: str, side: int, pooling: Pooling, likely: bool) -> Rung:
-            size = scaled(findings.native_size, side**2, least_side=16, multiple=16)
-            return Rung(self.pooled(self.describe(name, *size, findings.channels), pooling), likely)
+    def candidates(self, images: ImageFacts) -> list[Candidate]:
+        def candidate(name: str, side: int, pooling: Pooling, usual: bool) -> Candidate:
+            size = scaled(images.native_size, side**2, least_side=16, multiple=16)
+            return Candidate(self.pooled(self.describe(name, *size, images.channels), pooling), usual)
 
-        rungs = [rung(name, self.preset(name).side, findings.pooling, name == "compact") for name in LADDER]
-        if findings.detail:  # A grid keeps the strongest of each cell already.
-            pooling: Pooling = "grid" if findings.pooling == "grid" else "max"
-            rungs += [rung("compact", side, pooling, not findings.pretrained) for side in DETAIL_SIDES]
-        return list(dict.fromkeys(rungs))
+        candidates = [candidate(name, self.preset(name).side, images.pooling, name == "compact") for name in LADDER]
+        if images.detail:  # A grid keeps the strongest of each cell already.
+            pooling: Pooling = "grid" if images.pooling == "grid" else "max"
+            candidates += [candidate("compact", side, pooling, not images.pretrained) for side in DETAIL_SIDES]
+        return list(dict.fromkeys(candidates))
 
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:
         """A head that averages cannot relate the parts of an image, so the last layer then looks at more of it."""

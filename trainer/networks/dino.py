@@ -9,9 +9,9 @@ from types import MappingProxyType
 from kcnn.trainer import hub
 from kcnn.trainer.geometry import scaled
 from kcnn.trainer.networks.architecture import Architecture
-from kcnn.trainer.networks.family import Findings, Rung
+from kcnn.trainer.networks.family import Candidate, ImageFacts
 from kcnn.trainer.networks.pretrained import PRESET, Pretrained
-from kcnn.trainer.networks.regimen import Job, Regimen
+from kcnn.trainer.networks.training import Job, TrainingRecipe
 from kcnn.trainer.priors.describing import MEGABYTES, TEACHER, side_for
 
 PATCH = 14
@@ -34,16 +34,16 @@ class Dino(Pretrained):
     def input_size(self, arch: str, height: int, width: int) -> tuple[int, int]:
         return _in_patches((height, width), SIDE)
 
-    def regimen(self, architecture: Architecture, job: Job) -> Regimen:
-        return replace(super().regimen(architecture, job), freeze=True)
+    def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
+        return replace(super().training_recipe(architecture, job), freeze=True)
 
-    def rungs(self, findings: Findings) -> list[Rung]:
-        if not (findings.pretrained and hub.is_local(TEACHER)):
+    def candidates(self, images: ImageFacts) -> list[Candidate]:
+        if not (images.pretrained and hub.is_local(TEACHER)):
             return []
-        largest, backbone = side_for(findings.native_size), hub.description(TEACHER)
-        sizes = [_in_patches(findings.native_size, side) for side in SMALLER_SIDES if side < largest]
+        largest, backbone = side_for(images.native_size), hub.description(TEACHER)
+        sizes = [_in_patches(images.native_size, side) for side in SMALLER_SIDES if side < largest]
         return [
-            Rung(Architecture(self.name, *size, 3, backbone=backbone, family=self.name), likely=False)
+            Candidate(Architecture(self.name, *size, 3, backbone=backbone, family=self.name), usual=False)
             for size in (*sizes, (largest, largest))
         ]
 

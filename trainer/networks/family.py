@@ -1,4 +1,4 @@
-"""What a family of networks decides: its input, layers and first weights, its rungs of the ladder, and its training."""
+"""What a family of networks decides: its input, layers, initial weights and recipe, and its entries in the race."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,11 +12,11 @@ from torch import Tensor
 from kcnn.trainer.networks.architecture import Architecture, Pooling
 from kcnn.trainer.networks.body import Body
 from kcnn.trainer.networks.layers import Layers
-from kcnn.trainer.networks.regimen import Job, Preset, Regimen, of_any
+from kcnn.trainer.networks.training import Job, Preset, TrainingRecipe, usual_recipe
 
 
 @dataclass(frozen=True)
-class Findings:
+class ImageFacts:
     """What is known of the images when `--arch auto` lists the networks to try."""
 
     native_size: tuple[int, int]
@@ -36,9 +36,9 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Rung:
+class Candidate:
     architecture: Architecture
-    likely: bool
+    usual: bool
     """Whether it is tried by default. The others serve where `--max-ms` moves the limit."""
 
 
@@ -51,6 +51,8 @@ class Family(ABC):
     adapts: bool = False
     """Whether its pooling and reflections follow from the data."""
     pretrained: bool = False
+    from_paper: bool = False
+    """Whether the family follows the paper's protocol, which holds labels out in place of cross-validation."""
 
     def has(self, arch: str) -> bool:
         return arch in self.presets
@@ -67,10 +69,10 @@ class Family(ABC):
     def describe(self, arch: str, height: int, width: int, channels: int) -> Architecture:
         """The network `arch`, for an input of this shape."""
 
-    def regimen(self, architecture: Architecture, job: Job) -> Regimen:
-        return of_any(self.preset(architecture.name), job)
+    def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
+        return usual_recipe(self.preset(architecture.name), job)
 
-    def rungs(self, findings: Findings) -> list[Rung]:
+    def candidates(self, images: ImageFacts) -> list[Candidate]:
         """The networks that it offers `--arch auto`, the cheapest first."""
         return []
 

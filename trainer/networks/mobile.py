@@ -18,9 +18,9 @@ from kcnn.trainer import hub
 from kcnn.trainer.geometry import scaled
 from kcnn.trainer.networks.architecture import Architecture, Layer, Pooling
 from kcnn.trainer.networks.body import Body
-from kcnn.trainer.networks.family import Family, Findings, Rung
+from kcnn.trainer.networks.family import Candidate, Family, ImageFacts
 from kcnn.trainer.networks.layers import Block, Layers
-from kcnn.trainer.networks.regimen import Job, Preset, Regimen, of_small
+from kcnn.trainer.networks.training import Job, Preset, TrainingRecipe, long_recipe
 
 MODEL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 MEGABYTES = 15
@@ -35,7 +35,7 @@ STAGES = {
 """A stage's width, and for each bottleneck: its first depthwise filter, its expansion, and its second. 0 is none."""
 
 
-class Part(NamedTuple):
+class HubLayer(NamedTuple):
     """A layer, with the names that its convolution and batch norm have in the hub's file."""
 
     convolution: str
@@ -63,16 +63,16 @@ class Mobile(Family):
         layers = tuple(part.layer for part in parts(DEPTHS[arch]))
         return self.pooled(Architecture(arch, height, width, channels, layers, family=self.name), "grid")
 
-    def regimen(self, architecture: Architecture, job: Job) -> Regimen:
+    def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
         """It soon memorises its images, so it is shown blends of them, and its weights decay fast in a long run too."""
-        regimen = of_small(self.preset(architecture.name), architecture, job)
-        blends, regions = regimen.augment == "strong", float(regimen.region_weight > 0)
-        return replace(regimen, blends=blends, weight_decay=0.4, imitation=4.0, region_weight=regions)
+        recipe = long_recipe(self.preset(architecture.name), architecture, job)
+        blends, regions = recipe.augment == "strong", float(recipe.region_weight > 0)
+        return replace(recipe, blends=blends, weight_decay=0.4, distillation=4.0, region_weight=regions)
 
-    def rungs(self, findings: Findings) -> list[Rung]:
-        names = ("mobile-tiny", "mobile-small", "mobile") if findings.pretrained else ()
-        networks = (self.describe(n, *self.input_size(n, *findings.native_size), findings.channels) for n in names)
-        return [Rung(self.pooled(network, findings.pooling), likely=False) for network in networks]
+    def candidates(self, images: ImageFacts) -> list[Candidate]:
+        names = ("mobile-tiny", "mobile-small", "mobile") if images.pretrained else ()
+        networks = (self.describe(n, *self.input_size(n, *images.native_size), images.channels) for n in names)
+        return [Candidate(self.pooled(network, images.pooling), usual=False) for network in networks]
 
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:
         """Its last features each see most of the image, so a coarse grid is enough."""
@@ -98,18 +98,18 @@ def enlarged(size: tuple[int, int], side: int) -> tuple[int, int]:
     return scaled((size[0] * side**2, size[1] * side**2), side**2, least_side=32, multiple=16)
 
 
-def parts(depth: int) -> list[Part]:
+def parts(depth: int) -> list[HubLayer]:
     stem = {"0.0": _layer(32, 3, 2), "0.1": _layer(32), "1.0": _layer(96, 3, 2), "1.1": _layer(64)}
-    found = [Part("conv_stem", "bn1", _layer(32, 3, 2))]
-    found += [Part(f"blocks.{name}.conv", f"blocks.{name}.bn1", layer) for name, layer in stem.items()]
-    last = Part("blocks.4.0.conv", "blocks.4.0.bn1", _layer(960))
-    head = Part("conv_head", "norm_head", _layer(1280, averaged=True))
+    found = [HubLayer("conv_stem", "bn1", _layer(32, 3, 2))]
+    found += [HubLayer(f"blocks.{name}.conv", f"blocks.{name}.bn1", layer) for name, layer in stem.items()]
+    last = HubLayer("blocks.4.0.conv", "blocks.4.0.bn1", _layer(960))
+    head = HubLayer("conv_head", "norm_head", _layer(1280, averaged=True))
     *kept, following = [*_bottlenecks(), [last], [head]][: depth + 1]
     widening = next(number for number, part in enumerate(following, 1) if not part.layer.depthwise)
     return found + [part for block in kept for part in block] + following[:widening]
 
 
-def _bottlenecks() -> Iterator[list[Part]]:
+def _bottlenecks() -> Iterator[list[HubLayer]]:
     inputs = 64
     for stage, (width, blocks) in STAGES.items():
         for number, (first, expansion, second) in enumerate(blocks):
@@ -122,7 +122,7 @@ def _bottlenecks() -> Iterator[list[Part]]:
             skip = {"residual": True, "span": len(layers) + 1} if number else {}
             layers["pw_proj"] = _layer(width, activation="none", **skip)
             start, inputs = f"blocks.{stage}.{number}", width
-            yield [Part(f"{start}.{name}.conv", f"{start}.{name}.bn", layer) for name, layer in layers.items()]
+            yield [HubLayer(f"{start}.{name}.conv", f"{start}.{name}.bn", layer) for name, layer in layers.items()]
 
 
 def _layer(channels: int, kernel: int = 1, stride: int = 1, **options: Any) -> Layer:
@@ -130,7 +130,7 @@ def _layer(channels: int, kernel: int = 1, stride: int = 1, **options: Any) -> L
 
 
 @torch.no_grad()
-def _load(block: Block, part: Part, tensors: dict[str, Tensor]) -> None:
+def _load(block: Block, part: HubLayer, tensors: dict[str, Tensor]) -> None:
     weight = tensors.get(f"{part.convolution}.weight")
     if weight is None or weight.shape != block.weight.shape:
         raise KcnnError(f"The weights found for {MODEL} are another network's: they differ at {part.convolution}.")

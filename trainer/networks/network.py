@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kcnn.trainer import devices
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.architecture import Architecture
 
-Indices = NDArray[np.int64]
 BATCH = 64
 
 

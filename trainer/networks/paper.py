@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 from kcnn.trainer.networks.architecture import Architecture, Layer
 from kcnn.trainer.networks.family import Family
-from kcnn.trainer.networks.regimen import Job, Preset, Regimen, of_paper
+from kcnn.trainer.networks.training import Job, Preset, TrainingRecipe, paper_recipe
 
 LAYERS = {
     # The padding makes the paper's 34 x 34 input of a 28 x 28 digit.
@@ -15,6 +15,7 @@ LAYERS = {
 
 class Paper(Family):
     name = "paper"
+    from_paper = True
     presets = MappingProxyType(
         {"paper-mnist": Preset(28, 1000, 3e-3, 100, "strong"), "paper-140": Preset(140, 1200, 6e-3, 450)}
     )
@@ -23,5 +24,5 @@ class Paper(Family):
         gradients = arch == "paper-140"
         return Architecture(arch, height, width, channels, LAYERS[arch], gradients=gradients, family=self.name)
 
-    def regimen(self, architecture: Architecture, job: Job) -> Regimen:
-        return of_paper(self.preset(architecture.name), job)
+    def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
+        return paper_recipe(self.preset(architecture.name), job)

@@ -15,7 +15,7 @@ from kcnn.trainer.encoder import Encoder, preprocessing
 from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.body import Body
 from kcnn.trainer.networks.family import Family
-from kcnn.trainer.networks.regimen import Preset
+from kcnn.trainer.networks.training import Preset
 
 PREFIX = "hf:"
 PRESET = Preset(112, 1500, 1e-4, 100)

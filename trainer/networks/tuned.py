@@ -5,9 +5,9 @@ from types import MappingProxyType
 
 from kcnn.trainer.geometry import scaled
 from kcnn.trainer.networks.architecture import Architecture, Pooling
-from kcnn.trainer.networks.family import Findings, Rung
+from kcnn.trainer.networks.family import Candidate, ImageFacts
 from kcnn.trainer.networks.mobile import Mobile, enlarged
-from kcnn.trainer.networks.regimen import BATCH_SIZE, DIRECTIONS_A_CLASS, Job, Preset, Regimen
+from kcnn.trainer.networks.training import Job, Preset, TrainingRecipe, fine_tuning_recipe
 
 
 class Whole(Mobile):
@@ -21,19 +21,18 @@ class Whole(Mobile):
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:
         return replace(architecture, pooling="average")
 
-    def rungs(self, findings: Findings) -> list[Rung]:
+    def candidates(self, images: ImageFacts) -> list[Candidate]:
         """Images are enlarged no further than to the nearest likely size, unless --max-ms allows it."""
-        nearest = min((side for side, likely in self.SIDES.items() if likely), key=lambda s: abs(s - findings.side))
-        (name,), rungs = self.presets, []
-        for side, likely in self.SIDES.items() if findings.pretrained else ():
-            network = self.describe(name, *enlarged(findings.native_size, side), findings.channels)
-            rungs.append(Rung(network, likely and side <= nearest))
-        return rungs
+        nearest = min((side for side, usual in self.SIDES.items() if usual), key=lambda s: abs(s - images.side))
+        (name,), candidates = self.presets, []
+        for side, usual in self.SIDES.items() if images.pretrained else ():
+            network = self.describe(name, *enlarged(images.native_size, side), images.channels)
+            candidates.append(Candidate(network, usual and side <= nearest))
+        return candidates
 
-    def regimen(self, architecture: Architecture, job: Job) -> Regimen:
-        preset = self.preset(architecture.name)
-        shown = min(BATCH_SIZE * preset.most_steps, max(4000, 400 * job.classes))
-        return replace(_gentle(preset, job, shown, batch_size=16), fold_share=0.1)
+    def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
+        recipe = fine_tuning_recipe(self.preset(architecture.name), job, max(4000, 400 * job.classes), batch_size=16)
+        return replace(recipe, fold_share=0.1)
 
 
 class Detail(Mobile):
@@ -52,32 +51,16 @@ class Detail(Mobile):
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:
         return replace(architecture, pooling="strongest")
 
-    def rungs(self, findings: Findings) -> list[Rung]:
-        if not (findings.pretrained and findings.side >= self.LEAST_SIDE):
+    def candidates(self, images: ImageFacts) -> list[Candidate]:
+        if not (images.pretrained and images.side >= self.LEAST_SIDE):
             return []
         (name,) = self.presets
-        sizes = dict.fromkeys(scaled(findings.native_size, side**2, least_side=32, multiple=16) for side in self.SIDES)
-        own = self.input_size(name, *findings.native_size)
-        return [Rung(self.describe(name, *size, findings.channels), size == own) for size in sizes]
+        sizes = dict.fromkeys(scaled(images.native_size, side**2, least_side=32, multiple=16) for side in self.SIDES)
+        own = self.input_size(name, *images.native_size)
+        return [Candidate(self.describe(name, *size, images.channels), size == own) for size in sizes]
 
-    def regimen(self, architecture: Architecture, job: Job) -> Regimen:
+    def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
         preset = self.preset(architecture.name)
         fewer_pixels = min(2.0, max(1.0, preset.side**2 / (architecture.height * architecture.width)))
-        shown = min(BATCH_SIZE * preset.most_steps, round(1600 * fewer_pixels))
-        return replace(_gentle(preset, job, shown, batch_size=8), imitation=16.0, labelled_share=1 / 2, fold_share=0.5)
-
-
-def _gentle(preset: Preset, job: Job, shown: int, batch_size: int) -> Regimen:
-    return Regimen(
-        shown=shown,
-        batch_size=batch_size,
-        learning_rate=preset.learning_rate,
-        weight_decay=0.01,
-        prior_weight=preset.prior_weight,
-        augment=preset.augment,
-        labelled_share=1 / 4,
-        directions=max(64, DIRECTIONS_A_CLASS * job.classes),
-        gentle=True,
-        fixed_layers=5,
-        shares_start=False,
-    )
+        recipe = fine_tuning_recipe(preset, job, round(1600 * fewer_pixels), batch_size=8)
+        return replace(recipe, distillation=16.0, labelled_share=1 / 2, fold_share=0.5)

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kcnn.trainer.augment import Matrices, warp
 from kcnn.trainer.data import Corpus
-from kcnn.trainer.loop.augment import Matrices, warp
 from kcnn.trainer.priors import factors, graph, reduction, similarities
 from kcnn.trainer.priors.factors import Factorisation
 from kcnn.trainer.priors.kernels.base import Extractor, Given, Kernel
@@ -31,23 +31,31 @@ class Source(Given):
     extractor: Extractor | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Builder:
     corpus: Corpus
     held_out: Corpus
     factorisation: Factorisation
     device: torch.device
-    deadline: float = math.inf
-    """For extracting features, on the clock of `time.monotonic`."""
     _sources: dict[Kernel, Source] = field(default_factory=dict)
     _factors: dict[Kernel, Rows] = field(default_factory=dict)
-    _images: dict[tuple[int, int, int], np.ndarray] = field(default_factory=dict)
+    _regions: dict[str, Rows | None] = field(default_factory=dict)
 
-    def factor(self, kernel: Kernel) -> Rows:
-        """U [m, 1, p], with rows of unit length."""
+    def factor(self, kernel: Kernel, deadline: float = math.inf) -> Rows:
+        """Return U [m, 1, p], whose rows have unit length.
+
+        Raises OutOfTimeError if the features would not be ready by `deadline`, on the clock of `time.monotonic`.
+        """
         if kernel not in self._factors:
+            self.source(kernel, deadline)
             self._factors[kernel] = self._factor(kernel)
         return self._factors[kernel]
+
+    def regions(self, kernel: Kernel) -> Rows | None:
+        """Return the targets for each region of each image, if the kernel's model gives any."""
+        if kernel.model not in self._regions:
+            self._regions[kernel.model] = kernel.regions(self.corpus, self.device)
+        return self._regions[kernel.model]
 
     def sees_views(self, kernel: Kernel) -> bool:
         """Whether the kernel can give a target for an image that is not in the corpus."""
@@ -95,16 +103,16 @@ class Builder:
         return u
 
     @torch.no_grad()
-    def source(self, kernel: Kernel) -> Source:
+    def source(self, kernel: Kernel, deadline: float = math.inf) -> Source:
         if kernel not in self._sources:
             features = kernel.features(self.corpus, self.held_out, self.device)
             if isinstance(features, Given):
                 self._sources[kernel] = Source(**vars(features))
             else:
-                self._sources[kernel] = self._extracted(kernel, features)
+                self._sources[kernel] = self._extracted(kernel, features, deadline)
         return self._sources[kernel]
 
-    def _extracted(self, kernel: Kernel, extractor: Extractor) -> Source:
+    def _extracted(self, kernel: Kernel, extractor: Extractor, deadline: float) -> Source:
         m, key = len(self.corpus), (self.corpus.digest_at(*extractor.shape), extractor.key, extractor.shape)
         name, chunk, extract = kernel.name, min(4096, 4 * extractor.batch), partial(self._extract, extractor)
 
@@ -112,13 +120,13 @@ class Builder:
         def raw() -> Rows:
             if stored := extractor.stored:
                 images = self.corpus.resized(*extractor.shape)
-                return scratch_rows(m, chunk, lambda rows: stored(images[rows]), name, self.deadline)
+                return scratch_rows(m, chunk, lambda rows: stored(images[rows]), name, deadline)
             if kernel.pretrained:
                 with by_image(key[1:], self.corpus.hashes_at(*extractor.shape), extract) as features:
-                    return scratch_rows(m, chunk, features, name, self.deadline)
+                    return scratch_rows(m, chunk, features, name, deadline)
             if extractor.blocks:  # These are quick, and only their reduction is used again.
-                return scratch_rows(m, chunk, extract, name, self.deadline)
-            return cached_rows(key, m, chunk, extract, name, self.deadline)
+                return scratch_rows(m, chunk, extract, name, deadline)
+            return cached_rows(key, m, chunk, extract, name, deadline)
 
         if not extractor.blocks:
             return Source(key, raw(), extractor=extractor)
@@ -134,9 +142,7 @@ class Builder:
         return Source(key, reduced, extractor=replace(extractor, function=lambda x: reduce(extractor.function(x))))
 
     def _extract(self, extractor: Extractor, rows: Selection, warps: Matrices | None = None) -> Tensor:
-        if extractor.shape not in self._images:
-            self._images[extractor.shape] = self.corpus.resized(*extractor.shape)
-        images = torch.tensor(self._images[extractor.shape][rows], device=self.device).split(extractor.batch)
+        images = torch.tensor(self.corpus.resized(*extractor.shape)[rows], device=self.device).split(extractor.batch)
         if warps is None:
             return torch.cat([extractor.function(part.float()) for part in images])
         maps = torch.tensor(warps, device=self.device).split(extractor.batch)

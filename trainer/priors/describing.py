@@ -13,6 +13,8 @@ from kcnn.trainer.encoder import Encoder, preprocessing
 from kcnn.trainer.priors.store import VERSION
 
 TEACHER = "facebook/dinov2-small"
+TOKEN, STRONGEST = f"hf:{TEACHER}", f"strongest:{TEACHER}"
+"""The names of the two kernels that this model gives."""
 MEGABYTES = 88
 SIDE = 224
 GRID = 8

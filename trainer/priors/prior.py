@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.priors import regression
 from kcnn.trainer.priors.reduction import leading_directions
-from kcnn.trainer.priors.regression import Indices
 from kcnn.trainer.priors.store import Rows
 
 MOST_SAMPLED = 10_000
@@ -29,7 +29,7 @@ class Viewer:
 
 
 @dataclass(frozen=True)
-class Part:
+class KernelFactor:
     name: str
     factor: Rows
     """[m, views, p], with rows of unit length, or means of such rows."""
@@ -40,27 +40,29 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Teacher:
+class ViewClassifier:
     """The kernel's classifier, for views as they are drawn."""
 
     coefficients: tuple[Tensor, ...]
     bias: Tensor
-    opinions: Tensor | None
+    tuned_answers: Tensor | None
     """[m, classes]: the logits of tuned networks, which count by `weight`."""
     weight: float
 
     def to(self, device: torch.device) -> Self:
-        opinions = None if self.opinions is None else self.opinions.to(device)
-        return type(self)(tuple(c.to(device) for c in self.coefficients), self.bias.to(device), opinions, self.weight)
+        tuned_answers = None if self.tuned_answers is None else self.tuned_answers.to(device)
+        return type(self)(
+            tuple(c.to(device) for c in self.coefficients), self.bias.to(device), tuned_answers, self.weight
+        )
 
-    def label(self, factors: Sequence[Tensor], opinions: Tensor | None) -> Tensor:
-        """Class probabilities [batch, classes], from each kernel's rows of U and the batch's `opinions`."""
+    def label(self, factors: Sequence[Tensor], tuned_answers: Tensor | None) -> Tensor:
+        """Class probabilities [batch, classes], from each kernel's rows of U and the batch's `tuned_answers`."""
         logits = sum((u @ c for u, c in zip(factors, self.coefficients, strict=True)), self.bias)
-        return (logits if opinions is None else logits.lerp(opinions, self.weight)).softmax(1)
+        return (logits if tuned_answers is None else logits.lerp(tuned_answers, self.weight)).softmax(1)
 
 
 @dataclass(frozen=True)
-class Opinion:
+class TunedAnswers:
     """The answers of a network that was tuned on `targets`, with no kernel."""
 
     targets: Indices
@@ -72,14 +74,14 @@ class Opinion:
 class Prior:
     """Σ is the sum of the parts' kernels, by weights that sum to 1. So U is their factors side by side."""
 
-    parts: tuple[Part, ...] = ()
+    parts: tuple[KernelFactor, ...] = ()
     units: Indices | None = None
     """[m]: rows with one number are left out together. By default each is alone."""
     projection: Rows | None = None
     """[columns of U, p]. If there is one, a target is a row of U times this, at unit length."""
-    opinions: tuple[Opinion, ...] = ()
+    tuned_answers: tuple[TunedAnswers, ...] = ()
     tuned_weight: float = 0.0
-    """The share of the opinions in the teacher's logits."""
+    """The share of the tuned_answers in the teacher's logits."""
     regions: Rows | None = None
     """[m, directions, rows, columns]: a target for each region of each image."""
     _classifiers: dict[bytes, regression.Classifier] = field(default_factory=dict, init=False, compare=False)
@@ -109,8 +111,8 @@ class Prior:
     def logits(self, targets: Indices, classes: int, rows: Indices) -> Tensor:
         """The teacher's answers [rows, classes], from the labels in `targets` alone: its parts are weighed anew."""
         logits = self._classifier(targets, classes).logits([part.factor for part in self.parts], rows)
-        opinions = self._opinions(targets)
-        return logits if opinions is None else logits.lerp(opinions[rows], self.tuned_weight)
+        tuned_answers = self._tuned_logits(targets)
+        return logits if tuned_answers is None else logits.lerp(tuned_answers[rows], self.tuned_weight)
 
     def probabilities(self, targets: Indices, classes: int) -> NDArray[np.float32]:
         """[m, classes]: each image's label, or else the teacher's guess at it."""
@@ -119,9 +121,9 @@ class Prior:
             probabilities[pool] = self.logits(targets, classes, pool).softmax(1).numpy()
         return probabilities
 
-    def teacher(self, targets: Indices, classes: int) -> Teacher:
+    def view_classifier(self, targets: Indices, classes: int) -> ViewClassifier:
         classifier = self._classifier(targets, classes)
-        return Teacher(classifier.coefficients, classifier.bias, self._opinions(targets), self.tuned_weight)
+        return ViewClassifier(classifier.coefficients, classifier.bias, self._tuned_logits(targets), self.tuned_weight)
 
     def _classifier(self, targets: Indices, classes: int) -> regression.Classifier:
         if (key := targets.clip(min=-1).tobytes()) not in self._classifiers:
@@ -130,7 +132,7 @@ class Prior:
             self._classifiers[key] = regression.fit_classifier(factors, weights, targets, classes, self.units)
         return self._classifiers[key]
 
-    def _opinions(self, targets: Indices) -> Tensor | None:
+    def _tuned_logits(self, targets: Indices) -> Tensor | None:
         """The mean of those that used no label which `targets` lacks."""
-        allowed = [opinion.logits for opinion in self.opinions if (targets[opinion.targets >= 0] >= 0).all()]
+        allowed = [opinion.logits for opinion in self.tuned_answers if (targets[opinion.targets >= 0] >= 0).all()]
         return torch.stack(allowed).mean(0) if allowed else None

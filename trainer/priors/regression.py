@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
+from kcnn.trainer.data.targets import Indices, class_weights, evenly
 from kcnn.trainer.head import ridge
 from kcnn.trainer.priors.store import Rows
-
-Indices = NDArray[np.int64]
 
 NOISE = 0.1
 """The variance of a label, where the kernel's is 1."""
@@ -41,14 +39,6 @@ class Classifier:
             for part in np.array_split(rows, len(rows) // 4096 + 1)
         ]
         return torch.cat(parts)
-
-
-def evenly(targets: Indices, most: int) -> Indices:
-    """Up to `most` labelled rows, the same ones each time, taken from each class in turn."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(targets >= 0))
-    rows = rows[np.argsort(targets[rows], kind="stable")]
-    place = np.arange(len(rows)) - np.searchsorted(targets[rows], targets[rows])
-    return rows[np.argsort(place, kind="stable")[:most]]
 
 
 def fitted_rows(targets: Indices) -> Indices:
@@ -103,8 +93,3 @@ def fit_classifier(
     right = (fitted.left_out.argmax(1).numpy() == targets[rows]) @ class_weights(targets[rows])
     coefficients = tuple(weight * u.T @ fitted.coefficients for weight, u in zip(weights, labelled, strict=True))
     return Classifier(coefficients, fitted.bias, min(float(right), 1.0))
-
-
-def class_weights(targets: Indices) -> NDArray[np.float64]:
-    """[n], summing to 1: under them, a sum over images is a mean over classes."""
-    return np.asarray(1 / np.bincount(targets)[targets] / len(np.unique(targets)))

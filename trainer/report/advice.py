@@ -1,11 +1,14 @@
 """What to try after a run, as commands to paste."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kcnn.text import counted
+from kcnn.trainer.auto.kernels import Mix
+from kcnn.trainer.auto.picking import RaceScore, finalists
+from kcnn.trainer.judging.estimate import Estimate
 from kcnn.trainer.priors.describing import SIDE, TEACHER
-from kcnn.trainer.review.audit import Audit
-from kcnn.trainer.runs.retraining import command, train_again
+from kcnn.trainer.report.commands import command, train_again
 from kcnn.trainer.runs.run import Run
 
 GOOD_ENOUGH = 0.95
@@ -21,80 +24,75 @@ class Step(NamedTuple):
     command: str
 
 
-def next_steps(run: Run, audit: Audit) -> list[Step]:
-    """The most useful first."""
-    folder, estimate = run.home, run.metrics.get("estimate")
+def next_steps(run: Run, mix: Mix, race: Sequence[RaceScore], estimate: Estimate | None, suspects: int) -> list[Step]:
+    """Return the commands to try next, the most useful first. `suspects` counts the labels that may be wrong."""
     if estimate is None:
-        measure = Step("Measure it on labelled images that it has not seen.", command("eval", folder, "TEST_IMAGES"))
-        return [measure, _export(run, "If it is good enough, export it.")]
-
-    steps, own = [], estimate["mean_class_accuracy"]
-    suspects, has_files = len(audit.suspects), run.settings["data"] is not None
-    if suspects:
-        reason = f"Check {counted(suspects, 'label')} that may be wrong"
-        more = ", and label the images that would teach it most" if _has_pool(run) and has_files else ""
-        steps.append(Step(f"{reason}{more}.", command("label" if has_files else "audit", folder)))
-    elif own < GOOD_ENOUGH and has_files:
-        pool = () if _has_pool(run) else ("--unlabeled", "MORE_IMAGES")
-        steps.append(Step("Label the images that would teach it most.", command("label", folder, *pool)))
-    steps += _other_training(run, own, estimate["kernel_mean_class_accuracy"])
-    if at_chance(run):
-        return steps or [Step("Check the labels, and add more. This model is not ready.", command("audit", folder))]
-    if own >= GOOD_ENOUGH:
-        return [_export(run, "Export it."), *steps]
-    return [*steps, _export(run, "If it is good enough already, export it.")]
+        measure = Step("Measure it on labelled images that it has not seen.", command("eval", run.home, "TEST_IMAGES"))
+        return [measure, _export_step(run, "If it is good enough, export it.")]
+    steps = [
+        *_labelling_steps(run, estimate, suspects),
+        *_race_steps(run, race),
+        *_teacher_steps(run, mix, estimate, raced=bool(race)),
+    ]
+    if estimate.may_be_chance:
+        return steps or [Step("Check the labels, and add more. This model is not ready.", command("audit", run.home))]
+    if estimate.mean_class_accuracy >= GOOD_ENOUGH:
+        return [_export_step(run, "Export it."), *steps]
+    return [*steps, _export_step(run, "If it is good enough already, export it.")]
 
 
-def _export(run: Run, reason: str) -> Step:
-    """Offer int8 where it has been measured to pay. That is not so for a backbone from the hub."""
+def _export_step(run: Run, reason: str) -> Step:
+    """Return the export command. It offers int8 where that was measured to pay, which excludes the hub's backbones."""
     if run.architecture.layers and run.architecture.multiply_adds() >= INT8_MULTIPLY_ADDS:
         reason += " For a CPU, add --precision int8: this network is then faster, and about as accurate."
     return Step(reason, command("export", run.home, "--out", "model.onnx"))
 
 
-def at_chance(run: Run) -> bool:
-    """Whether the model may be no better than guessing among the classes that were measured."""
-    estimate = run.metrics["estimate"]
-    return bool(estimate["interval"][0] <= estimate["chance"])
+def _labelling_steps(run: Run, estimate: Estimate, suspects: int) -> list[Step]:
+    """Advise checking the suspect labels, or else labelling more images if the model is not yet accurate."""
+    has_files, has_pool = run.settings["data"] is not None, run.metrics["images"] > run.metrics["labelled"]
+    if suspects:
+        reason = f"Check {counted(suspects, 'label')} that may be wrong"
+        more = ", and label the images that would teach it most" if has_pool and has_files else ""
+        return [Step(f"{reason}{more}.", command("label" if has_files else "audit", run.home))]
+    if estimate.mean_class_accuracy < GOOD_ENOUGH and has_files:
+        pool = () if has_pool else ("--unlabeled", "MORE_IMAGES")
+        return [Step("Label the images that would teach it most.", command("label", run.home, *pool))]
+    return []
 
 
-def _other_training(run: Run, own: float, teacher: float | None) -> list[Step]:
+def _race_steps(run: Run, race: Sequence[RaceScore]) -> list[Step]:
+    """Advise training the race's most accurate network, if it led the cheaper network that was picked."""
+    if not (picked := next((score for score in race if score.network == str(run.architecture)), None)):
+        return []
+    best = max(finalists(race), key=lambda score: score.rounds[-1])
+    if (gain := best.rounds[-1] - picked.rounds[-1]) < WORTH_SAYING or not best.arch:
+        return []
+    again = _train_network(run, arch=best.arch, size=best.size, freeze=False)
+    return [Step(f"{best.network} scored {100 * gain:.1f} points more, in {best.ms:.3g} ms.", again)]
+
+
+def _teacher_steps(run: Run, mix: Mix, estimate: Estimate, raced: bool) -> list[Step]:
+    """Advise how to close a gap to the teacher, or to use a teacher if the run had none."""
     steps, settings = [], run.settings
-    if better := _better_in_race(run):
-        rival, gain = better
-        name, _, size = rival["network"].partition(" at ")
-        again = _with_network(run, arch=name, size=size.replace(" ", ""), freeze=False)
-        steps.append(Step(f"{rival['network']} scored {100 * gain:.1f} points more, in {rival['ms']:.3g} ms.", again))
+    own, teacher = estimate.mean_class_accuracy, estimate.kernel_mean_class_accuracy
     if teacher is not None and teacher - own > TEACHER_GAP:
-        if any(name.endswith(TEACHER) for name in run.metrics["prior"]["weights"]):
-            again = _with_network(run, arch=f"hf:{TEACHER}", size=str(SIDE), freeze=True)
+        if any(name.endswith(TEACHER) for name in mix.weights):
+            again = _train_network(run, arch=f"hf:{TEACHER}", size=str(SIDE), freeze=True)
             reason = f"Its teacher is {100 * (teacher - own):.0f} points better. If 0.2 s an image will do, use DINOv2."
             steps.append(Step(reason, again))
         name = "minutes" if settings["minutes"] else "steps"
         picked = {"arch": run.architecture.name, "size": f"{run.recipe.width}x{run.recipe.height}", "max_ms": None}
-        longer = train_again(run, **{name: LONGER * settings[name]}, **(picked if run.metrics.get("race") else {}))
+        longer = train_again(run, **{name: LONGER * settings[name]}, **(picked if raced else {}))
         steps.append(Step("The network has not learnt all that its teacher knows. Train it for longer.", longer))
     if own < GOOD_ENOUGH and settings["kernel"] == ["none"] and not settings["freeze"]:
         steps.append(Step("Train with a teacher, which helps most with few labels.", train_again(run, kernel=None)))
     return steps
 
 
-def _with_network(run: Run, **network: Any) -> str:
+def _train_network(run: Run, **network: Any) -> str:
+    """Return the command that trains another network on the run's data, without the flags that would conflict."""
     dropped = dict.fromkeys(("max_ms", "init", "tuned", "channels"))
     if network["freeze"]:
         dropped |= dict.fromkeys(("kernel", "optimizer"))
     return train_again(run, **dropped | network)
-
-
-def _better_in_race(run: Run) -> tuple[dict[str, Any], float] | None:
-    """The finalist that led the one that was picked, and by how much."""
-    scores = run.metrics.get("race", [])
-    if not (own := next((score for score in scores if score["network"] == str(run.architecture)), None)):
-        return None
-    best = max((score for score in scores if len(score["rounds"]) == len(own["rounds"])), key=lambda s: s["rounds"][-1])
-    gain = best["rounds"][-1] - own["rounds"][-1]
-    return (best, gain) if gain >= WORTH_SAYING else None
-
-
-def _has_pool(run: Run) -> bool:
-    return bool(run.metrics["images"] > run.metrics["labelled"])

@@ -1,7 +1,7 @@
 """A run's report.html: one file, with its pictures inside it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,33 +11,38 @@ import numpy as np
 from kcnn.files import relative_path
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
 from kcnn.reports.pages import thumbnail, write_page
+from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.head.calibration import predictions
 from kcnn.trainer.judging.estimate import Measured
-from kcnn.trainer.networks.network import Network
+from kcnn.trainer.judging.verdict import Verdict
+from kcnn.trainer.loop.fitting import Trained
 from kcnn.trainer.report import coverage, terminal
-from kcnn.trainer.report.advice import next_steps
+from kcnn.trainer.report.advice import Step
 from kcnn.trainer.report.pictures import curves, filter_picture, race_picture
-from kcnn.trainer.review.audit import Audit
 from kcnn.trainer.runs.run import Run
 
 
-def write(run: Run, network: Network, measured: Measured | None, audit: Audit, title: str) -> None:
-    shown = partial(_without_absolute_path, folder=run.home)
+def write(run: Run, choice: Choice, trained: Trained, verdict: Verdict, steps: Sequence[Step]) -> None:
+    """Write report.html into the run's folder."""
+    shown, measured = partial(_without_absolute_path, folder=run.home), verdict.measured
+    held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
     write_page(
         run.folder / "report.html",
         "kcnn.trainer.report/page.html",
-        title=title,
-        run=run,
-        estimate=run.metrics.get("estimate"),
-        errors=measured and Breakdown.of(run.metrics["held_out"]),
-        examples=measured and _worst_mistakes(measured, run.metrics["temperature"], shown),
-        coverage=measured and coverage.fragment(measured.answers, run.metrics["temperature"], run.threshold),
+        title=run.home.name,
+        verdict=verdict,
+        corpus=choice.dataset.corpus,
+        prior=choice.teacher.mix,
+        errors=verdict.figures and Breakdown.of(verdict.figures),
+        examples=measured and _worst_mistakes(measured, verdict.temperature, shown),
+        coverage=measured and coverage.fragment(measured.answers, verdict.temperature, verdict.threshold),
         not_measured=terminal.NOT_MEASURED,
-        steps=next_steps(run, audit),
-        curves=curves(run),
-        race=race_picture(run),
+        steps=steps,
+        curves=curves(trained.position, held_out_figures["accuracy"] if held_out_figures else None),
+        race=choice.race,
+        race_picture=choice.race and race_picture(choice.race, str(run.architecture)),
         shown=shown,
-        filters=filter_picture(network),
+        filters=filter_picture(trained.network),
         settings={name: _as_text(value, shown) for name, value in run.settings.items() if value not in (None, [])},
     )
 

@@ -2,23 +2,25 @@
 
 import io
 import math
+from collections.abc import Sequence
 
 import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, PercentFormatter
 from PIL import Image
 
+from kcnn.trainer.auto.picking import RaceScore, finalists
+from kcnn.trainer.loop.steps import Position
 from kcnn.trainer.networks.network import Network
-from kcnn.trainer.runs.run import Run
 
 CURVES = ("loss", "hinge", "held_out_accuracy")
 
 
-def curves(run: Run) -> dict[str, Image.Image]:
-    """One small plot for each of `CURVES` that the run recorded. The accuracy's also marks the finished model's."""
+def curves(position: Position, final_accuracy: float | None) -> dict[str, Image.Image]:
+    """Return a small plot for each of `CURVES` that training recorded. A star marks the final held-out accuracy."""
     plots: dict[str, Image.Image] = {}
     for key in CURVES:
-        if not (points := [(point["step"], point[key]) for point in run.metrics["history"] if key in point]):
+        if not (points := [(point["step"], point[key]) for point in position.curves() if key in point]):
             continue
         figure = Figure((3.2, 2.2), dpi=150, layout="constrained")
         axes = figure.subplots()
@@ -27,25 +29,23 @@ def curves(run: Run) -> dict[str, Image.Image]:
         axes.spines[["top", "right"]].set_visible(False)
         if key == "held_out_accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-            if run.metrics.get("estimate", {}).get("method") == "held-out":
-                axes.plot(run.metrics["steps"], run.metrics["held_out"]["accuracy"], "*", ms=11, label="finished")
+            if final_accuracy is not None:
+                axes.plot(position.step, final_accuracy, "*", ms=11, label="finished")
                 axes.legend(frameon=False, fontsize="small")
         figure.savefig(file := io.BytesIO(), format="png")
         plots[key] = Image.open(file)
     return plots
 
 
-def race_picture(run: Run) -> Image.Image | None:
-    """Each network's score against its time. One that was dropped after the first round is hollow."""
-    if not (scores := run.metrics.get("race")):
-        return None
+def race_picture(scores: Sequence[RaceScore], winner: str) -> Image.Image:
+    """Plot each network's score against its time. A network that was dropped after the first round is hollow."""
     figure = Figure((6.4, 3.2), dpi=150, layout="constrained")
-    axes, last = figure.subplots(), max(len(score["rounds"]) for score in scores)
+    axes = figure.subplots()
     for score in scores:
-        point, picked = (score["ms"], score["rounds"][-1]), score["network"] == str(run.architecture)
-        fill = "none" if len(score["rounds"]) < last else None
+        point, picked = (score.ms, score.rounds[-1]), score.network == winner
+        fill = None if score in finalists(scores) else "none"
         axes.plot(*point, "*" if picked else "o", ms=13 if picked else 6, color="C0", mfc=fill)
-        axes.annotate(score["network"], point, (0, 9), textcoords="offset points", ha="center", fontsize="x-small")
+        axes.annotate(score.network, point, (0, 9), textcoords="offset points", ha="center", fontsize="x-small")
     axes.set(xlabel="milliseconds an image", ylabel="expected accuracy", xscale="log")
     axes.margins(0.25)
     axes.xaxis.set(major_formatter="{x:g}", major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter="")

@@ -14,11 +14,11 @@ from kcnn.datasets import Example
 from kcnn.errors import KcnnError
 from kcnn.files import atomic, regular, relative_path
 from kcnn.images import sources
-from kcnn.trainer.data import Corpus
+from kcnn.trainer.data import Corpus, Dataset
 from kcnn.trainer.judging.estimate import Measured
 from kcnn.trainer.priors.store import Rows
 from kcnn.trainer.review import doubt
-from kcnn.trainer.runs.reopening import relocated
+from kcnn.trainer.review.reopening import relocated
 from kcnn.trainer.runs.run import Run, reading
 
 FILE = "audit.json"
@@ -49,8 +49,9 @@ class Audit:
         return [finding for finding in self.findings if finding.doubt > SUSPECT]
 
 
-def record(run: Run, corpus: Corpus, held_out: Corpus, factors: Sequence[Rows], measured: Measured | None) -> Audit:
+def record(run: Run, dataset: Dataset, factors: Sequence[Rows], measured: Measured | None) -> Audit:
     """`factors` are the teacher's, [m, 1, p] each. They must not have learnt from the labels, and there may be none."""
+    corpus, held_out = dataset.corpus, dataset.held_out
     examples, logits = _unseen_answers(corpus, factors, measured)
     numbers = {label: number for number, label in enumerate(run.labels)}
     targets = torch.tensor([numbers[example.label or ""] for example in examples], dtype=torch.long)
@@ -112,7 +113,7 @@ def _unseen_answers(corpus: Corpus, factors: Sequence[Rows], measured: Measured 
         return examples, logits
     truth = torch.tensor(measured.answers.targets)
     network = doubt.best_scale(measured.margins, truth) * measured.margins
-    if factors and measured.corpus is corpus:
+    if factors and measured.method == "cross-validation":
         places = np.searchsorted(rows, measured.rows)
         logits[places] = doubt.combined(logits[places], network, truth)
         return examples, logits

@@ -9,10 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.head import ridge
 from kcnn.trainer.review.guessing import MOST_FITTED, fit_head
-
-Indices = NDArray[np.int64]
 
 RANDOM, TYPICAL, UNSURE = "random", "typical", "unsure"
 """Words for `Example.chosen`."""

@@ -16,9 +16,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kcnn.trainer.data.targets import Indices, evenly
 from kcnn.trainer.head import ridge
 from kcnn.trainer.priors import regression
-from kcnn.trainer.priors.regression import Indices
 from kcnn.trainer.priors.store import Rows
 
 NOISE_RATE = 0.05
@@ -41,7 +41,7 @@ def log_odds(logits: Tensor, targets: Tensor) -> Tensor:
 def kernel_logits(factors: Sequence[Rows], targets: Indices, classes: int, units: Indices) -> Tensor:
     """[labelled rows, classes]: the kernels' answer for each labelled image, from the labels of other `units` alone."""
     labelled = np.flatnonzero(targets >= 0)
-    fitted = np.sort(regression.evenly(targets, max(regression.MOST_FITTED, 2 * classes)))
+    fitted = np.sort(evenly(targets, max(regression.MOST_FITTED, 2 * classes)))
     weights, truth = regression.weigh(factors, targets), torch.tensor(targets[fitted])
 
     def features(rows: Indices) -> Tensor:

@@ -17,10 +17,10 @@ from kcnn.images.geometry import Pixels
 from kcnn.images.sources import path_of
 from kcnn.recipe import MAX_SIDE
 from kcnn.reports.pages import as_image, thumbnail, write_page
-from kcnn.trainer.priors.regression import evenly
+from kcnn.trainer.data.targets import evenly
 from kcnn.trainer.review.evidence import evidence_map
 from kcnn.trainer.review.predictor import Predictor, logits_of
-from kcnn.trainer.runs.reopening import reopen
+from kcnn.trainer.review.reopening import reopen
 from kcnn.trainer.runs.run import Run
 
 log = logging.getLogger(__name__)

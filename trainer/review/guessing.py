@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kcnn.trainer.data.targets import Indices, evenly
 from kcnn.trainer.head import ridge
 from kcnn.trainer.priors import regression
-from kcnn.trainer.priors.regression import Indices
 from kcnn.trainer.review import doubt
 
 MOST_FITTED = 1200
@@ -31,7 +31,7 @@ class Head:
 
 def fit_head(points: Tensor, targets: Indices, classes: int, units: Indices) -> Head | None:
     """From the rows of `points` [m, d] whose target is not -1. None until two classes have labels."""
-    rows = regression.evenly(targets, max(MOST_FITTED, classes))
+    rows = evenly(targets, max(MOST_FITTED, classes))
     present, numbers = np.unique(targets[rows], return_inverse=True)
     if len(present) < 2:
         return None

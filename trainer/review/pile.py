@@ -27,6 +27,7 @@ from kcnn.trainer import devices, hub
 from kcnn.trainer.data.sources import gather
 from kcnn.trainer.data.store import Store, digest_of
 from kcnn.trainer.data.survey import Survey
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.priors import describing
 from kcnn.trainer.priors.kernels import colour, gradients, texture
 from kcnn.trainer.priors.kernels.base import planes
@@ -34,7 +35,6 @@ from kcnn.trainer.runs.run import Run
 
 log = logging.getLogger(__name__)
 
-Indices = NDArray[np.int64]
 
 SAMPLE = 3000
 """How many images stand for a larger pile."""

@@ -9,8 +9,8 @@ import torch
 from kcnn.errors import KcnnError
 from kcnn.metadata import OUTPUT_NAME
 from kcnn.trainer import devices
+from kcnn.trainer.metadata import metadata_of
 from kcnn.trainer.networks.network import Network
-from kcnn.trainer.runs.describing import metadata_of
 from kcnn.trainer.runs.run import Run
 
 

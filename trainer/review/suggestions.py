@@ -15,16 +15,16 @@ from kcnn.hardware import explaining_gpu_memory
 from kcnn.text import some
 from kcnn.trainer import devices
 from kcnn.trainer.cache.space import within_limit
+from kcnn.trainer.data.bursts import by_pixels
+from kcnn.trainer.data.copies import equal_pairs, units_of
+from kcnn.trainer.data.sources import Data
 from kcnn.trainer.data.store import Store
-from kcnn.trainer.groups.copies import equal_pairs, units_of
-from kcnn.trainer.groups.joining import by_pixels
-from kcnn.trainer.priors.regression import evenly
-from kcnn.trainer.review.choosing import Indices, next_round
+from kcnn.trainer.data.targets import Indices, evenly
+from kcnn.trainer.review.choosing import next_round
 from kcnn.trainer.review.guessing import MOST_FITTED
 from kcnn.trainer.review.pile import SAMPLE, Pile, RunFeatures, directions, read_pile
-from kcnn.trainer.runs.reopening import reopen
+from kcnn.trainer.review.reopening import reopen
 from kcnn.trainer.runs.run import Run
-from kcnn.trainer.task import Data
 
 MOST = 5000
 

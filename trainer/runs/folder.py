@@ -11,8 +11,6 @@ from filelock import FileLock, Timeout
 
 from kcnn.errors import KcnnError
 from kcnn.files import HALF_WRITTEN, atomic
-from kcnn.trainer import devices
-from kcnn.trainer.loop.steps import DivergedError
 from kcnn.trainer.runs.run import NEXT, Run, is_finished
 
 LOCK = ".kcnn-lock"
@@ -75,18 +73,6 @@ def _holds_nothing(folder: Path) -> bool:
         run = Run.open(folder, unfinished=True)
         return not (run.finished or run.path("checkpoint").exists())
     return False
-
-
-@contextmanager
-def discarded_if_diverged(run: Run) -> Iterator[None]:
-    """Resuming such a run would diverge again, and its checkpoint would stand in the way of a run with other flags."""
-    try:
-        yield
-    except DivergedError:
-        if devices.rank() == 0:
-            for path in (*map(run.path, ("checkpoint", "folds", "teacher")), run.folder / "run.json"):
-                path.unlink(missing_ok=True)
-        raise
 
 
 def promote(out: Path) -> None:

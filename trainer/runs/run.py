@@ -14,9 +14,9 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import torch
@@ -24,9 +24,13 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from kcnn import likeness
 from kcnn.errors import KcnnError
 from kcnn.files import atomic, regular
 from kcnn.recipe import Recipe
+from kcnn.trainer.data.exposure import Exposure
+from kcnn.trainer.loop.data import EarlierRun
+from kcnn.trainer.loop.state import under
 from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs import places
@@ -44,14 +48,43 @@ def reading(path: Path) -> Iterator[None]:
         raise KcnnError(f"{path} is missing or damaged ({cause}). Restore it from a copy, or train again.") from error
 
 
-@dataclass
+class Metrics(TypedDict, total=False):
+    """run.json's `metrics`. An unfinished run has only the first two, and earlier format versions lack some others."""
+
+    prior: dict[str, Any]
+    """The teacher's `Mix`."""
+    race: list[dict[str, Any]]
+    """Each network's `RaceScore`."""
+    estimate: dict[str, Any]
+    """The `Estimate`, if the run was measured."""
+    held_out: dict[str, Any]
+    """What `kcnn eval --json` would print for the measured images."""
+    temperature: float
+    warnings: list[str]
+    images: int
+    labelled: int
+    steps: int
+    history: list[dict[str, float]]
+    left_open: list[str]
+    """The settings that the user left to be chosen from the data."""
+    device: str
+    seconds: dict[str, float]
+
+
+def as_json(value: Any) -> dict[str, Any]:
+    """Return a dataclass's fields as they will be read back from run.json, with lists in place of tuples."""
+    fields: dict[str, Any] = json.loads(json.dumps(asdict(value)))
+    return fields
+
+
+@dataclass(frozen=True)
 class Run:
     folder: Path
     labels: tuple[str, ...]
     recipe: Recipe
     architecture: Architecture
     settings: dict[str, Any] = field(default_factory=dict)
-    metrics: dict[str, Any] = field(default_factory=dict)
+    metrics: Metrics = field(default_factory=Metrics)
     threshold: float | None = None
     finished: bool = False
     plan: dict[str, Any] | None = None
@@ -96,8 +129,8 @@ class Run:
                 Architecture.from_dict(fields["architecture"]),
                 *(fields[key] for key in ("settings", "metrics", "threshold", "finished", "plan", "weights_sha256")),
             )
-            run.version, run.trained_in = version, fields.get("trained_in")
-            run.settings = places.with_paths(run.settings, run.find)
+            run = replace(run, version=version, trained_in=fields.get("trained_in"))
+            run = replace(run, settings=places.with_paths(run.settings, run.find))
         if not (run.finished or unfinished):
             raise KcnnError(f"Training of {folder} has not finished. Repeat its `kcnn train` command with --resume.")
         return run
@@ -149,6 +182,19 @@ class Run:
             tensors = self.read("samples")
             return tensors["images"].numpy(), tensors["targets"].numpy()
 
+    def exposure(self) -> Exposure | None:
+        """Return the record of the images that the run trained on, or None if it kept none."""
+        tensors = self.read("samples")
+        if "seen" not in tensors:
+            return None
+        no_signatures = torch.empty(0, likeness.BYTES + 1, dtype=torch.uint8)
+        return Exposure(tensors["seen"].numpy(), tensors.get("signatures", no_signatures).numpy())
+
+    def as_start(self) -> EarlierRun:
+        """Return what a new run takes from this one under --init."""
+        accuracy = self.metrics.get("prior", {}).get("accuracy") or 0.0
+        return EarlierRun(self.architecture, self.recipe, self.labels, self.network, self.exposure(), accuracy)
+
 
 def is_finished(folder: Path) -> bool:
     with suppress(OSError, ValueError, KeyError, TypeError):
@@ -161,8 +207,3 @@ def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     built_in = "paper" if architecture["name"].startswith("paper") else "compact"
     family = "pretrained" if architecture["backbone"] else built_in
     return {**fields, "architecture": {**architecture, "family": family}, "plan": None, "weights_sha256": None}
-
-
-def under(prefix: str, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """The tensors whose names start with `prefix.`, without it."""
-    return {key.removeprefix(f"{prefix}."): value for key, value in tensors.items() if key.startswith(f"{prefix}.")}

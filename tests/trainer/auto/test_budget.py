@@ -1,17 +1,16 @@
 """`--minutes`, on a clock that only the work moves."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from kcnn.trainer import train
-from kcnn.trainer.auto import budget, kernels
+from kcnn.trainer import budget, train
+from kcnn.trainer.auto import kernels
 from kcnn.trainer.loop import steps
 from kcnn.trainer.loop.steppers import MiniBatch
 from kcnn.trainer.priors import store
 from kcnn.trainer.priors.builder import Builder
-from kcnn.trainer.task import Task
+from kcnn.trainer.request import Request
 from tests.trainer.shapes import QUICK, accuracy, examples, plan_of, task_of
 
 MINUTE = QUICK | {"steps": None, "minutes": 1}
@@ -45,7 +44,7 @@ def test_the_budget_sets_the_number_of_steps_and_too_few_are_warned_of(tmp_path,
 
 
 def test_the_budget_covers_reading_the_kernel_and_the_folds(tmp_path, clock):
-    clock.charge(Task, "of", 12)
+    clock.charge(Request, "load", 12)
     clock.charge(Builder, "_factor", 12)
     clock.charge(MiniBatch, "step", 0.4)
     run = train(examples(), tmp_path, **MINUTE | {"folds": 2})
@@ -55,7 +54,7 @@ def test_the_budget_covers_reading_the_kernel_and_the_folds(tmp_path, clock):
 
 def test_a_kernel_that_does_not_fit_is_left_out_with_a_warning(tmp_path, clock, monkeypatch, caplog):
     monkeypatch.setenv("KCNN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(kernels, "cheap", lambda task, pretrained: ["hog", "patches", "texture"])
+    monkeypatch.setattr(kernels, "hand_made", lambda corpus, has_pretrained: ["hog", "patches", "texture"])
     clock.charge(Builder, "_extract", 60 * budget.KERNELS_SHARE / 3.5)  # Once for hog, and 5 times for patches.
     clock.charge(MiniBatch, "step", 1)
     run = train(examples(20, 30), tmp_path / "run", **MINUTE | {"kernel": "auto"})
@@ -67,5 +66,5 @@ def test_a_kernel_that_does_not_fit_is_left_out_with_a_warning(tmp_path, clock, 
 @pytest.mark.parametrize(("minutes", "afforded"), [(0.01, False), (60, True), (None, True)])
 def test_a_network_that_could_not_be_trained_in_time_is_not_tried(minutes, afforded):
     task = task_of(kernel="hog")
-    plan = replace(plan_of(task), steps=20_000)
+    plan = plan_of(task, steps=20_000)
     assert budget.Budget(minutes, task.device).affords(plan, 1) == afforded

@@ -1,21 +1,23 @@
 """The settings that follow from the data."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 from kcnn.settings import TrainSettings
 from kcnn.trainer.auto import planning
-from kcnn.trainer.networks import family_named, preset, regimen
-from kcnn.trainer.plan import Plan
+from kcnn.trainer.networks import family_named, preset, training
+from kcnn.trainer.runs.choices import plan_fields, plan_from
 
 
-def plan_for(images, pooling="grid", arch="compact", facts=(), **options):
+def whole_plan(images, pooling="grid", arch="compact", facts=(), **options):
     """For 30 labels among so many images."""
     network = family_named(arch).pooled(preset(arch, 32, 32, 1), pooling)
-    facts = planning.Facts(images, 30, 3, 4, kernels={"rbf": 1.0}, **dict(facts))
-    return planning.plan_for(TrainSettings(**options), facts, network)
+    return planning.plan_for(TrainSettings(**options), training.Job(images, 30, 3, 4, **dict(facts)), network)
+
+
+def plan_for(images, **options):
+    return whole_plan(images, **options).training
 
 
 def test_more_images_get_more_steps_up_to_a_limit():
@@ -35,13 +37,13 @@ def test_steps_follow_the_batch_size_so_that_the_passes_stay_the_same(size):
     ("images", "options", "expected"),
     [
         (30, {}, ("light", 1)),
-        (regimen.MOST_VIEWED, {}, ("strong", regimen.VIEWS)),
-        (regimen.MOST_VIEWED, {"pooling": "average"}, ("strong", 1)),
-        (regimen.MOST_VIEWED + 1, {"flip": True}, ("strong", 2)),
-        (regimen.MOST_VIEWED, {"steps": 100}, ("light", 1)),
-        (regimen.MOST_VIEWED, {"minutes": 5}, ("strong", 1)),
-        (regimen.MOST_VIEWED, {"augment": "none"}, ("none", 1)),
-        (regimen.MOST_VIEWED, {"plain": True}, ("light", 1)),
+        (training.MOST_VIEWED, {}, ("strong", training.VIEWS)),
+        (training.MOST_VIEWED, {"pooling": "average"}, ("strong", 1)),
+        (training.MOST_VIEWED + 1, {"flip": True}, ("strong", 2)),
+        (training.MOST_VIEWED, {"steps": 100}, ("light", 1)),
+        (training.MOST_VIEWED, {"minutes": 5}, ("strong", 1)),
+        (training.MOST_VIEWED, {"augment": "none"}, ("none", 1)),
+        (training.MOST_VIEWED, {"plain": True}, ("light", 1)),
     ],
     ids=str,
 )
@@ -54,18 +56,14 @@ def test_augmentation_and_views_follow_from_the_data(images, options, expected):
     "options", [{}, {"plain": True}, {"arch": "paper-mnist"}, {"optimizer": "algorithm1"}], ids=str
 )
 def test_the_kernel_labels_the_pool_except_in_the_papers_recipe(options):
-    assert bool(plan_for(300, **options).imitation) == (not options)
+    assert bool(plan_for(300, **options).distillation) == (not options)
 
 
 def test_a_plan_comes_back_from_json():
-    plan = replace(plan_for(300), symmetries=("left to right",))
-    assert Plan.from_dict(json.loads(json.dumps(plan.to_dict())), plan.architecture) == plan
+    plan = whole_plan(300).with_training(symmetries=("left to right",))
+    assert plan_from(json.loads(json.dumps(plan_fields(plan))), plan.architecture) == plan
 
 
 @pytest.mark.parametrize(("images", "accuracy", "expected"), [(6030, 0.8, False), (6030, 0.9, True), (600, 0.9, False)])
 def test_self_training_needs_a_large_pool_and_an_accurate_teacher(images, accuracy, expected):
-    assert plan_for(images, facts={"accuracy": accuracy}).self_training == expected
-
-
-def test_kernels_that_know_little_beside_the_tuned_teacher_count_for_little():
-    assert [plan_for(300, facts={"tuned_weight": w}).kernel_share for w in (0, 0.5, 0.875)] == [1, 1, 0.25]
+    assert plan_for(images, facts={"teacher_accuracy": accuracy}).self_training == expected

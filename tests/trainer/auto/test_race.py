@@ -16,12 +16,13 @@ from kcnn.export import export
 from kcnn.settings import TrainSettings
 from kcnn.trainer import train
 from kcnn.trainer.auto import picking, race
-from kcnn.trainer.auto.picking import Score
-from kcnn.trainer.auto.planning import Facts
-from kcnn.trainer.loop.data import LEFT_OUT
+from kcnn.trainer.auto.picking import RaceScore
+from kcnn.trainer.auto.planning import plan_for
+from kcnn.trainer.data.targets import LEFT_OUT
 from kcnn.trainer.networks import family_named, multiply_adds, preset
-from kcnn.trainer.networks.family import Findings
+from kcnn.trainer.networks.family import ImageFacts
 from kcnn.trainer.networks.network import Network
+from kcnn.trainer.networks.training import Job
 from kcnn.trainer.priors.describing import TEACHER
 from tests.trainer.interruption import train_until_first_checkpoint
 from tests.trainer.pretrained import save
@@ -75,10 +76,9 @@ def test_a_run_resumes_on_the_network_that_it_chose(tmp_path, monkeypatch):
 def tried(size=(192, 256), max_ms=None, **found):
     """On a machine that takes a millisecond for 30 million multiply-adds, and a tenth more."""
     settings = TrainSettings(max_ms=max_ms)
-    offered = picking.rungs(settings, Findings(size, 3, "average", **{"pretrained": True} | found))
-    ms = {str(rung.architecture): 0.1 + multiply_adds(rung.architecture) / 3e7 for rung in offered}
-    plans = picking.candidates(settings, Facts(900, 60, 4, 4, kernels={"hog": 1}), offered, ms)
-    return [f"{plan.architecture.name} {plan.architecture.width}" for plan in plans]
+    offered = picking.offered(settings, ImageFacts(size, 3, "average", **{"pretrained": True} | found))
+    ms = {str(each.architecture): 0.1 + multiply_adds(each.architecture) / 3e7 for each in offered}
+    return [f"{network.name} {network.width}" for network in picking.entrants(settings, offered, ms)]
 
 
 @pytest.mark.parametrize(
@@ -101,12 +101,12 @@ def test_the_candidates_follow_the_images_and_the_limit_moves_both_ways(options,
     assert tried(**options) == expected
 
 
-def test_the_teacher_is_a_rung_at_the_largest_size_that_fits(tmp_path, monkeypatch):
+def test_the_teacher_is_a_candidate_at_the_largest_size_that_fits(tmp_path, monkeypatch):
     save(tmp_path / TEACHER, "dinov2")
     monkeypatch.setenv("KCNN_MODELS", str(tmp_path))
     settings = TrainSettings(max_ms=20)
-    offered = picking.rungs(settings, Findings((192, 256), 3, pretrained=True))
-    offered = [rung for rung in offered if rung.architecture.name == "dino"]
+    offered = picking.offered(settings, ImageFacts((192, 256), 3, pretrained=True))
+    offered = [each for each in offered if each.architecture.name == "dino"]
     assert [(r.architecture.width, r.architecture.height) for r in offered] == [
         (98, 70),
         (112, 84),
@@ -114,14 +114,15 @@ def test_the_teacher_is_a_rung_at_the_largest_size_that_fits(tmp_path, monkeypat
         (224, 224),
     ]
     assert multiply_adds(offered[-1].architecture) > 256 * 588 * 16
-    ms = {str(rung.architecture): rung.architecture.width / 6 for rung in offered}
-    (plan,) = picking.candidates(settings, Facts(9, 9, 3, 0, kernels={"hog": 1}), offered, ms)
-    assert str(plan.architecture) == "dino at 112 x 84" and plan.freeze and plan.imitation
+    ms = {str(each.architecture): each.architecture.width / 6 for each in offered}
+    (network,) = picking.entrants(settings, offered, ms)
+    training = plan_for(settings, Job(9, 9, 3), network).training
+    assert str(network) == "dino at 112 x 84" and training.freeze and training.distillation
 
 
 def scores(*rounds):
     """The cheapest comes first. The times are reversed, since nothing may depend on them."""
-    return [Score(str(place), place, 9 - place, each) for place, each in enumerate(rounds)]
+    return [RaceScore(str(place), place, 9 - place, each) for place, each in enumerate(rounds)]
 
 
 @pytest.mark.parametrize(
@@ -144,10 +145,10 @@ def test_the_hopeless_are_dropped_and_a_slow_starter_stays_while_there_is_much_t
 
 def test_a_race_is_scored_on_whole_groups_that_it_does_not_train_on():
     corpus = task_of([replace(e, group=e.name[:-5] + str(int(e.name[-5]) // 2)) for e in examples(8, 30)]).corpus
-    targets, rows = race.set_aside(corpus, 0, guessed=True)
+    targets, rows = race.set_aside(corpus, 0, has_teacher=True)
     assert set(corpus.units[rows]).isdisjoint(corpus.units[targets != LEFT_OUT])
     assert (corpus.targets[rows] >= 0).sum() == 6 and (corpus.targets[rows] < 0).sum() == 22
-    assert (corpus.targets[race.set_aside(corpus, 0, guessed=False)[1]] >= 0).all()
+    assert (corpus.targets[race.set_aside(corpus, 0, has_teacher=False)[1]] >= 0).all()
 
 
 def test_expected_accuracy_counts_each_class_the_same():

@@ -7,8 +7,8 @@ import pytest
 
 from kcnn.datasets import Example
 from kcnn.trainer import train
+from kcnn.trainer.augment import REFLECTIONS
 from kcnn.trainer.auto.structure import Structure, examine
-from kcnn.trainer.loop.augment import REFLECTIONS
 from tests.trainer.shapes import QUICK, task_of
 
 SIDE = 24
@@ -70,4 +70,4 @@ def test_labels_that_the_kernels_cannot_learn_show_no_reflection_even_if_each_im
 @pytest.mark.parametrize(("flip", "symmetries"), [(None, tuple(REFLECTIONS)), (False, ())])
 def test_a_run_follows_what_was_found_unless_told_not_to_flip(tmp_path, flip, symmetries):
     run = train(data_of(ring_or_cross), tmp_path, flip=flip, **QUICK | {"steps": 1, "kernel": "none"})
-    assert (run.architecture.pooling, run.plan["symmetries"]) == ("average", symmetries)
+    assert (run.architecture.pooling, tuple(run.plan["symmetries"])) == ("average", symmetries)

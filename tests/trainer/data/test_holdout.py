@@ -6,7 +6,7 @@ from PIL import Image, ImageEnhance
 
 from kcnn.images import load_image
 from kcnn.recipe import Recipe
-from kcnn.trainer.groups import copies
+from kcnn.trainer.data import copies
 from tests.core.images.samples import encode, scene
 from tests.trainer.data.sets import arrays, names, prepared, write
 

@@ -11,11 +11,13 @@ from tests.trainer.shapes import batches_of, plan_of, task_of
 
 def test_every_target_is_blended_as_its_image_is():
     task = task_of(kernel="hog", augment="none", batch_size=16)
-    plan = replace(plan_of(task), directions=0)
+    plan = plan_of(task, directions=0)
     prior = replace(
         task.prior(plan), regions=torch.rand(60, 2, 2, 2, generator=torch.Generator().manual_seed(0)).numpy()
     )
-    plain, batch = (batches_of(replace(plan, blends=on), task, prior).draw(torch.tensor(2)) for on in (False, True))
+    plain, batch = (
+        batches_of(plan.with_training(blends=on), task, prior).draw(torch.tensor(2)) for on in (False, True)
+    )
     mixing = torch.linalg.lstsq(
         plain.pixels.flatten(1).T.double(), batch.pixels.flatten(1).T.double()
     ).solution.T.float()
@@ -28,7 +30,7 @@ def test_every_target_is_blended_as_its_image_is():
 
 def test_a_blended_batch_depends_only_on_its_step_and_a_label_stays_the_best_class():
     task = task_of(kernel="hog")
-    plan = replace(plan_of(task), blends=True)
+    plan = plan_of(task, blends=True)
     one, other = (batches_of(plan, task, task.prior(plan)) for _ in range(2))
     other.draw(torch.tensor(0))
     batch = one.draw(torch.tensor(5))
@@ -50,4 +52,4 @@ def test_a_blended_batch_depends_only_on_its_step_and_a_label_stays_the_best_cla
     ids=str,
 )
 def test_only_a_pretrained_network_that_a_kernel_teaches_gets_blends(backbone, options, blends):
-    assert plan_of(task_of(**{"arch": "mobile", "kernel": "hog"} | options)).blends == blends
+    assert plan_of(task_of(**{"arch": "mobile", "kernel": "hog"} | options)).training.blends == blends

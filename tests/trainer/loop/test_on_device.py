@@ -8,8 +8,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from kcnn.trainer import train
+from kcnn.trainer.augment import AUGMENTATIONS, warp, warp_maps
 from kcnn.trainer.loop import batches as drawing
-from kcnn.trainer.loop.augment import AUGMENTATIONS, warp, warp_maps
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.loop.randomness import uniform
 from kcnn.trainer.loop.replay import HostWatch
@@ -22,7 +22,7 @@ PROGRESS = (0.0, 0.05, 0.2, 0.4, 0.7, 0.95)
 
 def unstarted(kernel="hog", pooling="grid", **changes):
     task = task_of(kernel=kernel, **MIXED)
-    plan = replace(plan_of(task, pooling), **changes)
+    plan = plan_of(task, pooling, **changes)
     prior = task.prior(plan)
     if pooling == "average":
         prior = replace(prior, regions=np.random.default_rng(0).normal(size=(60, 4, 3, 3)).astype(np.float32))
@@ -104,12 +104,12 @@ def test_the_watch_notices_each_use_of_the_host(fault):
 def test_the_kernel_labels_the_very_view_that_the_network_sees(monkeypatch):
     monkeypatch.setattr(drawing, "relight", lambda pixels, lights: pixels)
     task = task_of(kernel="pixels", rank=256, **MIXED)
-    plan = replace(plan_of(task), directions=0)
+    plan = plan_of(task, directions=0)
     prior = task.prior(plan)
     batch = batches_of(plan, task, prior).draw(torch.tensor(3))
     u = torch.nn.functional.normalize(batch.pixels.flatten(1))
     torch.testing.assert_close(batch.u, u, atol=1e-4, rtol=0)
-    teacher, first = prior.teacher(task.corpus.targets, 3), len(batch.targets)
+    teacher, first = prior.view_classifier(task.corpus.targets, 3), len(batch.targets)
     expected = (u @ teacher.coefficients[0] + teacher.bias).softmax(1)
     torch.testing.assert_close(batch.probabilities[first:], expected[first:], atol=1e-3, rtol=0)
     assert batch.probabilities[:first].equal(torch.nn.functional.one_hot(batch.targets, 3).float())

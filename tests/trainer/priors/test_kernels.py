@@ -8,7 +8,7 @@ import torch
 
 from kcnn.cli import main
 from kcnn.datasets import Example
-from kcnn.trainer.loop.augment import REFLECTIONS, combinations
+from kcnn.trainer.augment import REFLECTIONS, combinations
 from kcnn.trainer.priors import regression
 from kcnn.trainer.priors.kernels import KERNELS, kernel_named
 from tests.trainer.shapes import examples, task_of

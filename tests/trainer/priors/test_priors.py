@@ -10,7 +10,7 @@ from PIL import Image
 from kcnn.errors import KcnnError
 from kcnn.trainer.groups.folds import folds_to_test, without
 from kcnn.trainer.priors import factors
-from kcnn.trainer.priors.prior import Opinion, Part, Prior
+from kcnn.trainer.priors.prior import KernelFactor, Prior, TunedAnswers
 from tests.trainer.shapes import batches_of, examples, plan_of, task_of
 
 
@@ -88,7 +88,8 @@ def test_a_python_function_is_a_kernel(factor):
 def test_a_condensed_prior_gives_the_leading_eigenvectors_of_the_mixed_kernel():
     task = task_of(kernel=("rbf", "hog"), plain=True)
     parts = tuple(
-        Part(name, prior_of(task_of(kernel=name)).parts[0].factor, w) for name, w in (("rbf", 0.8), ("hog", 0.2))
+        KernelFactor(name, prior_of(task_of(kernel=name)).parts[0].factor, w)
+        for name, w in (("rbf", 0.8), ("hog", 0.2))
     )
     values, vectors = np.linalg.eigh(sum(p.weight * p.factor[:, 0] @ p.factor[:, 0].T for p in parts))
     leading = vectors[:, -5:] * values[-5:] ** 0.5
@@ -122,7 +123,9 @@ def test_the_opinion_of_a_network_that_saw_a_folds_labels_is_kept_out_of_that_fo
     corpus, prior = task.corpus, prior_of(task)
     first, second = folds_to_test(corpus, 2, 0)
     pool, sure_of_class_0 = np.flatnonzero(corpus.targets < 0), torch.tensor([9.0, 0, 0]).expand(len(corpus), 3)
-    prior = replace(prior, opinions=(Opinion(without(corpus, corpus.targets, first), sure_of_class_0),), tuned_weight=1)
+    prior = replace(
+        prior, tuned_answers=(TunedAnswers(without(corpus, corpus.targets, first), sure_of_class_0),), tuned_weight=1
+    )
 
     def answers(targets):
         return set(prior.logits(targets, 3, pool).argmax(1).tolist())

@@ -35,7 +35,7 @@ def losses_of(folder, **options):
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, KCNN_CACHE=stack.enter_context(tempfile.TemporaryDirectory())))
         if options["device"] == "cpu":
-            stack.enter_context(patch("kcnn.trainer.runs.finishing.finish", side_effect=EnoughError))
+            stack.enter_context(patch("kcnn.trainer.pipeline.judge", side_effect=EnoughError))
         with training.watched() as steps, suppress(EnoughError):
             train(DATA, folder, **options)
     return [loss for loss, _ in steps]
@@ -101,7 +101,7 @@ def test_the_papers_recipe_stays_in_full_precision(rehearse, tmp_path, optimizer
 
 
 def default_plan(folder, device, kernel):
-    with patch("kcnn.trainer.pipeline.fit", side_effect=EnoughError) as fit, pytest.raises(EnoughError):
+    with patch("kcnn.trainer.training.fit", side_effect=EnoughError) as fit, pytest.raises(EnoughError):
         train(DATA, folder / device, device=device, arch="compact", kernel=kernel, folds=0)
     return fit.call_args.args[0]
 

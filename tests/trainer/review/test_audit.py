@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from kcnn.datasets import read_dataset
 from kcnn.files import relative_path
 from kcnn.trainer import train
+from kcnn.trainer.data.targets import evenly
 from kcnn.trainer.priors import regression
 from kcnn.trainer.review import audit, doubt
 from tests.trainer.review.spots import WRONG
@@ -35,7 +36,7 @@ def test_copies_do_not_vouch_for_each_other(most_fitted, monkeypatch):
     logits = doubt.kernel_logits([factor[:, None].numpy()], targets, 2, units)
     assert (logits.argmax(1).numpy() == targets).mean() < 0.65
 
-    fitted = regression.evenly(targets, most_fitted)
+    fitted = evenly(targets, most_fitted)
     u, y = F.pad(factor, [0, 1], value=1), F.one_hot(torch.tensor(targets)) - 0.5
     for row in range(0, 120, 7):
         rest = fitted[units[fitted] != units[row]]

@@ -13,12 +13,13 @@ from kcnn.datasets.scoring import score
 from kcnn.export import export
 from kcnn.recipe import Recipe
 from kcnn.reports.evaluation import Evaluation, write_report
+from kcnn.trainer.auto.kernels import Mix
+from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.networks import preset
 from kcnn.trainer.report.advice import next_steps
-from kcnn.trainer.review.audit import Audit
 from tests.trainer.review.pages import assert_sound, texts
 from tests.trainer.review.spots import ODD
-from tests.trainer.shapes import write_folder
+from tests.trainer.shapes import estimate_of, write_folder
 
 RELEASED = Path(__file__).parents[2] / "released" / "1"
 
@@ -81,32 +82,27 @@ def test_with_102_classes_every_mistake_is_counted(tmp_path, offline_browser):
     ],
 )
 def test_the_next_command_follows_from_the_result(own, kernel, settings, commands, spots_run):
-    estimate = {"mean_class_accuracy": own, "kernel_mean_class_accuracy": kernel}
-    estimate |= {"interval": [own - 0.1, 1], "chance": 1 / 3}
-    run = replace(spots_run, metrics=spots_run.metrics | {"estimate": estimate}, settings=spots_run.settings | settings)
-    for step, words in zip(next_steps(run, Audit([], 0)), commands, strict=True):
+    run = replace(spots_run, settings=spots_run.settings | settings)
+    for step, words in zip(next_steps(run, Mix(), (), estimate_of(own, kernel), 0), commands, strict=True):
         assert words in step.command
 
 
 def test_the_advice_names_a_network_that_led_the_race_and_a_teacher_that_is_far_ahead(spots_run):
-    estimate = {"mean_class_accuracy": 0.7, "kernel_mean_class_accuracy": 0.8, "interval": [0.6, 0.8], "chance": 1 / 3}
     race = [
-        {"network": str(spots_run.architecture), "ms": 0.2, "rounds": [0.6, 0.7]},
-        {"network": "mobile-whole at 96 x 80", "ms": 2.0, "rounds": [0.7, 0.718]},
+        RaceScore(str(spots_run.architecture), 1, 0.2, (0.6, 0.7)),
+        RaceScore("a costlier network", 2, 2.0, (0.7, 0.718), "mobile-whole", "96x80"),
     ]
-    metrics = {"estimate": estimate, "race": race, "prior": {"weights": {"hf:facebook/dinov2-small": 1}}}
-    _, rival, teacher, *_ = next_steps(replace(spots_run, metrics=spots_run.metrics | metrics), Audit([], 0))
+    _, rival, teacher, *_ = next_steps(spots_run, Mix({"hf:facebook/dinov2-small": 1}), race, estimate_of(0.7, 0.8), 0)
     assert "1.8 points more" in rival.reason and "--size 96x80 --arch mobile-whole" in rival.command
     assert "--arch hf:facebook/dinov2-small" in teacher.command and "--freeze" in teacher.command
     assert "--kernel" not in teacher.command
 
 
-@pytest.mark.parametrize("estimate", [None, {"mean_class_accuracy": 0.99, "interval": [0.9, 1], "chance": 1 / 3}])
+@pytest.mark.parametrize("estimate", [None, estimate_of(0.99)])
 @pytest.mark.parametrize(("name", "side", "offered"), [("compact", 64, False), ("mobile-whole", 96, True)])
 def test_int8_is_offered_for_a_network_that_gains_from_it(name, side, offered, estimate, spots_run):
-    metrics = spots_run.metrics | {"estimate": estimate and estimate | {"kernel_mean_class_accuracy": None}}
-    run = replace(spots_run, metrics=metrics, architecture=preset(name, side, side, 3))
-    (step,) = (step for step in next_steps(run, Audit([], 0)) if "kcnn export" in step.command)
+    run = replace(spots_run, architecture=preset(name, side, side, 3))
+    (step,) = (step for step in next_steps(run, Mix(), (), estimate, 0) if "kcnn export" in step.command)
     assert ("--precision int8" in step.reason) == offered
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -53,7 +53,12 @@ class Kernel:
     name: str
     """As `--kernel` gives it."""
     comparison: Comparison = "linear"
-    pretrained: ClassVar[bool] = False
+    model: str = ""
+    """The ID or the folder of the pretrained model that gives the features, if one does."""
+
+    @property
+    def pretrained(self) -> bool:
+        return bool(self.model)
 
     @property
     def favour(self) -> float:

@@ -1,7 +1,6 @@
 """A pretrained model's features."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -21,11 +20,9 @@ SIDE_OF_STAGES = 128
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrained(Kernel):
-    model: str
     part: str
     """`hf` is the model's embedding. `stages` are the means of a convolutional network's last four stages, the early
     of which know textures. `strongest` is each feature's largest value over DINOv2's patches, which keeps a defect."""
-    pretrained: ClassVar[bool] = True
 
     @property
     def favour(self) -> float:

@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kcnn.datasets import SheetRow
 from kcnn.errors import KcnnError
 from kcnn.images.sources import path_of
+from kcnn.trainer.data.targets import Indices, Mask
 from kcnn.trainer.review.choosing import RANDOM_SHARE
 from kcnn.trainer.review.labelling.labels import Labels, StaleError, checked_name
 from kcnn.trainer.review.labelling.looking import Looker
 from kcnn.trainer.review.labelling.teacher import Guess, Teacher, clusters_of
-from kcnn.trainer.review.pile import SAMPLE, Indices
+from kcnn.trainer.review.pile import SAMPLE
 
 How = Literal["random", "typical", "unsure", "grid", "similar"]
-Mask = NDArray[np.bool_]
 
 TYPICAL_A_CLASS = 2
 ENOUGH_RANDOM = 400

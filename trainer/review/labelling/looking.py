@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from kcnn.hardware import explaining_gpu_memory
-from kcnn.trainer.priors.regression import evenly
+from kcnn.trainer.data.targets import Indices, evenly
 from kcnn.trainer.review import guessing
-from kcnn.trainer.review.pile import CHUNK, SAMPLE, Indices, Pile, directions
+from kcnn.trainer.review.pile import CHUNK, SAMPLE, Pile, directions
 
 log = logging.getLogger(__name__)
 

@@ -15,14 +15,14 @@ from kcnn.files import relative_path
 from kcnn.images.sources import path_of
 from kcnn.text import counted, some
 from kcnn.trainer.data.sources import gather
+from kcnn.trainer.report.commands import command, train_again
 from kcnn.trainer.review import audit
 from kcnn.trainer.review.labelling.desk import Desk
 from kcnn.trainer.review.labelling.labels import Labels
 from kcnn.trainer.review.labelling.looking import Looker
 from kcnn.trainer.review.labelling.teacher import Guess
 from kcnn.trainer.review.pile import Pile, RunFeatures, read_pile
-from kcnn.trainer.runs.reopening import data_of
-from kcnn.trainer.runs.retraining import command, train_again
+from kcnn.trainer.review.reopening import data_of
 from kcnn.trainer.runs.run import Run
 
 log = logging.getLogger(__name__)

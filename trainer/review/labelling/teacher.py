@@ -11,9 +11,10 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 
+from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.review.guessing import Head, fit_head
 from kcnn.trainer.review.labelling.looking import Seen
-from kcnn.trainer.review.pile import SAMPLE, Indices
+from kcnn.trainer.review.pile import SAMPLE
 
 DIMENSIONS = 48
 """Clusters are found in this many principal components, so that 256 of them take well under a second."""

@@ -12,9 +12,8 @@ from scipy import fft
 
 from kcnn import likeness
 from kcnn.likeness import SIDE, Floats
-from kcnn.trainer.groups.warps import warped
-
-Rows = NDArray[np.int64]
+from kcnn.trainer.data.targets import Indices
+from kcnn.trainer.data.warps import warped
 
 UNRELATED = 0.11
 """The score of two unrelated photos. A shifted, relit copy scores 0.6 to 0.85."""
@@ -48,7 +47,7 @@ class Details(NamedTuple):
             values[start : start + _BLOCK] = _bytes(_SCALE * likeness.details(pixels[start : start + _BLOCK]))
         return cls(values, min(22, max(pixels.shape[1:3]) / 2), pixels.shape[2] / pixels.shape[1])
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Indices) -> Self:
         return self._replace(values=self.values[rows])
 
     def without_shared(self) -> Self | None:
@@ -59,11 +58,11 @@ class Details(NamedTuple):
             return None
         return self._replace(values=np.stack([_bytes(image - shared) for image in self.values]))
 
-    def scores(self, first: Rows, second: Rows) -> Floats:
+    def scores(self, first: Indices, second: Indices) -> Floats:
         """[n, k]: how well each of `first` [n] matches its `second` [n, k], at the best shift and reflection."""
         return self.scores_of(self.values[first].astype(np.float32), second)
 
-    def scores_of(self, own: Floats, second: Rows) -> Floats:
+    def scores_of(self, own: Floats, second: Indices) -> Floats:
         others = self.values[second.ravel()].astype(np.float32)
         spectra, views = (
             likeness.spectra(others).reshape(*second.shape, -1),
@@ -87,7 +86,7 @@ class Details(NamedTuple):
         return np.asarray(waves * (gain * SIDE / np.sqrt(energy + 1e-3)))
 
 
-def look_alikes(details: Details, sought: Rows) -> Rows:
+def look_alikes(details: Details, sought: Indices) -> Indices:
     """Pairs [count, 2] of rows that link each of `sought` to its look-alikes, and those to theirs, the best first."""
     if len(details.values) < 3:
         return np.zeros((0, 2), np.int64)
@@ -96,7 +95,7 @@ def look_alikes(details: Details, sought: Rows) -> Rows:
     return _links(details, sought)
 
 
-def _links(details: Details, sought: Rows, least: float = 0) -> Rows:
+def _links(details: Details, sought: Indices, least: float = 0) -> Indices:
     count = len(details.values)
     keys = np.concatenate([_keys(details.values[start : start + _BLOCK]) for start in range(0, count, _BLOCK)])
     keys -= (centre := keys.mean(0))
@@ -122,7 +121,7 @@ def _links(details: Details, sought: Rows, least: float = 0) -> Rows:
     return np.asarray(links[order[strengths[order] >= levels[links[order, 1]]]])
 
 
-def _probes(keys: Floats, rows: Rows, anchors: Rows) -> Rows:
+def _probes(keys: Floats, rows: Indices, anchors: Indices) -> Indices:
     """[n, k]: for each row the likest others, then two of ordinary likeness, then ever less alike ones."""
     length = int(np.clip(len(keys) // 6, min(_NEAR + 2, len(keys) - 1), _SHORTLIST))
     alike = keys[rows] @ keys.T
@@ -133,7 +132,7 @@ def _probes(keys: Floats, rows: Rows, anchors: Rows) -> Rows:
     return np.column_stack([near[:, np.r_[np.arange(_NEAR) % length, -2, -1]], far])
 
 
-def _when_warped(details: Details, keys: Floats, centre: Floats, rows: Rows) -> tuple[Rows, Floats]:
+def _when_warped(details: Details, keys: Floats, centre: Floats, rows: Indices) -> tuple[Indices, Floats]:
     """[n, 4] each: the likest other image under each of a row's four best warps, and its score."""
     views, each = warped(details.values[rows].astype(np.float32), details.aspect), np.arange(len(rows))
     likest, alike = np.zeros(views.shape[:2], np.int64), np.zeros(views.shape[:2])
@@ -147,7 +146,7 @@ def _when_warped(details: Details, keys: Floats, centre: Floats, rows: Rows) -> 
     return likest[best], scores.reshape(len(rows), -1)
 
 
-def _compare(details: Details, rows: Rows, others: Rows, best_warped: Floats) -> tuple[Floats, Floats]:
+def _compare(details: Details, rows: Indices, others: Indices, best_warped: Floats) -> tuple[Floats, Floats]:
     """The score from which an image is each row's look-alike, and the scores of `others`."""
     scores = np.zeros(others.shape, np.float32)
     scores[:, :3] = details.scores(rows, others[:, :3])

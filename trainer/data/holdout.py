@@ -5,19 +5,16 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kcnn.datasets import Example
 from kcnn.text import counted, lines
-from kcnn.trainer.groups.copies import Pairs, equal_pairs, units_of
+from kcnn.trainer.data.copies import Pairs, equal_pairs, units_of
+from kcnn.trainer.data.targets import Indices, Mask
 
 log = logging.getLogger(__name__)
 
-Rows = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
-
-def keep_labels(targets: Rows, among: Mask, per_class: int, rng: np.random.Generator) -> Rows:
+def keep_labels(targets: Indices, among: Mask, per_class: int, rng: np.random.Generator) -> Indices:
     """`targets`, with all but `per_class` of each class's rows `among` set to -1. A larger count keeps a superset."""
     order = rng.permutation(np.flatnonzero(among))
     kept, shuffled = targets.copy(), targets[order]
@@ -28,7 +25,7 @@ def keep_labels(targets: Rows, among: Mask, per_class: int, rng: np.random.Gener
 
 def divide(
     examples: list[Example],
-    targets: Rows,
+    targets: Indices,
     training: Mask,
     given: Mask,
     share: float | None,
@@ -80,7 +77,7 @@ def _report_leaks(examples: list[Example], leaked: Mask, labelled: Mask, copies:
     )
 
 
-def _draw(targets: Rows, units: Rows, count: int, most: int, rng: np.random.Generator) -> list[int]:
+def _draw(targets: Indices, units: Indices, count: int, most: int, rng: np.random.Generator) -> list[int]:
     """Units with about `count` rows and no more than `most`, stratified. Every class keeps a row outside them."""
     sizes = np.bincount(targets)
     quotas = _apportion(sizes, count, rng)
@@ -103,7 +100,7 @@ def _draw(targets: Rows, units: Rows, count: int, most: int, rng: np.random.Gene
     return chosen or nearest  # The latter where every group is far larger than the share.
 
 
-def _apportion(sizes: Rows, count: int, rng: np.random.Generator) -> Rows:
+def _apportion(sizes: Indices, count: int, rng: np.random.Generator) -> Indices:
     """`count` shared out in proportion to `sizes`. A rare class of 5 or more gets one, so that it is measured."""
     shares = sizes * count / sizes.sum()
     quotas = np.maximum(shares.astype(np.int64), (sizes >= 5) & (count >= len(sizes)))

@@ -12,9 +12,9 @@ from kcnn.datasets import DataSettings
 from kcnn.errors import KcnnError
 from kcnn.text import some
 from kcnn.trainer.data import Corpus, prepare
+from kcnn.trainer.data.sources import Data
 from kcnn.trainer.runs import places
 from kcnn.trainer.runs.run import Run
-from kcnn.trainer.task import Data
 
 log = logging.getLogger(__name__)
 

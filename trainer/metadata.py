@@ -1,5 +1,6 @@
 """The metadata that a run's model has, whether it is exported or the run predicts by itself."""
 
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -8,8 +9,7 @@ import numpy as np
 from kcnn.metadata import Metadata
 from kcnn.seen import Seen
 from kcnn.trainer.head import calibration
-from kcnn.trainer.judging import exposure
-from kcnn.trainer.runs.run import NEXT, Run
+from kcnn.trainer.runs.run import Run
 
 
 def metadata_of(run: Run, temperature: float) -> Metadata:
@@ -19,8 +19,8 @@ def metadata_of(run: Run, temperature: float) -> Metadata:
         units = kept["margin_units"].numpy() if "margin_units" in kept else None
         answers = calibration.Answers(kept["margins"], kept["margin_targets"].numpy(), run.labels, units)
         evidence = calibration.evidence(answers, temperature)
-    if exposure.KEY in kept:
-        seen = Seen.of(kept[exposure.KEY].numpy().view(np.uint64), exposure.signatures(run)).to_text()
+    if exposure := run.exposure():
+        seen = Seen.of(exposure.hashes.view(np.uint64), exposure.signatures).to_text()
     return Metadata(
         run.labels,
         run.recipe,
@@ -34,9 +34,9 @@ def metadata_of(run: Run, temperature: float) -> Metadata:
 
 def _provenance(run: Run) -> dict[str, Any]:
     """Names, and no paths: a model is passed to people who should not learn where things lie."""
-    folder, data, estimate = run.folder.resolve(), run.settings.get("data"), run.metrics.get("estimate")
+    data, estimate = run.settings.get("data"), run.metrics.get("estimate")
     return {
-        "run": (folder.parent if folder.name == NEXT and (folder.parent / "run.json").exists() else folder).name,
+        "run": replace(run, folder=run.folder.resolve()).home.name,
         "weights_sha256": run.weights_sha256,
         "network": PurePath(run.architecture.name).name,
         "data": data and PurePath(data).name,

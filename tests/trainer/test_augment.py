@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from kcnn.trainer.loop import augment
+from kcnn.trainer import augment
 
 
 def test_warps_move_pixels_as_their_matrices_say_on_an_oblong_image():

@@ -1,0 +1,44 @@
+"""The record of the images that a run trained on. A run that starts from it must not be measured on those images."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kcnn import likeness
+from kcnn.trainer.data.corpus import Corpus
+from kcnn.trainer.data.targets import Indices, Mask, labelled_first
+
+MOST_SIGNATURES = 3000
+
+
+@dataclass(frozen=True)
+class Exposure:
+    hashes: Indices
+    """The hashes of the images, and of the names of their groups."""
+    signatures: likeness.Bytes
+    """The `likeness.record` of a sample of the images, labelled ones first. It finds their near copies."""
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> Self:
+        groups, rows = _group_hashes(corpus), labelled_first(corpus.targets)[:MOST_SIGNATURES]
+        found = np.concatenate([likeness.signatures(corpus.pixels[part]) for part in np.array_split(rows, 16)])
+        hashes = np.unique(np.r_[corpus.hashes.view(np.int64), groups[groups != 0]])
+        return cls(hashes, likeness.record(found, corpus.units[rows]))
+
+    def joined(self, earlier: "Exposure") -> "Exposure":
+        """Return the record of a run that started from a network with the record `earlier`."""
+        others = earlier.signatures[~likeness.alike(earlier.signatures, self.signatures)][:MOST_SIGNATURES]
+        return Exposure(np.union1d(self.hashes, earlier.hashes), np.r_[self.signatures, others])
+
+    def covers(self, corpus: Corpus) -> Mask:
+        """Return for each image whether the run trained on that image, on a copy of it, or on its group."""
+        direct = np.isin(corpus.hashes.view(np.int64), self.hashes) | np.isin(_group_hashes(corpus), self.hashes)
+        return np.isin(corpus.units, corpus.units[direct])
+
+
+def _group_hashes(corpus: Corpus) -> Indices:
+    """Return a hash of the name of each image's group, or 0 for an image in no group."""
+    names = (example.group.encode(errors="surrogatepass") if example.group else None for example in corpus.examples)
+    return np.frombuffer(b"".join(hashlib.sha256(n).digest()[:8] if n else bytes(8) for n in names), np.int64)

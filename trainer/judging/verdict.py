@@ -1,0 +1,58 @@
+"""The value that the judging stage gives to the later stages: a network's calibration, accuracy and warnings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from kcnn.settings import TrainSettings
+from kcnn.trainer.augment import Augmentation, warp
+from kcnn.trainer.auto.kernels import Mix
+from kcnn.trainer.data.targets import evenly
+from kcnn.trainer.head import calibration
+from kcnn.trainer.judging.diagnosis import diagnose
+from kcnn.trainer.judging.estimate import Estimate, Measured, estimate
+from kcnn.trainer.loop.fitting import Trained
+from kcnn.trainer.priors.prior import Prior
+
+HARSH = Augmentation(turn=0.25, zoom=0.2, shear=0.25, shift=0.2)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    temperature: float
+    """The margins are divided by this number before the softmax."""
+    threshold: float | None
+    """A prediction with a lower score is flagged as uncertain."""
+    warnings: tuple[str, ...]
+    measured: Measured | None
+    """The answers for images that were not trained on. Without them, the next two fields are None too."""
+    estimate: Estimate | None
+    figures: dict[str, Any] | None
+    """What `kcnn eval --json` would print for the measured images."""
+
+
+def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, measured: Measured | None) -> Verdict:
+    """Calibrate the network's scores, estimate its accuracy, and look for signs that it should not be trusted."""
+    answers = measured.answers if measured else _warped_answers(trained)
+    temperature = calibration.fit_temperature(answers.margins, torch.tensor(answers.targets))
+    if measured:
+        threshold = calibration.choose_threshold(answers, temperature, settings.target_precision)
+        found, figures = estimate(measured), calibration.assess(answers, temperature, threshold)
+    else:
+        threshold, found, figures = calibration.EVERYTHING if settings.target_precision else None, None, None
+    missed = (f"This run went on without a teacher, and may be less accurate. {cause}" for cause in mix.missed)
+    warnings = (*diagnose(trained, prior, found, settings.minutes), *missed)
+    return Verdict(temperature, threshold, warnings, measured, found, figures)
+
+
+def _warped_answers(trained: Trained) -> calibration.Answers:
+    """Return the network's answers for training images, warped so hard that it misses some as it would new images."""
+    corpus = trained.data.corpus
+    rows = np.resize(evenly(corpus.targets, 1000), 1000)
+    warps = torch.tensor(HARSH.warps(np.random.default_rng(0), len(rows)))
+    parts = zip(np.split(rows, 20), warps.chunk(20), strict=True)
+    warped = (warp(torch.tensor(trained.pixels[part]), maps).numpy() for part, maps in parts)
+    margins = torch.cat([trained.network.margins_of(images) for images in warped])
+    return calibration.Answers(margins, corpus.targets[rows], corpus.labels)

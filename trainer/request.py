@@ -1,0 +1,113 @@
+"""The user's settings, checked against each other and looked up in the registries of networks and kernels."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+
+from kcnn.errors import KcnnError
+from kcnn.recipe import Recipe
+from kcnn.settings import TrainSettings
+from kcnn.trainer.data import Corpus, Data, Dataset, prepare
+from kcnn.trainer.data.targets import Indices
+from kcnn.trainer.loop.data import EarlierRun
+from kcnn.trainer.networks import FAMILIES, family_named
+from kcnn.trainer.networks.architecture import Architecture
+from kcnn.trainer.networks.family import Family
+from kcnn.trainer.priors.kernels import kernel_named
+from kcnn.trainer.priors.kernels.base import Kernel
+
+DEFAULT_NETWORK = "compact"
+"""Under `--arch auto`, the images are first decoded at this network's size."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. It holds no data, and nothing that the run goes on to choose."""
+
+    settings: TrainSettings
+    device: torch.device
+    arch: str
+    """The name of the network that --arch or --init gives, or else `DEFAULT_NETWORK`."""
+    family: Family
+    kernels: dict[str, Kernel]
+    """The kernels that --kernel names."""
+    earlier: EarlierRun | None
+    chooses_network: bool
+    holds_out: bool
+    """Whether some labels are held out by default, in place of cross-validation."""
+
+    @classmethod
+    def of(cls, settings: TrainSettings, device: torch.device, earlier: EarlierRun | None = None) -> Self:
+        if earlier:
+            _check_fits_earlier_run(settings, earlier.architecture.name)
+            arch, family = earlier.architecture.name, FAMILIES[earlier.architecture.family]
+        else:
+            arch = DEFAULT_NETWORK if settings.arch == "auto" else settings.arch
+            family = family_named(arch)
+        if settings.freeze and not (earlier or family.pretrained):
+            raise KcnnError(
+                f"--freeze would keep {arch}'s random weights. Add --arch mobile or hf:MODEL_ID, or --init RUN."
+            )
+        kernels: dict[str, Kernel] = {}
+        for kernel in dict.fromkeys(kernel_named(spec) for spec in settings.kernel if spec not in ("auto", "none")):
+            # Two Python functions may have the same name.
+            kernels[kernel.name + (f" {len(kernels) + 1}" if kernel.name in kernels else "")] = kernel
+        as_paper = settings.asks_for_paper or family.from_paper
+        chooses_network = settings.arch == "auto" and not (earlier or as_paper)
+        return cls(settings, device, arch, family, kernels, earlier, chooses_network, as_paper or not settings.folds)
+
+    @property
+    def chooses_teacher(self) -> bool:
+        return self.settings.kernel == ("auto",) and not self.settings.freeze
+
+    def kernel(self, name: str) -> Kernel:
+        return self.kernels.get(name) or kernel_named(name)
+
+    def network(self, recipe: Recipe) -> Architecture:
+        """Return the network `arch` for the input that `recipe` makes."""
+        if self.earlier:
+            return self.earlier.architecture
+        return self.family.describe(self.arch, recipe.height, recipe.width, recipe.channels)
+
+    def unseen_rows(self, held_out: Corpus) -> Indices:
+        """Return the held-out rows that can measure this run's network.
+
+        No row can if the --init run saw most of them, or if they are all of one class, which a constant answer suits.
+        """
+        rows = np.arange(len(held_out) if len(np.unique(held_out.targets)) > 1 else 0)
+        if self.earlier is None or not len(rows):
+            return rows
+        if self.earlier.exposure is None and all(example.split == "val" for example in held_out.examples):
+            return rows  # The user set these images aside, and nothing says that they were trained on.
+        rows = rows[~self.earlier.may_have_seen(held_out)]
+        return rows if 2 * len(rows) >= len(held_out) else rows[:0]
+
+    def load(self, data: Data, resumed_recipe: Recipe | None = None) -> Dataset:
+        """Read, check and decode the images. A resumed run keeps the bands and levels of its `resumed_recipe`."""
+        settings = self.settings
+        if not (self.earlier or resumed_recipe):
+            self.family.fetch()
+        corpus, held_out = prepare(
+            data,
+            settings,
+            seed=settings.seed,
+            default_size=partial(self.family.input_size, self.arch),
+            default_channels=self.family.channels,
+            recipe=self.earlier.recipe if self.earlier else None,
+            values_as=resumed_recipe,
+            hold_out=self.holds_out,
+        )
+        if settings.target_precision and not (len(held_out) or settings.folds):
+            raise KcnnError("--target-precision needs held-out labels. Leave out --folds 0, or add --validation 0.2.")
+        self.network(corpus.recipe).shapes()  # This refuses an input that is too small, before any costly work.
+        return Dataset(corpus, held_out)
+
+
+def _check_fits_earlier_run(settings: TrainSettings, earlier_arch: str) -> None:
+    if settings.size or settings.channels or settings.region or settings.bands or settings.fit != "stretch":
+        raise KcnnError("--init keeps the earlier run's input. Leave out --size, --channels, --fit, --region, --bands.")
+    if settings.arch not in ("auto", earlier_arch):
+        raise KcnnError(f"--init keeps the earlier run's network, {earlier_arch}. Leave out --arch.")

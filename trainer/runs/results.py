@@ -1,0 +1,87 @@
+"""Storing a trained network with its verdict."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kcnn.trainer.auto.choice import Choice
+from kcnn.trainer.auto.planning import OPEN
+from kcnn.trainer.data import Dataset
+from kcnn.trainer.data.exposure import Exposure
+from kcnn.trainer.data.targets import evenly, shuffled_pool
+from kcnn.trainer.judging.estimate import Measured
+from kcnn.trainer.judging.verdict import Verdict
+from kcnn.trainer.loop.fitting import Fit
+from kcnn.trainer.request import Request
+from kcnn.trainer.runs.run import Metrics, Run, as_json
+
+SAMPLES = 256
+
+
+def store(run: Run, request: Request, choice: Choice, trained: Fit, verdict: Verdict, seconds: dict[str, float]) -> Run:
+    """Write the calibrated weights and the samples, and return the run with its metrics. `complete` comes last."""
+    corpus, position = choice.dataset.corpus, trained.position
+    metrics = run.metrics | Metrics(
+        device=request.device.type,
+        seconds=seconds | {"training": position.seconds},
+        labelled=corpus.label_count,
+        images=len(corpus),
+        steps=position.step,
+        history=position.curves(),
+        left_open=[name for name in OPEN if getattr(request.settings, name) is None],
+        temperature=verdict.temperature,
+        warnings=list(verdict.warnings),
+    )
+    if verdict.estimate and verdict.figures:
+        metrics |= Metrics(held_out=verdict.figures, estimate=as_json(verdict.estimate))
+    run = replace(run, metrics=metrics, threshold=verdict.threshold)
+    run.save()  # run.json comes first, so that the folder is known for a run's even if a write fails.
+    trained.network.temperature.fill_(verdict.temperature)
+    run = replace(run, weights_sha256=run.write("weights", trained.learner.state_dict()))
+    run.write("samples", _samples(choice.dataset) | _answers(verdict.measured) | _exposure(request, choice.dataset))
+    if choice.plan.training.freeze:  # This run took no steps, so the checkpoint of a run that it replaces would stay.
+        run.write("checkpoint", trained.state())
+    return run
+
+
+def complete(run: Run) -> Run:
+    """Mark the run as finished, and delete the files that only resuming needs."""
+    run = replace(run, finished=True)
+    run.save()
+    for name in ("folds", "teacher"):
+        run.path(name).unlink(missing_ok=True)
+    return run
+
+
+def _samples(dataset: Dataset) -> dict[str, Tensor]:
+    """Return labelled images for export's checks, unlabelled ones for its check for unfamiliar images, and groups."""
+    held_out, corpus = dataset.held_out, dataset.corpus
+    first = evenly(held_out.targets, SAMPLES)
+    second, pool = evenly(corpus.targets, SAMPLES - len(first)), np.sort(shuffled_pool(corpus.targets)[:SAMPLES])
+    arrays = {
+        "images": np.r_[held_out.pixels[first], corpus.pixels[second]],
+        "targets": np.r_[held_out.targets[first], corpus.targets[second]],
+        "unlabelled": corpus.pixels[pool],
+        "units": np.r_[-1 - held_out.units[first], corpus.units[second], corpus.units[pool]],
+    }
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def _answers(measured: Measured | None) -> dict[str, Tensor]:
+    """Return the answers for unseen images, from which export chooses thresholds."""
+    if measured is None:
+        return {}
+    targets, units = torch.tensor(measured.answers.targets), torch.tensor(measured.answers.units)
+    return {"margins": measured.margins, "margin_targets": targets, "margin_units": units}
+
+
+def _exposure(request: Request, dataset: Dataset) -> dict[str, Tensor]:
+    """Return the record of the images that were trained on. There is none if the --init run kept none."""
+    exposure = Exposure.of(dataset.corpus)
+    if earlier := request.earlier:
+        if earlier.exposure is None:
+            return {}
+        exposure = exposure.joined(earlier.exposure)
+    return {"seen": torch.tensor(exposure.hashes), "signatures": torch.tensor(exposure.signatures)}
