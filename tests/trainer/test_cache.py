@@ -1,7 +1,7 @@
 """The cache by image, its size limit, and what killed runs leave in it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -82,6 +82,26 @@ def test_only_a_damaged_record_is_computed_again(cache, damage):
     for _ in range(2):
         np.testing.assert_array_equal(read(), values)
     assert asked == [[0, 1, 2], [2]]
+
+
+@pytest.mark.parametrize("width", [1, 30, 300, 3000])
+def test_records_read_back_as_they_were_put_in_any_order_of_reads_and_writes(width):
+    random, expected = np.random.default_rng(0), {}
+    for _ in range(5):
+        with records("priors", "key", np.float32, (width,)) as known:
+            for name in (bytes([number]) * 16 for number in random.integers(0, 100, 60)):
+                if name in expected:
+                    np.testing.assert_array_equal(known.get(name), expected[name])
+                else:
+                    expected[name] = random.normal(size=width).astype(np.float32)
+                    known.put(name, expected[name])
+
+
+def test_a_small_image_that_is_added_to_a_cached_set_changes_no_other_image():
+    data = examples(6, 14)
+    task_of(data)
+    data += [replace(data[0], name="z/copy"), replace(data[0], name="z/new", source=255 - data[0].source)]
+    np.testing.assert_array_equal(task_of(data).corpus.pixels[..., 0], [example.source for example in data])
 
 
 def test_the_files_used_longest_ago_go_first(cache, monkeypatch):

@@ -40,6 +40,8 @@ class Records:
 
     def put(self, name: bytes, array: Array) -> None:
         content = name + array.astype(self.dtype, copy=False).tobytes()
+        # The system appends, but Python's buffer writes where the last read ended, and would serve that copy back.
+        self.file.seek(self.end)
         self.file.write(content + zlib.crc32(content).to_bytes(CHECKSUM_BYTES))
         self.places[name], self.end = self.end, self.end + self.size
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn import __version__
-from kcnn.errors import ImageError
+from kcnn.errors import ImageError, KcnnError
 from kcnn.files import atomic
 from kcnn.images import load_image
 from kcnn.images.batches import try_each
@@ -83,7 +83,8 @@ class Store:
 
         def rows() -> Iterator[NDArray[np.uint8]]:
             for row, name in enumerate(self._names):
-                pixels = known.get(name)
+                if (pixels := known.get(name)) is None and row not in failures:
+                    raise KcnnError("The cache lost an image that was just written to it. Check KCNN_CACHE's disk.")
                 hashes[row] = 0 if pixels is None else pixel_hash(pixels.tobytes())
                 yield np.zeros((1, *known.shape), np.uint8) if pixels is None else pixels[None]
 

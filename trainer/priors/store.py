@@ -19,7 +19,7 @@ from kcnn.trainer import progress
 from kcnn.trainer.cache.records import NAME_BYTES, records
 from kcnn.trainer.cache.space import entry, scratch
 
-VERSION = 2  # Raise it with any change to what a prior computes.
+VERSION = 3  # Raise it with any change to what a prior computes.
 Rows = NDArray[np.float32]
 
 
