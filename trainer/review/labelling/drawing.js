@@ -1,10 +1,11 @@
-// From the server's replies to the page. Names are only ever set as text.
+// This file draws the server's replies on the page. Names are always set as text, never as markup.
 
 const $ = (id) => document.getElementById(id);
 const TILE = 150, MOST_TILES = 48, DIGITS = 10;
 const images = (count) => `${count.toLocaleString("en")} image${count === 1 ? "" : "s"}`;
 const hint = (key) => element("kbd", {}, key);
 const bold = (text) => element("b", {}, text);
+// `state` holds the classes and counts. `shown` is the view on the screen, with one card for each of its images.
 let state = { classes: [] }, shown = { cards: [] };
 
 function element(tag, properties, ...children) {
@@ -13,15 +14,16 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-// A grid holds only as many images as fit on the screen together.
-function room() {
+// Return the columns and rows of a grid that fits on the screen without scrolling.
+function gridSize() {
   const columns = Math.max(2, Math.min(8, Math.floor($("stage").clientWidth / TILE)));
   const rows = Math.floor($("stage").clientHeight * columns / $("stage").clientWidth + 0.3);
   return { columns, rows: Math.max(1, Math.min(MOST_TILES / columns | 0, rows)) };
 }
 
-const kept = () => shown.cards.filter((card) => !card.dropped);
+const selectedCards = () => shown.cards.filter((card) => !card.dropped);
 
+// Build the figure for one card. In a grid, a click drops the image from the selection or puts it back.
 function tile(card) {
   card.image = element("img", { alt: card.name, src: `${shown.single ? "large" : "small"}/${card.row}` });
   watch(card.image);
@@ -33,7 +35,7 @@ function tile(card) {
   const figure = element("figure", { title: card.name }, element("button", { onclick: click }, card.image), element(
     "div", { className: "row" },
     element("button", { className: "zoom", onclick: () => zoom(card) }, "Zoom"),
-    element("button", { className: "like", onclick: () => visit({ kind: "like", row: card.row }) }, "More like this")));
+    element("button", { className: "like", onclick: () => switchView({ kind: "like", row: card.row }) }, "More like this")));
   card.image.onerror = () => {
     card.image.alt = `${card.name} cannot be loaded.`;
     if (!shown.single) drop(true);
@@ -41,7 +43,7 @@ function tile(card) {
   return figure;
 }
 
-// At least one pixel of the screen for each of the file's, with the place that was clicked in the middle.
+// Show the image with at least one screen pixel for each of the file's, centred on the place that was clicked.
 function zoom(card, click) {
   const { left, top, width, height } = card.image.getBoundingClientRect(), { naturalWidth, naturalHeight } = card.image;
   const fit = Math.min(width / naturalWidth, height / naturalHeight);
@@ -59,6 +61,7 @@ function zoom(card, click) {
   $("zoom").showModal();
 }
 
+// Return the pieces of the heading that tells the user what to decide.
 function question() {
   const [card] = shown.cards, guess = card?.likely[0];
   const guessed = guess ? [bold(guess.name), ` (${Math.min(99, Math.round(100 * guess.score))}%)`] : [];
@@ -71,22 +74,23 @@ function question() {
   return guess ? ["Is this ", ...guessed, "?"] : ["What is this? Choose a class, or type a new one."];
 }
 
-// What Enter saves. It never replaces a label.
-const offered = () => shown.single ? shown.cards[0]?.label ?? shown.cards[0]?.likely[0]?.name : shown.label;
-const canLabel = () => shown.kind !== "labelled" && kept().length > 0;
-const matches = (typed) => state.classes.filter(({ name }) => name.toLowerCase().includes(typed.trim().toLowerCase()));
+// Return the label that Enter saves: the image's own label if it has one, and otherwise the best guess.
+const offeredLabel = () => shown.single ? shown.cards[0]?.label ?? shown.cards[0]?.likely[0]?.name : shown.label;
+const canLabel = () => shown.kind !== "labelled" && selectedCards().length > 0;
+const matchingClasses = (typed) => state.classes.filter(({ name }) => name.toLowerCase().includes(typed.trim().toLowerCase()));
 
 function drawChoices() {
-  const [card] = shown.cards, label = offered(), disabled = !canLabel();
+  const [card] = shown.cards, label = offeredLabel(), disabled = !canLabel();
   const button = (name, ...children) => element("button", { disabled, onclick: (event) => choose(name, event) }, ...children);
-  const text = !shown.single ? `Save ${images(kept().length)} as ${label}` : `${card?.label ? "Keep" : "Save as"} ${label}`;
+  const text = !shown.single ? `Save ${images(selectedCards().length)} as ${label}` : `${card?.label ? "Keep" : "Save as"} ${label}`;
   $("accept").replaceChildren(hint("Enter"), label && !disabled ? text : "No guess");
   $("accept").disabled = disabled || !label;
   $("name").disabled = disabled;
   const others = shown.single && state.classes.length > DIGITS ? card?.likely.filter(({ name }) => name !== label) : [];
   $("likely").replaceChildren(...(others ?? []).map(({ name }) => Object.assign(button(name, name), { title: name })));
-  $("likely").style.height = state.classes.length > DIGITS ? "2.25rem" : "";  // The classes below keep their places.
-  $("classes").replaceChildren(...matches($("name").value).map(({ name, key, count }) => button(
+  // A fixed height keeps the class buttons below from moving.
+  $("likely").style.height = state.classes.length > DIGITS ? "2.25rem" : "";
+  $("classes").replaceChildren(...matchingClasses($("name").value).map(({ name, key, count }) => button(
     name, ...(key ? [hint(key)] : []), element("span", {}, name), element("small", {}, count))));
 }
 
@@ -99,7 +103,7 @@ function drawStatus({ labelled, total, random, seen, doubts, problem }) {
 }
 
 function draw() {
-  const [card] = shown.cards, { columns, rows } = shown.single ? { columns: 1, rows: 1 } : shown.room;
+  const [card] = shown.cards, { columns, rows } = shown.single ? { columns: 1, rows: 1 } : shown.gridSize;
   watcher.disconnect();
   $("stage").style.gridTemplate = `repeat(${rows}, minmax(0, 1fr)) / repeat(${columns}, minmax(0, 1fr))`;
   $("stage").replaceChildren(...shown.cards.map(tile));
@@ -107,7 +111,7 @@ function draw() {
     : card.name + (card.how === "random" ? " (picked at random, to keep the estimate of accuracy fair)" : "");
   $("question").replaceChildren(...question());
   $("remove").hidden = !(shown.single && card?.removable);
-  $("back").disabled = !trail.slice(0, place).length;
+  $("back").disabled = !visited.slice(0, visitedIndex).length;
   $("name").value = "";
   $("name").blur();
   for (const tab of document.querySelectorAll("[data-kind]")) tab.ariaCurrent = tab.dataset.kind === home.kind;

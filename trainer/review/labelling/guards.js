@@ -1,7 +1,8 @@
-// What keeps the page from saving a label that the user did not mean.
+// These guards keep the page from saving a label that the user did not mean.
 
-// Nobody sees a picture and decides in fewer milliseconds than this. An earlier key was meant for what came before.
-const SETTLE = 400;
+// Nobody sees an image and decides faster than this. An earlier key press was meant for the previous image.
+const MIN_VIEWING_MS = 400;
+// These record when each image came into view and when it loaded, and when the tab was last shown.
 const inView = new WeakMap(), loaded = new WeakMap();
 let pageShown = 0;
 
@@ -16,38 +17,39 @@ function watch(image) {
   watcher.observe(image);
 }
 
-// Why `event` cannot be a judgement of these images, or "" if it can.
-function unseen(images, event) {
+// Return why `event` cannot be the user's judgement of these images, or "" if it can be.
+function whyNotSeen(images, event) {
   if (images.some((image) => !loaded.has(image))) return "an image has not loaded";
   if (document.hidden || images.some((image) => inView.get(image) === Infinity)) return "an image is off the screen";
   const since = Math.max(pageShown, ...images.flatMap((image) => [loaded.get(image), inView.get(image) ?? Infinity]));
-  return event.timeStamp - since < SETTLE ? "that came too soon after the picture changed" : "";
+  return event.timeStamp - since < MIN_VIEWING_MS ? "that came too soon after the picture changed" : "";
 }
 
 document.addEventListener("visibilitychange", () => { pageShown = performance.now(); });
 
-function swallow(event) {
+function cancelEvent(event) {
   event.preventDefault();
   event.stopPropagation();
 }
 
-// A double click is one click, and a key that is held down is one press, except to type or move.
+// Count a double click as one click, and a held key as one press, except for typing and moving.
 addEventListener("click", (event) => {
   const button = event.target.closest("button");
-  if (button && event.detail > 1 && !["back", "skip"].includes(button.id)) swallow(event);
-  if (event.detail) button?.blur();  // So that Enter does not press it again. One that was reached with Tab keeps the focus.
+  if (button && event.detail > 1 && !["back", "skip"].includes(button.id)) cancelEvent(event);
+  // Unfocus a clicked button, so that Enter does not press it again. A button reached with Tab keeps the focus.
+  if (event.detail) button?.blur();
 }, true);
 addEventListener("keydown", (event) => {
   const isTyping = event.target.matches("input") && event.key !== "Enter";
-  if (event.repeat && !isTyping && !/^(Arrow|Tab|Page)/.test(event.key)) swallow(event);
+  if (event.repeat && !isTyping && !/^(Arrow|Tab|Page)/.test(event.key)) cancelEvent(event);
 }, true);
 
-// Resolves to the value of the [text, value] that the user picks, or to undefined. The first has the focus.
+// Show a dialog with a button for each [text, value] of `choices`. Resolve to the picked value, or to undefined.
 function ask(question, choices, ...more) {
   const dialog = $("dialog"), opened = performance.now();
   return new Promise((resolve) => {
     const button = ([text, value]) => element("button", { onclick: (event) => {
-      if (value !== undefined && event.timeStamp - opened < SETTLE) return;
+      if (value !== undefined && event.timeStamp - opened < MIN_VIEWING_MS) return;
       resolve(value);
       dialog.close();
     } }, text);
