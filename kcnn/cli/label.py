@@ -45,22 +45,23 @@ def label(
     with needs_extra("train"):
         from kcnn.trainer.cache.space import within_limit
         from kcnn.trainer.review.labelling import server
-        from kcnn.trainer.review.labelling.opening import Request, open_desk
+        from kcnn.trainer.review.labelling.opening import LabelOptions, open_selector
 
     settings = DataSettings(**vars(pile or PileSettings()))
     with server.listen(port) as listener, within_limit():
-        desk, next_command = open_desk(Request(run_or_pile, settings, classes, out, data, count, pretrained))
+        options = LabelOptions(run_or_pile, settings, classes, out, data, count, pretrained)
+        selector, next_command = open_selector(options)
         token, ticket = secrets.token_urlsafe(16), secrets.token_urlsafe(16)
-        app = server.create_app(desk, f"Label {run_or_pile.resolve().name}", next_command, token, ticket)
-        site, sheet = f"http://{server.HOST}:{listener.getsockname()[1]}", desk.labels.path
+        app = server.create_app(selector, f"Label {run_or_pile.resolve().name}", next_command, token, ticket)
+        site, sheet = f"http://{server.HOST}:{listener.getsockname()[1]}", selector.labels.path
         print(printable(f"Label at {site}/{token}/ and stop with Ctrl-C. Each choice is saved to {sheet}."), flush=True)
         # Without a desktop, Linux would start a text browser in this terminal.
         if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
             threading.Thread(target=webbrowser.open, args=[f"{site}/{ticket}"], daemon=True).start()
-        with suppress(KeyboardInterrupt), desk.looker.running():  # On exit, this waits for the teacher to finish.
+        with suppress(KeyboardInterrupt), selector.worker.running():  # On exit, this waits for the teacher to finish.
             with suppress(KeyboardInterrupt):
                 server.server_for(app).run([listener])
-            desk.looker.pile.report_failures()
-            desk.labels.refresh()
-            if saved := desk.tally().total():
+            selector.worker.pile.report_failures()
+            selector.labels.refresh()
+            if saved := selector.counts_by_choice().total():
                 print(printable(f"{sheet} holds {counted(saved, 'label')}. Next: {next_command()}"), flush=True)

@@ -13,7 +13,7 @@ from kcnn.cli import main
 from kcnn.errors import KcnnError
 from kcnn.trainer import devices, pipeline, suggest, train, tune
 from kcnn.trainer.auto import tuned
-from kcnn.trainer.review.labelling.looking import Looker
+from kcnn.trainer.review.labelling.features import FeatureWorker
 from tests.trainer.shapes import QUICK, UNLIMITED, data_of, examples, plan_of, task_of, write_folder
 
 FULL = "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 7.79 GiB.\nSee the documentation."
@@ -67,11 +67,11 @@ def test_tune_and_suggest_say_what_to_do(tmp_path, monkeypatch):
 
 def test_labelling_goes_on_after_one_line(caplog):
     pile = SimpleNamespace(examples=[None], shuffled=np.arange(1), chunks=run_out)
-    looker = Looker(pile, lambda: np.zeros(1, np.int64))
-    looker.look(threading.Event())
+    worker = FeatureWorker(pile, lambda: np.zeros(1, np.int64))
+    worker.run(threading.Event())
     (message,) = caplog.messages
     check_message(message, "CUDA_VISIBLE_DEVICES")
-    assert looker.failed
+    assert worker.failed
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,13 @@ from kcnn.images.previews import full_size
 from kcnn.keeping import Keeper
 from kcnn.recipe import Recipe
 from kcnn.trainer import Run
+from kcnn.trainer.review.labelling import features, server
 from kcnn.trainer.review.labelling import labels as stores
-from kcnn.trainer.review.labelling import looking, server
-from kcnn.trainer.review.labelling.desk import Choice, Desk
 from kcnn.trainer.review.labelling.labels import Labels, StaleError
-from kcnn.trainer.review.labelling.views import View, keys_of, show
+from kcnn.trainer.review.labelling.selector import Choice, Selector
+from kcnn.trainer.review.labelling.views import View, shortcut_keys, show
 from tests.clips import blocks, write_clip
-from tests.trainer.review.desks import TICKET, give, opened, saved, serving, truth
+from tests.trainer.review.labelling import TICKET, give, opened, saved, serving, truth
 from tests.trainer.review.spots import COLOURS, ODD, WRONG, each_class, write_spots
 
 
@@ -34,59 +34,59 @@ def pile(tmp_path):
     return write_spots(tmp_path, each_class(12, "pile"), 0) / "pile"
 
 
-def name_of(desk, row):
-    return desk.labels.examples[row].source.name
+def name_of(selector, row):
+    return selector.labels.examples[row].source.name
 
 
 def test_from_no_labels_the_guesses_become_right_and_a_quarter_are_random(pile):
-    desk, _ = opened(pile, group_pattern="(.)-")
-    assert not show(desk, View("next"))["cards"][0]["likely"]
+    selector, _ = opened(pile, group_pattern="(.)-")
+    assert not show(selector, View("next"))["cards"][0]["likely"]
     for _ in range(12):
-        row = desk.next(())
-        give(desk, row, truth(name_of(desk, row)))
-    chosen = [*saved(desk, "chosen").values()]
+        row = selector.next(())
+        give(selector, row, truth(name_of(selector, row)))
+    chosen = [*saved(selector, "chosen").values()]
     assert chosen.count("random") == 3 and set(chosen) == {"random", "typical", "unsure"}
-    assert all(group == name[0] for name, group in saved(desk, "group").items())
-    guesses = [(card, label) for label in COLOURS for card in show(desk, View("guessed", 99, label=label))["cards"]]
+    assert all(group == name[0] for name, group in saved(selector, "group").items())
+    guesses = [(card, label) for label in COLOURS for card in show(selector, View("guessed", 99, label=label))["cards"]]
     assert len(guesses) == 24 and sum(truth(card["name"]) == label for card, label in guesses) >= 22
-    like = show(desk, View("like", 4, row=row))
-    assert {truth(card["name"]) for card in like["cards"]} == {like["label"]} == {desk.labels.label(row)}
-    assert saved(opened(pile, look=False)[0]) == saved(desk)
+    like = show(selector, View("like", 4, row=row))
+    assert {truth(card["name"]) for card in like["cards"]} == {like["label"]} == {selector.labels.label(row)}
+    assert saved(opened(pile, look=False)[0]) == saved(selector)
 
 
 def test_the_random_labels_are_the_same_images_whatever_the_grids_took(pile):
-    order = opened(pile, look=False)[0].looker.pile.shuffled.tolist()
-    desk, _ = opened(pile, ["red"])
-    easy = [row for row in order if truth(name_of(desk, row)) == "red"]
-    desk.save([Choice(row, None, "grid") for row in easy], "red", False)
-    while (row := desk.random(())) is not None:
-        give(desk, row, "other")
-    random = {name for name, how in saved(desk, "chosen").items() if how == "random"}
-    assert random == {name_of(desk, row) for row in order[: len(random)]}
-    assert len(random) >= len(saved(desk)) / 4 and "red" in map(truth, random)
-    desk.save([Choice(row, None, "grid") for row in order if not desk.labels.label(row)], "other", False)
-    assert set(saved(desk, "chosen").values()) == {"random"}
+    order = opened(pile, look=False)[0].worker.pile.shuffled.tolist()
+    selector, _ = opened(pile, ["red"])
+    easy = [row for row in order if truth(name_of(selector, row)) == "red"]
+    selector.save([Choice(row, None, "grid") for row in easy], "red", False)
+    while (row := selector.random(())) is not None:
+        give(selector, row, "other")
+    random = {name for name, how in saved(selector, "chosen").items() if how == "random"}
+    assert random == {name_of(selector, row) for row in order[: len(random)]}
+    assert len(random) >= len(saved(selector)) / 4 and "red" in map(truth, random)
+    selector.save([Choice(row, None, "grid") for row in order if not selector.labels.label(row)], "other", False)
+    assert set(saved(selector, "chosen").values()) == {"random"}
 
 
 def test_images_that_were_picked_before_keep_their_word(pile):
     table = pile.with_name("picked.csv")
     table.write_text("path,chosen,group\npile/0-0.png,unsure,a\npile/1-0.png,random,b\npile/2-0.png,rejected,c\n")
-    desk, _ = opened(table)
-    assert name_of(desk, desk.next(())) == "1-0.png"
-    while (row := desk.next(())) is not None:
-        give(desk, row, "red")
-    assert saved(desk, "chosen") == {"0-0.png": "unsure", "1-0.png": "random", "2-0.png": "rejected"}
-    assert saved(desk, "group") == {"0-0.png": "a", "1-0.png": "b", "2-0.png": "c"}
+    selector, _ = opened(table)
+    assert name_of(selector, selector.next(())) == "1-0.png"
+    while (row := selector.next(())) is not None:
+        give(selector, row, "red")
+    assert saved(selector, "chosen") == {"0-0.png": "unsure", "1-0.png": "random", "2-0.png": "rejected"}
+    assert saved(selector, "group") == {"0-0.png": "a", "1-0.png": "b", "2-0.png": "c"}
 
 
 def test_a_clip_and_kept_images_are_labelled_as_they_are(tmp_path):
     clip = write_clip(tmp_path / "line.avi", [blocks(seed) for seed in range(4) for _ in range(3)])
     with Keeper(tmp_path / "kept", share=0) as keeper:
         keeper.offer(blocks(9), blocks(9), {"label": "a", "score": 0.9, "reject": True})
-    desk, command = opened(clip, unlabeled=(tmp_path / "kept",))
-    while (row := desk.next(())) is not None:
-        assert full_size(desk.labels.examples[row].source, desk.looker.pile.recipe).shape == (48, 64, 3)
-        give(desk, row, "a")
+    selector, command = opened(clip, unlabeled=(tmp_path / "kept",))
+    while (row := selector.next(())) is not None:
+        assert full_size(selector.labels.examples[row].source, selector.worker.pile.recipe).shape == (48, 64, 3)
+        give(selector, row, "a")
     *frames, kept = sorted(
         read_dataset(tmp_path / "line-labels.csv"), key=lambda example: "kept" in Path(example.name).name
     )
@@ -99,51 +99,51 @@ def test_the_csv_keeps_other_rows_columns_and_edits(pile):
     odd = shutil.copy(pile / "0-0.png", pile / os.fsdecode(b"caf\xe9.png"))
     out = pile.with_name("pile-labels.csv")
     out.write_text("path;label;note\npile/0-0.png;cat;mine\npile/gone.png;cat;\n")
-    desk, _ = opened(pile, look=False)
-    row = {name_of(desk, row): row for row in range(37)}
-    first = give(desk, row["0-0.png"], "dog")
+    selector, _ = opened(pile, look=False)
+    row = {name_of(selector, row): row for row in range(37)}
+    first = give(selector, row["0-0.png"], "dog")
     with out.open("a") as file:
         file.write("pile/0-1.png,hen\n")
-    desk.labels.refresh()
-    give(desk, row[odd.name], "=fox")
-    assert saved(desk) == {"0-0.png": "dog", "gone.png": "cat", "0-1.png": "hen", odd.name: "=fox"}
-    desk.labels.undo(first)
-    desk.labels.rename("cat", "hen", merge=True)
-    assert saved(desk) == {"0-0.png": "hen", "gone.png": "hen", "0-1.png": "hen", odd.name: "=fox"}
+    selector.labels.refresh()
+    give(selector, row[odd.name], "=fox")
+    assert saved(selector) == {"0-0.png": "dog", "gone.png": "cat", "0-1.png": "hen", odd.name: "=fox"}
+    selector.labels.undo(first)
+    selector.labels.rename("cat", "hen", merge=True)
+    assert saved(selector) == {"0-0.png": "hen", "gone.png": "hen", "0-1.png": "hen", odd.name: "=fox"}
     assert read_sheet(out)[0].notes["note"] == "mine"
     with pytest.raises(StaleError, match="no class named cat"):
-        desk.save([Choice(row["1-1.png"], None, "grid")], "cat", False)
+        selector.save([Choice(row["1-1.png"], None, "grid")], "cat", False)
 
 
 def test_two_projects_do_not_share_a_csv(pile, tmp_path):
-    give(desk := opened(pile, ["red"], look=False)[0], 0, "red")
+    give(selector := opened(pile, ["red"], look=False)[0], 0, "red")
     assert not saved(opened(shutil.copytree(pile, tmp_path / "other" / "pile"), look=False)[0])
     with pytest.raises(KcnnError, match="holds labels of other classes: red"):
         opened(pile, ["dent", "scratch"])
-    assert desk.labels.path.resolve() == tmp_path / "pile-labels.csv"
+    assert selector.labels.path.resolve() == tmp_path / "pile-labels.csv"
 
 
 def test_a_digit_means_one_class_and_never_starts_a_name():
-    assert keys_of(["a", None, *"bcdefghijk"]) == [*"1234567890", None, None]
-    assert keys_of(["0", "1", "10", "2", "3mm", "a"]) == ["0", None, None, "2", None, None]
+    assert shortcut_keys(["a", None, *"bcdefghijk"]) == [*"1234567890", None, None]
+    assert shortcut_keys(["0", "1", "10", "2", "3mm", "a"]) == ["0", None, None, "2", None, None]
 
 
 def test_a_copied_run_asks_about_its_doubts_once_and_renames_its_classes(spots_run, tmp_path):
     run = shutil.copytree(spots_run.folder.parent, tmp_path / "copy") / "run"
-    desk, _ = opened(run, count=2)
+    selector, _ = opened(run, count=2)
     for keep in (True, False):
-        (card,) = show(desk, View("next"))["cards"]
+        (card,) = show(selector, View("next"))["cards"]
         assert card["doubtful"] and card["likely"][0]["name"] == WRONG[card["name"]]
-        give(desk, card["row"], card["label"] if keep else card["likely"][0]["name"])
+        give(selector, card["row"], card["label"] if keep else card["likely"][0]["name"])
     for _ in range(2):
-        (card,) = show(desk, View("next"))["cards"]
+        (card,) = show(selector, View("next"))["cards"]
         assert card["name"].startswith("unlabeled/") and card["likely"][0]["name"] == truth(card["name"])
-        give(desk, card["row"], truth(card["name"]))
-    assert all(row.example.source.resolve().is_relative_to(run.parent) for row in read_sheet(desk.labels.path))
-    assert desk.next(()) is None and not opened(run, look=False)[0].doubts()
-    desk.labels.rename(ODD, "blue", merge=False)
+        give(selector, card["row"], truth(card["name"]))
+    assert all(row.example.source.resolve().is_relative_to(run.parent) for row in read_sheet(selector.labels.path))
+    assert selector.next(()) is None and not opened(run, look=False)[0].doubts()
+    selector.labels.rename(ODD, "blue", merge=False)
     assert opened(run, look=False)[0].labels.classes.count("blue") == 1
-    assert [*saved(desk).values()].count("blue") >= 12
+    assert [*saved(selector).values()].count("blue") >= 12
 
 
 def test_labelling_starts_before_a_large_pile_is_seen(monkeypatch, tmp_path):
@@ -159,12 +159,12 @@ def test_labelling_starts_before_a_large_pile_is_seen(monkeypatch, tmp_path):
     labels = Labels(examples, tmp_path / "labels.csv", (), ())
     order = np.random.default_rng(0).permutation(size)
     pile = SimpleNamespace(examples=examples, shuffled=order, failures={}, chunks=chunks)
-    desk = Desk(labels, looking.Looker(pile, lambda: labels.targets), {}, "", None)
-    assert show(desk, View("next"))["cards"] and "still looking" in show(desk, View("cluster"))["why"]
-    desk.looker.look(SimpleNamespace(is_set=lambda: len(looked) > 1500))
-    grid = show(desk, View("guessed", 48, label="c7"))["cards"]
+    selector = Selector(labels, features.FeatureWorker(pile, lambda: labels.targets), {}, "", None)
+    assert show(selector, View("next"))["cards"] and "still looking" in show(selector, View("cluster"))["why"]
+    selector.worker.run(SimpleNamespace(is_set=lambda: len(looked) > 1500))
+    grid = show(selector, View("guessed", 48, label="c7"))["cards"]
     assert len(grid) > 5 and {card["row"] % 102 for card in grid} == {7}
-    assert len({card["row"] % 102 for card in show(desk, View("cluster", 48))["cards"]}) == 1
+    assert len({card["row"] % 102 for card in show(selector, View("cluster", 48))["cards"]}) == 1
 
 
 @pytest.mark.parametrize("region", [None, (0.1, 0.25, 0.95, 1)])
@@ -176,9 +176,9 @@ def test_zoom_has_every_pixel(region, tmp_path):
 
 
 def test_the_server_needs_its_token_and_counts_only_what_it_wrote(pile, monkeypatch):
-    desk, command = opened(pile, ["red"])
+    selector, command = opened(pile, ["red"])
     choice = {"label": "red", "images": [{"row": 0, "was": None, "how": "grid"}]}
-    with serving(desk, command) as client:
+    with serving(selector, command) as client:
         site = str(client.base_url.copy_with(path="/"))
         assert Image.open(io.BytesIO(client.get("full/0").content)).size == (32, 32)
         for path in ("", "state", "full/0", "tokem/", "é/state"):
@@ -195,7 +195,7 @@ def test_the_server_needs_its_token_and_counts_only_what_it_wrote(pile, monkeypa
         monkeypatch.setattr(stores, "write_sheet", lambda path, rows: Path(pile, "0-0.png", "a").touch())
         assert client.post("labels", json=choice).status_code == 500
         assert client.get("state").json()["state"]["labelled"] == 0
-    assert not desk.labels.path.exists()
+    assert not selector.labels.path.exists()
 
 
 def test_a_wrong_label_from_the_page_comes_back_after_training(kcnn, pile, monkeypatch):
@@ -205,13 +205,15 @@ def test_a_wrong_label_from_the_page_comes_back_after_training(kcnn, pile, monke
         def stop(*_):
             raise KeyboardInterrupt
 
-        monkeypatch.setattr(server, "create_app", lambda desk, *rest: (work(desk), create_app(desk, *rest))[1])
+        monkeypatch.setattr(
+            server, "create_app", lambda selector, *rest: (work(selector), create_app(selector, *rest))[1]
+        )
         monkeypatch.setattr(uvicorn.Server, "run", stop)
 
-    def label_most(desk):
+    def label_most(selector):
         for row in range(36):
             if row % 12 < 10:
-                give(desk, row, "red" if row == 0 else truth(name_of(desk, row)))
+                give(selector, row, "red" if row == 0 else truth(name_of(selector, row)))
 
     label_and_stop(label_most)
     status, out, _ = kcnn("label", "pile", "--classes", "red", "green", "--no-pretrained", "--no-browser")
@@ -221,12 +223,12 @@ def test_a_wrong_label_from_the_page_comes_back_after_training(kcnn, pile, monke
     assert kcnn(*words, "--steps", 1, "--kernel", "colour", "--folds", 0, "--device", "cpu")[0] == 0
     assert set(Run.open("run").labels) == set(COLOURS)
 
-    def correct(desk):
-        assert desk.next(()) == 0
-        give(desk, 0, ODD)
+    def correct(selector):
+        assert selector.next(()) == 0
+        give(selector, 0, ODD)
 
     label_and_stop(correct)
     out = kcnn("label", "run", "--out", "pile-labels.csv", "--no-browser")[1]
     assert "Next: kcnn train pile-labels.csv --out run-2 " in out and "--more-labels" not in out
-    label_and_stop(lambda desk: give(desk, 11, ODD))
+    label_and_stop(lambda selector: give(selector, 11, ODD))
     assert "--more-labels run-labels.csv" in kcnn("label", "run", "--no-browser")[1]

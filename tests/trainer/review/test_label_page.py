@@ -7,7 +7,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from kcnn.trainer.review.labelling import server
-from tests.trainer.review.desks import TOKEN, give, opened, saved, serving, truth
+from tests.trainer.review.labelling import TOKEN, give, opened, saved, serving, truth
 from tests.trainer.review.pages import assert_sound, texts
 from tests.trainer.review.spots import ODD, each_class, write_spots
 
@@ -20,8 +20,8 @@ const [done, ready] = [arguments[0], () => %s];
 class Page:
     """Its clock stands still unless the user `look`s, so that a slow machine makes no quick key a slow one."""
 
-    def __init__(self, browser, desk, url):
-        self.browser, self.desk, self.url = browser, desk, url
+    def __init__(self, browser, selector, url):
+        self.browser, self.selector, self.url = browser, selector, url
 
     def load(self):
         self.browser.get(self.url)
@@ -73,12 +73,12 @@ def start(pile, tmp_path, offline_browser):
     with ExitStack() as stack:
 
         def run(classes=CLASSES):
-            desk, command = opened(pile, classes, out=tmp_path / "labels.csv")
+            selector, command = opened(pile, classes, out=tmp_path / "labels.csv")
             for row in (0, 16, 32):
-                give(desk, row, truth(desk.labels.examples[row].name))
-            page = Page(offline_browser, desk, str(stack.enter_context(serving(desk, command)).base_url))
-            before = saved(desk)
-            page.new = lambda: {name: label for name, label in saved(desk).items() if before.get(name) != label}
+                give(selector, row, truth(selector.labels.examples[row].name))
+            page = Page(offline_browser, selector, str(stack.enter_context(serving(selector, command)).base_url))
+            before = saved(selector)
+            page.new = lambda: {name: label for name, label in saved(selector).items() if before.get(name) != label}
             page.load()
             return page
 
@@ -138,7 +138,7 @@ def test_typing_fires_no_shortcut_and_makes_no_class_unasked(start):
     (second,) = page.look()
     page.press("<i>kun 1", Keys.ENTER)
     page.answer("Cancel")
-    assert page.new() == {first: "green"} and page.desk.labels.classes == CLASSES
+    assert page.new() == {first: "green"} and page.selector.labels.classes == CLASSES
     page.click("#typed button")
     page.answer("Make the class")
     (third,) = page.look()
@@ -184,7 +184,7 @@ def test_a_stale_tab_overwrites_nothing_and_undoes_only_its_own(start):
     assert "has changed an image to red" in page.text("#error") and not page.find("#undo").is_enabled()
     assert page.look() == [name] and page.new() == {name: "red"}
     page.press("2")
-    give(page.desk, [each.source.name for each in page.desk.labels.examples].index(name), ODD)
+    give(page.selector, [each.source.name for each in page.selector.labels.examples].index(name), ODD)
     page.look()
     page.click("#undo")
     assert "changed since" in page.text("#error") and page.new() == {name: ODD}
@@ -215,6 +215,6 @@ def test_a_grid_saves_what_was_not_dropped_and_classes_merge(start):
     page.press("green", Keys.ENTER)
     page.wait("$('dialog').textContent.startsWith('Merge')")
     page.answer("Merge")
-    assert "red" not in saved(page.desk).values() and texts(page.browser, "#classes kbd") == ["2", "3"]
+    assert "red" not in saved(page.selector).values() and texts(page.browser, "#classes kbd") == ["2", "3"]
     page.click("#undo")
-    assert page.new() == dict.fromkeys(alike, "green") and page.desk.labels.classes == CLASSES
+    assert page.new() == dict.fromkeys(alike, "green") and page.selector.labels.classes == CLASSES

@@ -1,1 +1,1 @@
-"""`kcnn label`: a page for one person on this machine, the labels behind it, and the choice of what to show."""
+"""`kcnn label`: a local web page for labelling images, the CSV behind it, and the choice of what to show next."""

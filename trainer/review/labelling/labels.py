@@ -1,9 +1,9 @@
-"""The labels so far: those that the images came with, and over them the CSV's. A change is on disk before it counts."""
+"""The current labels: those that came with the images, overridden by the CSV that every change is saved to."""
 
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,61 +15,67 @@ from kcnn.errors import KcnnError
 from kcnn.images.sources import file_of, stamp
 from kcnn.text import tidy
 
-LONGEST_NAME = 200
+MAX_NAME_LENGTH = 200
 Edits = Mapping[str, SheetRow | None]
-"""By each image's `identity`. None stands for no row."""
+"""New rows for the CSV, by each image's `identity`. None removes the image's row."""
 
 
 class StaleError(KcnnError):
-    """The page asked for a change to something that is no longer as it showed it."""
+    """The page asked to change something that has changed since the page showed it."""
 
 
 @dataclass(frozen=True)
 class _Change:
+    """One step that can be undone: the CSV's affected rows before and after."""
+
     before: Edits
     after: Edits
-    slot: tuple[int, str | None, str | None] | None
-    """The number of a class that it made, renamed or merged, with the name before and after."""
+    class_edit: tuple[int, str | None, str | None] | None
+    """If the step added, renamed or merged a class: the class's number, and its name before and after."""
 
 
 class Labels:
-    """Edits that someone else makes to the CSV meanwhile are kept, as are its other columns and rows."""
+    """The label of each image. A change counts only once it is on disk.
+
+    The CSV's other rows and columns are kept, and so are edits that another program makes meanwhile. An image's `row`
+    is its position in `examples`, and `sheet` holds the CSV's rows by each image's `identity`.
+    """
 
     def __init__(self, examples: Sequence[Example], path: Path, classes: Sequence[str], places: Sequence[Path]) -> None:
         if path.exists() and path.suffix.lower() != ".csv":
             raise KcnnError(f"{path} exists, and is not a .csv file. Choose another --out.")
         self.path, self._places = path, places
-        self._identity: Callable[[Example], str] = functools.partial(
-            identity, real_folder=functools.cache(os.path.realpath)
-        )
+        self._identity = functools.partial(identity, real_folder=functools.cache(os.path.realpath))
         self._stamp, self.sheet = stamp(path), self._read()
         known = {self._identity(example): example for example in examples}
-        for key, row in self.sheet.items():  # Labels of other images teach the teacher too.
+        for key, row in self.sheet.items():  # The CSV's other labelled images improve the guesses too.
             if key not in known and row.example.label and (file := file_of(row.example.source)) and file.exists():
                 known[key] = replace(row.example, label=None, chosen=None)
         self.examples, self.keys = [*known.values()], [*known]
         self.row_of = {key: row for row, key in enumerate(known)}
         self.classes: list[str | None] = [*dict.fromkeys(map(checked_name, classes))]
-        """A class keeps its place, and so its key. One that was merged away leaves None."""
+        """The class names. A merged class leaves None, so that the others keep their numbers and shortcut keys."""
         self._given = {row: example.label for row, example in enumerate(self.examples) if example.label}
         self._history: list[_Change] = []
-        self._count()
+        self._update_targets()
 
     def refresh(self) -> None:
+        """Read the CSV again if another program has changed it."""
         if (now := stamp(self.path)) != self._stamp:
             self.sheet, self._stamp = self._read(), now
-            self._count()
+            self._update_targets()
 
     def label(self, row: int) -> str | None:
         return self.classes[self.targets[row]] if self.targets[row] >= 0 else None
 
     def number(self, name: str | None) -> int:
+        """Return the position of a class in `classes`."""
         if name is None or name not in self.classes:
             raise StaleError(f"There is no class named {name} any more.")
         return self.classes.index(name)
 
     def entry(self, row: int) -> SheetRow:
-        """The image's row in the CSV, or the one that it would start from."""
+        """Return the image's row in the CSV, or a new row if it has none."""
         example, saved = self.examples[row], self.sheet.get(self.keys[row])
         if saved is None:
             return SheetRow(example)
@@ -77,11 +83,12 @@ class Labels:
         return SheetRow(replace(example, label=self.label(row), group=group, chosen=chosen), saved.notes)
 
     def save(self, entries: Mapping[int, SheetRow], new_class: str | None = None) -> int:
-        """Returns the change's number, for `undo`."""
-        slot = (len(self.classes), None, new_class) if new_class else None
-        return self._change({self.keys[row]: entry for row, entry in entries.items()}, slot)
+        """Write these images' rows, adding `new_class` if one is given. Return a number for `undo`."""
+        class_edit = (len(self.classes), None, new_class) if new_class else None
+        return self._change({self.keys[row]: entry for row, entry in entries.items()}, class_edit)
 
     def rename(self, old: str, new: str, merge: bool) -> int:
+        """Rename a class, or merge it into the existing class `new`. Return a number for `undo`."""
         number = self.number(old)
         if merge != (new in self.classes) or new == old:
             raise StaleError("The classes have changed in another tab.")
@@ -91,23 +98,24 @@ class Labels:
         return self._change(edits, (number, old, None if merge else new))
 
     def undo(self, number: int) -> int:
+        """Revert the change with this number, unless its labels have been changed since."""
         if not 0 <= number < len(self._history):
             raise StaleError("There is no such change.")
         change = self._history[number]
         if any(_label_of(self.sheet.get(key)) != _label_of(row) for key, row in change.after.items()):
             raise StaleError("Those labels have been changed since, in another tab or in the file.")
         classes = self.classes.copy()
-        if change.slot:
-            place, old, new = change.slot
+        if change.class_edit:
+            place, old, new = change.class_edit
             if classes[place] == new and (old is None or old not in classes):
                 classes[place] = old
         self._write(change.before, classes)
         return number
 
-    def _change(self, edits: Edits, slot: tuple[int, str | None, str | None] | None) -> int:
-        change, classes = _Change({key: self.sheet.get(key) for key in edits}, edits, slot), self.classes.copy()
-        if slot:
-            classes[slot[0] : slot[0] + 1] = [slot[2]]
+    def _change(self, edits: Edits, class_edit: tuple[int, str | None, str | None] | None) -> int:
+        change, classes = _Change({key: self.sheet.get(key) for key in edits}, edits, class_edit), self.classes.copy()
+        if class_edit:
+            classes[class_edit[0] : class_edit[0] + 1] = [class_edit[2]]
         self._write(edits, classes)
         self._history.append(change)
         return len(self._history) - 1
@@ -116,7 +124,7 @@ class Labels:
         sheet = {key: row for key, row in {**self.sheet, **edits}.items() if row}
         write_sheet(self.path, sheet.values())
         self.sheet, self._stamp, self.classes = sheet, stamp(self.path), classes
-        self._count()
+        self._update_targets()
 
     def _read(self) -> dict[str, SheetRow]:
         sheet: dict[str, SheetRow] = {}
@@ -126,20 +134,21 @@ class Labels:
                 sheet[key] = row
         return sheet
 
-    def _count(self) -> None:
+    def _update_targets(self) -> None:
         saved = {key: label for key, row in self.sheet.items() if (label := row.example.label)}
         labels = self._given | {self.row_of[key]: label for key, label in saved.items() if key in self.row_of}
         self.classes += in_order({*labels.values(), *saved.values()}.difference(self.classes))
         numbers = {name: number for number, name in enumerate(self.classes)}
         self.targets = np.full(len(self.examples), -1, np.int64)
-        """Each image's place in `classes`, or -1. Every change makes a new array."""
+        """Each image's class number, or -1. Every change makes a new array, so `is` tells whether any was made."""
         self.targets[[*labels]] = [numbers[label] for label in labels.values()]
 
 
 def checked_name(text: str) -> str:
+    """Return a new class's name in its normal form, and refuse an invalid name."""
     name = tidy(text)
-    if not name or len(name) > LONGEST_NAME or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
-        raise KcnnError(f"A class's name must be one line of 1 to {LONGEST_NAME} characters.")
+    if not name or len(name) > MAX_NAME_LENGTH or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
+        raise KcnnError(f"A class's name must be one line of 1 to {MAX_NAME_LENGTH} characters.")
     return name
 
 

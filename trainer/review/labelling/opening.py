@@ -1,4 +1,4 @@
-"""From a run or a pile, as the user named it, to a desk and the command that trains on its labels."""
+"""Setting up `kcnn label` for a run or a pile, and building the command that will train on the new labels."""
 
 import logging
 import os
@@ -17,10 +17,10 @@ from kcnn.text import counted, some
 from kcnn.trainer.data.sources import gather
 from kcnn.trainer.report.commands import command, train_again
 from kcnn.trainer.review import audit
-from kcnn.trainer.review.labelling.desk import Desk
+from kcnn.trainer.review.labelling.features import FeatureWorker
+from kcnn.trainer.review.labelling.guesses import Guess
 from kcnn.trainer.review.labelling.labels import Labels
-from kcnn.trainer.review.labelling.looking import Looker
-from kcnn.trainer.review.labelling.teacher import Guess
+from kcnn.trainer.review.labelling.selector import Selector
 from kcnn.trainer.review.pile import Pile, RunFeatures, read_pile
 from kcnn.trainer.review.reopening import data_of
 from kcnn.trainer.runs.run import Run
@@ -29,7 +29,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
+class LabelOptions:
+    """The arguments of `kcnn label`. `target` is the run or the pile."""
+
     target: Path
     settings: DataSettings
     classes: Sequence[str] = ()
@@ -40,78 +42,84 @@ class Request:
 
     @property
     def sheet(self) -> Path:
-        """Beside the run or pile and named after it, so that no two projects share one."""
+        """The CSV for the labels. By default it is beside the target and named after it, so no projects share one."""
         target = Path(os.path.normpath(self.target.absolute()))
         beside = target.parent / f"{target.stem if target.is_file() else target.name}-labels.csv"
         return self.out or Path(relative_path(beside, Path()))
 
     @property
     def flags(self) -> dict[str, Any]:
-        """The settings that the user gave."""
+        """The data settings that differ from their defaults."""
         values = ((field, getattr(self.settings, field.name)) for field in fields(self.settings))
         return {field.name: value for field, value in values if value != field.default}
 
 
-def open_desk(request: Request) -> tuple[Desk, Callable[[], str]]:
-    if request.count is not None and request.count < 1:
-        raise KcnnError(f"--count is {request.count}. Give 1 or more.")
-    return _for_run(request) if (request.target / "run.json").exists() else _for_pile(request)
+def open_selector(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
+    """Return the selector for the run or pile, and a function that gives the command to train on its labels."""
+    if options.count is not None and options.count < 1:
+        raise KcnnError(f"--count is {options.count}. Give 1 or more.")
+    return _for_run(options) if (options.target / "run.json").exists() else _for_pile(options)
 
 
-def _for_pile(request: Request) -> tuple[Desk, Callable[[], str]]:
-    target, settings, sheet = request.target, request.settings, request.sheet
-    if request.data:
+def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
+    target, settings, sheet = options.target, options.settings, options.sheet
+    if options.data:
         raise KcnnError(f"--data is for a run, and {target} has no run.json.")
     examples = read_pile(target, settings)
-    labels = _labels(request, examples, request.classes, [target, *settings.unlabeled])
-    pile = Pile(labels.examples, settings, pretrained=request.pretrained)
+    labels = _open_labels(options, examples, options.classes, [target, *settings.unlabeled])
+    pile = Pile(labels.examples, settings, pretrained=options.pretrained)
     own = read_pile(target, DataSettings()) if settings.more_labels and target.is_file() else examples
     has_labels = target.is_file() and any(example.label for example in own)
-    data, *more_labels = _joined([*[target] * has_labels, *settings.more_labels], [sheet])
-    unlabeled = _joined([target] * (not has_labels and target.resolve() != sheet.resolve()), settings.unlabeled)
+    data, *more_labels = _join_paths([*[target] * has_labels, *settings.more_labels], [sheet])
+    unlabeled = _join_paths([target] * (not has_labels and target.resolve() != sheet.resolve()), settings.unlabeled)
 
     def next_command() -> str:
         out = next(path for n in count(1) if not (path := Path(f"run-{n}" if n > 1 else "run")).exists())
         words: list[object] = ["train", data, "--out", out]
-        for name, value in (request.flags | {"unlabeled": unlabeled, "more_labels": more_labels}).items():
+        for name, value in (options.flags | {"unlabeled": unlabeled, "more_labels": more_labels}).items():
             flag = f"--{name.replace('_', '-')}"
             values = value if isinstance(value, list) else [value]
             words += [flag] if value is True else chain.from_iterable((flag, each) for each in values)
-        return command(*words, *["--no-pretrained"] * (not request.pretrained))
+        return command(*words, *["--no-pretrained"] * (not options.pretrained))
 
-    return Desk(labels, Looker(pile, lambda: labels.targets), {}, "", request.count), next_command
+    return Selector(labels, FeatureWorker(pile, lambda: labels.targets), {}, "", options.count), next_command
 
 
-def _for_run(request: Request) -> tuple[Desk, Callable[[], str]]:
-    run, flags = Run.open(request.target), request.flags
+def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
+    run, flags = Run.open(options.target), options.flags
     if fixed := [f"--{name}" for name in ("region", "bands") if name in flags]:
-        raise KcnnError(f"{request.target} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")
+        raise KcnnError(f"{options.target} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")
     flags.pop("unlabeled", None)
     flags.pop("more_labels", None)
-    data, own = data_of(run, request.data, **flags)
-    own = replace(own, more_labels=tuple(_joined(own.more_labels, request.settings.more_labels)))
-    examples = gather(data, replace(own, unlabeled=request.settings.unlabeled or own.unlabeled))
-    if request.settings.unlabeled:  # They stand in place of the data set's unlabelled images too.
-        named = {*map(identity, gather([], replace(request.settings, more_labels=())))}
+    data, own = data_of(run, options.data, **flags)
+    own = replace(own, more_labels=tuple(_join_paths(own.more_labels, options.settings.more_labels)))
+    examples = gather(data, replace(own, unlabeled=options.settings.unlabeled or own.unlabeled))
+    if options.settings.unlabeled:  # These replace the data set's own unlabelled images too.
+        named = {*map(identity, gather([], replace(options.settings, more_labels=())))}
         examples = [example for example in examples if example.label or identity(example) in named]
     present = {example.label for example in examples}
-    classes = [*request.classes, *(label for label in run.labels if label in present)]
-    labels = _labels(request, examples, classes, [path for path in (data, *own.unlabeled) if isinstance(path, Path)])
-    pretrained = request.pretrained and run.settings.get("pretrained") is not False
+    classes = [*options.classes, *(label for label in run.labels if label in present)]
+    labels = _open_labels(
+        options, examples, classes, [path for path in (data, *own.unlabeled) if isinstance(path, Path)]
+    )
+    pretrained = options.pretrained and run.settings.get("pretrained") is not False
     pile = Pile(labels.examples, own, pretrained=pretrained, recipe=run.recipe, fallback=RunFeatures(run))
     changes = {name: getattr(own, name) for name in ("images", "group_pattern", "group_column", "group_by_subfolder")}
     changes |= {
         "data": data,
-        "unlabeled": _joined(own.unlabeled, request.settings.unlabeled),
-        "more_labels": [path for path in _joined(own.more_labels, [labels.path]) if not _is_same(path, data)],
+        "unlabeled": _join_paths(own.unlabeled, options.settings.unlabeled),
+        "more_labels": [path for path in _join_paths(own.more_labels, [labels.path]) if not _is_same_path(path, data)],
     }
-    name, doubts = f"run-{(run.weights_sha256 or '')[:8]}", _doubts(run, request, labels)
-    desk = Desk(labels, Looker(pile, lambda: labels.targets), doubts, name, request.count)
-    return desk, lambda: train_again(run, **changes)
+    name, doubts = f"run-{(run.weights_sha256 or '')[:8]}", _doubtful_labels(run, options, labels)
+    selector = Selector(labels, FeatureWorker(pile, lambda: labels.targets), doubts, name, options.count)
+    return selector, lambda: train_again(run, **changes)
 
 
-def _labels(request: Request, examples: Sequence[Example], classes: Sequence[str], places: Sequence[Path]) -> Labels:
-    sheet = request.sheet
+def _open_labels(
+    options: LabelOptions, examples: Sequence[Example], classes: Sequence[str], places: Sequence[Path]
+) -> Labels:
+    """Open the CSV of labels, and refuse one that cannot be written or that belongs to another project."""
+    sheet = options.sheet
     if not any(path_of(example.source) for example in examples):
         raise KcnnError("Images inside IDX files have no paths for a CSV. Give image files with --unlabeled.")
     sheet.parent.mkdir(parents=True, exist_ok=True)
@@ -119,7 +127,7 @@ def _labels(request: Request, examples: Sequence[Example], classes: Sequence[str
         raise KcnnError(f"{sheet} cannot be written. Choose another place for the labels with --out.")
     labels = Labels(examples, sheet, classes, places)
     saved = sorted({row.example.label for row in labels.sheet.values() if row.example.label})
-    if request.classes and saved and not request.out and not set(saved) & set(classes):
+    if options.classes and saved and not options.out and not set(saved) & set(classes):
         raise KcnnError(
             f"{sheet} holds labels of other classes: {some(saved)}. "
             "For another project, choose another file with --out. To add to this one, name it with --out."
@@ -127,9 +135,10 @@ def _labels(request: Request, examples: Sequence[Example], classes: Sequence[str
     return labels
 
 
-def _doubts(run: Run, request: Request, labels: Labels) -> dict[int, Guess]:
+def _doubtful_labels(run: Run, options: LabelOptions, labels: Labels) -> dict[int, Guess]:
+    """Return the audit's guess for each row whose label it doubts, the most doubtful first."""
     try:
-        found = audit.read(run, request.data)
+        found = audit.read(run, options.data)
     except KcnnError as error:
         log.warning("%s No doubtful labels are shown.", error)
         return {}
@@ -143,13 +152,13 @@ def _doubts(run: Run, request: Request, labels: Labels) -> dict[int, Guess]:
         for row, finding in rows
         if row is not None and labels.label(row) == finding.label and finding.guess in labels.classes
     }
-    return dict([*doubts.items()][: request.count])
+    return dict([*doubts.items()][: options.count])
 
 
-def _joined(earlier: Sequence[Path], added: Sequence[Path]) -> list[Path]:
-    """Each once, in its later place."""
-    return [*(path for path in earlier if not any(_is_same(path, other) for other in added)), *added]
+def _join_paths(earlier: Sequence[Path], added: Sequence[Path]) -> list[Path]:
+    """Join two lists of paths. A path that is in both keeps only its later position."""
+    return [*(path for path in earlier if not any(_is_same_path(path, other) for other in added)), *added]
 
 
-def _is_same(path: Path, other: object) -> bool:
+def _is_same_path(path: Path, other: object) -> bool:
     return isinstance(other, Path | str) and path.resolve() == Path(other).resolve()

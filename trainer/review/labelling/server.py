@@ -1,4 +1,4 @@
-"""The server behind `kcnn label`. Every address starts with a token, since other users of the machine can reach it."""
+"""The server behind `kcnn label`. Every URL starts with a secret token, since other local users can reach the port."""
 
 import io
 import secrets
@@ -18,8 +18,8 @@ from kcnn.errors import ImageError, KcnnError
 from kcnn.images.previews import full_size, preview
 from kcnn.reports.pages import as_image, encoded, render
 from kcnn.trainer.review.labelling import views
-from kcnn.trainer.review.labelling.desk import Choice, Desk
-from kcnn.trainer.review.labelling.labels import LONGEST_NAME, StaleError, checked_name
+from kcnn.trainer.review.labelling.labels import MAX_NAME_LENGTH, StaleError, checked_name
+from kcnn.trainer.review.labelling.selector import Choice, Selector
 
 HOST = "127.0.0.1"
 SIDES = {"small": 320, "large": 1600}
@@ -35,21 +35,24 @@ HEADERS = {
 
 class _Json(JSONResponse):
     def render(self, content: Any) -> bytes:
-        return dumps(content).encode()  # As ASCII, since a file's name need not be UTF-8.
+        return dumps(content).encode()  # Escape to ASCII, since a file's name need not be valid UTF-8.
 
 
-def create_app(desk: Desk, title: str, command: Callable[[], str], token: str, ticket: str) -> FastAPI:
-    """The page is at /`token`/. /`ticket` leads there once: it is for a browser's command line, which all can read."""
-    app, labels, lock, tickets = FastAPI(openapi_url=None), desk.labels, threading.Lock(), [ticket]
+def create_app(selector: Selector, title: str, command: Callable[[], str], token: str, ticket: str) -> FastAPI:
+    """Return the app that serves the page at /`token`/.
+
+    /`ticket` redirects there only once. It is for the browser's command line, which other users can read.
+    """
+    app, labels, lock, tickets = FastAPI(openapi_url=None), selector.labels, threading.Lock(), [ticket]
     for kind in (HTTPException, RequestValidationError, KcnnError, OSError):
-        app.add_exception_handler(kind, _as_error)
+        app.add_exception_handler(kind, _error_response)
 
     @app.middleware("http")
     async def check_token(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         first, slash, _ = request.scope["path"][1:].partition("/")
-        if _same(first, token):
+        if _matches_secret(first, token):
             response = await call_next(request) if slash else RedirectResponse(f"/{token}/")
-        elif tickets and _same(first, tickets[0]):
+        elif tickets and _matches_secret(first, tickets[0]):
             tickets.clear()
             response = RedirectResponse(f"/{token}/")
         else:
@@ -57,19 +60,20 @@ def create_app(desk: Desk, title: str, command: Callable[[], str], token: str, t
         response.headers.update(HEADERS)
         return response
 
-    def check(rows: Iterable[int]) -> None:
+    def check_rows(rows: Iterable[int]) -> None:
         if not all(0 <= row < len(labels.examples) for row in rows):
             raise HTTPException(404, "There is no such image.")
 
     def reply(work: Callable[[], views.Json]) -> Response:
+        """Run `work` on the latest labels, one request at a time, and reply with its result and the new state."""
         with lock:
             labels.refresh()
-            return _Json(work() | {"state": views.state_of(desk)})
+            return _Json(work() | {"state": views.state_of(selector)})
 
     @app.get(f"/{token}/")
     def page() -> Response:
         html = render(
-            "kcnn.trainer.review.labelling/page.html", title=title, out=labels.path.name, longest=LONGEST_NAME
+            "kcnn.trainer.review.labelling/page.html", title=title, out=labels.path.name, longest=MAX_NAME_LENGTH
         )
         return HTMLResponse(html.encode(errors="backslashreplace"))
 
@@ -83,13 +87,13 @@ def create_app(desk: Desk, title: str, command: Callable[[], str], token: str, t
 
     @app.post(f"/{token}/show")
     def show(view: views.View) -> Response:
-        check([view.row, *view.without])
-        return reply(lambda: views.show(desk, view))
+        check_rows([view.row, *view.without])
+        return reply(lambda: views.show(selector, view))
 
     @app.get(f"/{token}/{{size}}/{{row}}")
     def image(size: Literal["small", "large", "full"], row: int) -> Response:
-        check([row])
-        source, recipe = labels.examples[row].source, desk.looker.pile.recipe
+        check_rows([row])
+        source, recipe = labels.examples[row].source, selector.worker.pile.recipe
         if size != "full":
             return Response(encoded(as_image(preview(source, recipe, SIDES[size])), "jpeg"), media_type="image/jpeg")
         as_image(full_size(source, recipe)).save(file := io.BytesIO(), "png", compress_level=1)
@@ -101,8 +105,8 @@ def create_app(desk: Desk, title: str, command: Callable[[], str], token: str, t
         label: Annotated[str | None, Body()] = None,
         new: Annotated[bool, Body()] = False,
     ) -> Response:
-        check(choice.row for choice in images)
-        return reply(lambda: {"change": desk.save(images, label, new)})
+        check_rows(choice.row for choice in images)
+        return reply(lambda: {"change": selector.save(images, label, new)})
 
     @app.post(f"/{token}/rename")
     def rename(old: Annotated[str, Body()], label: Annotated[str, Body()], merge: Annotated[bool, Body()]) -> Response:
@@ -116,6 +120,7 @@ def create_app(desk: Desk, title: str, command: Callable[[], str], token: str, t
 
 
 def listen(port: int) -> socket.socket:
+    """Return a socket that listens on 127.0.0.1. Port 0 picks any free port."""
     if not 0 <= port < 2**16:
         raise KcnnError(f"--port is {port}. Give a number from 1 to 65535.")
     try:
@@ -128,11 +133,11 @@ def server_for(app: FastAPI) -> uvicorn.Server:
     return uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none", lifespan="off"))
 
 
-def _same(text: str, secret: str) -> bool:
+def _matches_secret(text: str, secret: str) -> bool:
     return text.isascii() and secrets.compare_digest(text, secret)
 
 
-def _as_error(_: Request, error: Exception) -> Response:
+def _error_response(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _Json({"error": error.detail}, error.status_code)
     if isinstance(error, RequestValidationError):

@@ -1,4 +1,4 @@
-"""The desk's images and classes, as the page is sent them."""
+"""Building the JSON that the page is sent: the images of each view, and the classes with their counts."""
 
 import re
 from collections.abc import Sequence
@@ -8,16 +8,19 @@ from typing import Any, Literal
 import numpy as np
 
 from kcnn.images.sources import path_of
-from kcnn.trainer.review.labelling.desk import Desk, How
-from kcnn.trainer.review.labelling.teacher import Guess
+from kcnn.trainer.review.labelling.guesses import Guess
+from kcnn.trainer.review.labelling.selector import How, Selector
 
 DIGITS = "1234567890"
 LIKELY = 3
+"""The page is sent this many guesses for a single image."""
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class View:
+    """The page's request for images. `without` lists skipped rows, and `kind` decides which other fields apply."""
+
     kind: Literal["next", "random", "one", "cluster", "guessed", "like", "labelled"]
     count: int = 1
     """How many images a grid has room for."""
@@ -27,10 +30,10 @@ class View:
     cluster: int = 0
 
 
-def keys_of(classes: Sequence[str | None]) -> list[str | None]:
-    """Each class's digit, which no other class ever has.
+def shortcut_keys(classes: Sequence[str | None]) -> list[str | None]:
+    """Return the digit key of each class, or None. A digit never passes from one class to another.
 
-    Where names begin with digits, a digit must start typing them, so it is a key only if it is one whole name.
+    If some names begin with digits, a digit must start typing a name, so it is a key only if it is a whole name.
     """
     numeric = [name for name in classes if name and re.match(r"\d", name)]
     if not numeric:
@@ -39,40 +42,41 @@ def keys_of(classes: Sequence[str | None]) -> list[str | None]:
     return [name if name in numeric and starts.count(name) == 1 else None for name in classes]
 
 
-def state_of(desk: Desk) -> Json:
-    classes, targets = desk.labels.classes, desk.labels.targets
+def state_of(selector: Selector) -> Json:
+    """Return the classes and the progress, which go with every reply."""
+    classes, targets = selector.labels.classes, selector.labels.targets
     counts = np.bincount(targets[targets >= 0], minlength=len(classes)).tolist()
-    rows = zip(classes, keys_of(classes), counts, strict=True)
+    rows = zip(classes, shortcut_keys(classes), counts, strict=True)
     return {
         "classes": [{"name": name, "key": key, "count": count} for name, key, count in rows if name],
         "labelled": sum(counts),
         "total": len(targets),
-        "random": desk.tally()["random"],
-        "doubts": len(desk.doubts()),
-        "seen": int(desk.looker.tried.sum()),
-        "problem": "The teacher has stopped: see the terminal." if desk.looker.failed else None,
+        "random": selector.counts_by_choice()["random"],
+        "doubts": len(selector.doubts()),
+        "seen": int(selector.worker.processed.sum()),
+        "problem": "The teacher has stopped: see the terminal." if selector.worker.failed else None,
     }
 
 
-def show(desk: Desk, view: View) -> Json:
-    """`cards`, or `why` there are none. A grid has the `label` that it offers, and how many images are `left`."""
+def show(selector: Selector, view: View) -> Json:
+    """Return the view's `cards`, or `why` there are none. A grid adds its `label`, and how many images are `left`."""
     if view.kind in ("cluster", "guessed", "like", "labelled"):
-        return _grid(desk, view)
-    row = view.row if view.kind == "one" else (desk.next if view.kind == "next" else desk.random)(view.without)
+        return _grid(selector, view)
+    row = view.row if view.kind == "one" else (selector.next if view.kind == "next" else selector.random)(view.without)
     if row is None:
         again = " Skip shows the skipped ones again." if view.without else ""
         return {"cards": [], "why": f"That is all. Click Train for the next step.{again}"}
-    doubt = desk.doubts().get(row)
-    likely = [doubt] if doubt else desk.teacher.likely(row, LIKELY)
-    return {"cards": [_card(desk, row, desk.asked.get(row, "grid"), likely) | {"doubtful": doubt is not None}]}
+    doubt = selector.doubts().get(row)
+    likely = [doubt] if doubt else selector.guesser.likely(row, LIKELY)
+    return {"cards": [_card(selector, row, selector.asked.get(row, "grid"), likely) | {"doubtful": doubt is not None}]}
 
 
-def _grid(desk: Desk, view: View) -> Json:
-    labels, wanted, label, cluster = desk.labels, desk.unlabelled(view.without), None, view.cluster
+def _grid(selector: Selector, view: View) -> Json:
+    labels, wanted, label, cluster = selector.labels, selector.unlabelled(view.without), None, view.cluster
     if view.kind == "like":
-        rows, label = desk.teacher.like(view.row, wanted), labels.label(view.row)
+        rows, label = selector.guesser.like(view.row, wanted), labels.label(view.row)
     elif view.kind == "cluster":
-        clusters = [members[wanted[members]] for members in desk.clusters()]
+        clusters = [members[wanted[members]] for members in selector.clusters()]
         turns = (number % len(clusters) for number in range(cluster, cluster + len(clusters)))
         cluster = next((number for number in turns if len(clusters[number])), 0)
         rows = clusters[cluster] if clusters else np.zeros(0, np.int64)
@@ -81,21 +85,22 @@ def _grid(desk: Desk, view: View) -> Json:
         if label is None:
             return {"cards": [], "why": "There are no classes yet. Label some images one at a time, or a cluster."}
         if view.kind == "guessed":
-            rows = desk.teacher.guessed(labels.number(label), wanted)
+            rows = selector.guesser.guessed(labels.number(label), wanted)
         else:
-            rows = np.flatnonzero((labels.targets == labels.number(label)) & desk.offerable(view.without))
-    if view.kind == "guessed" and not desk.teacher.head:
+            rows = np.flatnonzero((labels.targets == labels.number(label)) & selector.offerable(view.without))
+    if view.kind == "guessed" and not selector.guesser.head:
         why = "The teacher guesses once two classes have labels."
-    elif view.kind != "labelled" and not desk.looker.tried.all():
+    elif view.kind != "labelled" and not selector.worker.processed.all():
         why = "Nothing here yet. The teacher is still looking through the images."
     else:
         why = "No more images here." + " Skip starts again." * bool(view.without)
-    cards = [_card(desk, row, "similar" if view.kind == "like" else "grid") for row in rows[: view.count].tolist()]
+    cards = [_card(selector, row, "similar" if view.kind == "like" else "grid") for row in rows[: view.count].tolist()]
     return {"cards": cards, "label": label, "cluster": cluster, "left": len(rows), "why": why}
 
 
-def _card(desk: Desk, row: int, how: How, likely: Sequence[Guess] = ()) -> Json:
-    labels, example = desk.labels, desk.labels.examples[row]
+def _card(selector: Selector, row: int, how: How, likely: Sequence[Guess] = ()) -> Json:
+    """Return what the page needs to show one image."""
+    labels, example = selector.labels, selector.labels.examples[row]
     path = path_of(example.source)
     return {
         "row": row,

@@ -1,4 +1,4 @@
-"""`kcnn label`'s desk and server, without the command."""
+"""`kcnn label`'s selector and server, without the command."""
 
 import threading
 from contextlib import contextmanager
@@ -7,20 +7,22 @@ import httpx
 
 from kcnn.datasets import DataSettings, read_sheet
 from kcnn.trainer.review.labelling import server
-from kcnn.trainer.review.labelling.desk import Choice
-from kcnn.trainer.review.labelling.opening import Request, open_desk
+from kcnn.trainer.review.labelling.opening import LabelOptions, open_selector
+from kcnn.trainer.review.labelling.selector import Choice
 from tests.trainer.review.spots import COLOURS
 
 TOKEN, TICKET = "token", "ticket"
 
 
 def opened(target, classes=(), *, look=True, out=None, data=None, count=None, **settings):
-    """The desk, once the teacher has seen every image, and the command that trains."""
-    desk, command = open_desk(Request(target, DataSettings(**settings), classes, out, data, count, pretrained=False))
+    """The selector, once the teacher has seen every image, and the command that trains."""
+    selector, command = open_selector(
+        LabelOptions(target, DataSettings(**settings), classes, out, data, count, pretrained=False)
+    )
     if look:
-        desk.looker.look(threading.Event())
-        assert not desk.looker.failed
-    return desk, command
+        selector.worker.run(threading.Event())
+        assert not selector.worker.failed
+    return selector, command
 
 
 def truth(name):
@@ -28,19 +30,19 @@ def truth(name):
     return [*COLOURS][int(str(name).rpartition("/")[2][0])]
 
 
-def give(desk, row, label):
-    return desk.save([Choice(row, desk.labels.label(row), desk.asked.get(row, "grid"))], label, is_new=True)
+def give(selector, row, label):
+    return selector.save([Choice(row, selector.labels.label(row), selector.asked.get(row, "grid"))], label, is_new=True)
 
 
-def saved(desk, column="label"):
+def saved(selector, column="label"):
     """From the disk, by file name."""
-    rows = read_sheet(desk.labels.path)
+    rows = read_sheet(selector.labels.path)
     return {row.example.source.name: getattr(row.example, column) for row in rows if row.example.label}
 
 
 @contextmanager
-def serving(desk, command=str):
-    running = server.server_for(server.create_app(desk, "Label", command, TOKEN, TICKET))
+def serving(selector, command=str):
+    running = server.server_for(server.create_app(selector, "Label", command, TOKEN, TICKET))
     with server.listen(0) as listener:
         host, port = listener.getsockname()
         assert host == "127.0.0.1"
