@@ -30,8 +30,8 @@ from kcnn.hardware import gpu_count
 from kcnn.metadata import Metadata
 from kcnn.runtime import Session
 from kcnn.thresholds import Goal
-from kcnn.trainer.networks.network import Network
 from kcnn.trainer.metadata import metadata_of
+from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.run import Run
 
 Target = Literal["cpu", "cuda"]

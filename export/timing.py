@@ -1,6 +1,5 @@
 """Time exported graphs, and predict how long networks will take before they are trained."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from kcnn.images.sources import Source, in_memory
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.runtime import Session
-from kcnn.timing import OWN_CLOCK, Stages, interleave, stages
+from kcnn.timing import Stages, clock_for, interleave, stages
 from kcnn.trainer import devices
 from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.network import Network
@@ -54,5 +53,5 @@ def milliseconds(
 
 def _median_ms(contenders: Mapping[str, Stages], inputs: Sequence[Any], device: str) -> dict[str, float]:
     """Time the contenders in turns. A GPU is timed by the wall clock, because a thread's clock omits the wait."""
-    timings = interleave(contenders, inputs, OWN_CLOCK if device == "cpu" else time.perf_counter)
+    timings = interleave(contenders, inputs, clock_for(device))
     return {name: timing["total"]["median_ms"] for name, timing in timings.items()}

@@ -23,8 +23,6 @@ TURN = 10
 """How many inputs one contender handles before the next has its turn. Drift in the machine's speed then affects all."""
 WARM_UP = 2
 """The number of untimed runs at the start of each turn, which bring a contender's weights back into the CPU's cache."""
-OWN_CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
-"""A thread's own clock leaves out other programs' turns on the core. On Windows it ticks too slowly to be used."""
 
 
 class Timing(TypedDict):
@@ -32,6 +30,15 @@ class Timing(TypedDict):
 
     median_ms: float
     p99_ms: float
+
+
+def clock_for(device: str) -> Callable[[], float]:
+    """Return the clock for timing single-threaded work on `device`.
+
+    On a CPU that is the thread's own clock, which leaves out the time that other programs take on the core. The wall
+    clock is used for a GPU, since a thread's clock omits waiting, and on Windows, where a thread's clock is too coarse.
+    """
+    return time.thread_time if device == "cpu" and sys.platform != "win32" else time.perf_counter
 
 
 def stages(session: Session) -> Stages:

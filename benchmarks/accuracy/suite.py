@@ -24,7 +24,7 @@ from benchmarks.reporting import RESULTS
 from benchmarks.splits import Split, files, labelled_bytes
 from kcnn import Classifier
 from kcnn.datasets import read_dataset
-from kcnn.timing import OWN_CLOCK, Stages, interleave
+from kcnn.timing import Stages, clock_for, interleave
 
 LABELS = 15
 DRAWS = 2
@@ -84,7 +84,7 @@ def _ours(column: str, folder: Path, runs: Path, results: Results, seed: int, _:
 def _dinov2_ms() -> float:
     (teacher,) = rival.RIVALS["dinov2"]
     images = np.random.default_rng(0).integers(0, 256, (TIMED, teacher.side, teacher.side, 3), np.uint8)
-    return interleave({"": {"model": teacher.run}}, list(images), OWN_CLOCK)[""]["total"]["median_ms"]
+    return interleave({"": {"model": teacher.run}}, list(images), clock_for("cpu"))[""]["total"]["median_ms"]
 
 
 def _int8(column: str, name: str, runs: Path, seed: int, _: Path) -> Figures:

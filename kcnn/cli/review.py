@@ -29,8 +29,8 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
         data: The run's data set, if it has moved.
     """
     with needs_extra("train"):
-        from kcnn.trainer.review.audit import Finding, read
         from kcnn.trainer.report.commands import command
+        from kcnn.trainer.review.audit import Finding, read
         from kcnn.trainer.runs.run import Run
 
     found = read(Run.open(run), data)

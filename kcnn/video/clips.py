@@ -19,7 +19,7 @@ CLIP_SUFFIXES = frozenset(
     for suffix in suffixes.split()
 )
 _MAX_FAILED_READS = 10_000
-"""This many failed reads in a row mean the end of the clip. A damaged packet fails one, and each takes 0.3 µs."""
+"""This many failed reads in a row, which take up to 0.15 s, mean the end of the clip. A damaged packet fails one."""
 _LONG_GAP_SECONDS = 1.0
 """If a clip of over 10 frames a second has a longer gap than this between two frames, it has lost frames."""
 

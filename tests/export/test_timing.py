@@ -35,7 +35,7 @@ def test_seeking_in_a_clip_is_not_timed(tmp_path, monkeypatch):
         return read(frame)
 
     monkeypatch.setattr(ClipFrame, "read", slow_read)
-    monkeypatch.setattr(timing, "OWN_CLOCK", lambda: now[0])
+    monkeypatch.setattr(timing, "clock_for", lambda device: lambda: now[0])
     network, frames = preset("compact", 16, 16, 3), [ClipFrame(path, 8), ClipFrame(path, 2)]
     assert timing.milliseconds([network], Recipe(16, 16), ("a", "b"), frames) == {str(network): 0}
     assert now[0] == len(frames)
