@@ -98,6 +98,7 @@ class PreviousModel:
         return metadata
 
     def _warn_of_changed_labels(self, labels: tuple[str, ...]) -> None:
+        """Warn if the new model's classes differ from the previous model's, or are in another order."""
         if self.labels and labels != self.labels:
             added, lost = ([x for x in a if x not in b] for a, b in ((labels, self.labels), (self.labels, labels)))
             changes = [f"{word} {some(names)}" for word, names in (("adds", added), ("drops", lost)) if names]

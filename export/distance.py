@@ -27,6 +27,7 @@ Indices = NDArray[np.int64]
 FALSE_ALARMS = 0.025
 """The check aims to flag this share of new images of the training images' own kind."""
 FOLDS = 8
+"""Cross-validation with this many folds sets the limit over which an image is unfamiliar."""
 EARLY_RIDGE, LATE_RIDGE = 0.015, 1.5
 """The ridges are shares of the mean variance. The last features need a large one, since they outnumber the images."""
 WEIGHTS = np.array([[1.0, 2.0, 1.0], [1.0, 0.0, 0.0]])
@@ -40,7 +41,7 @@ _EPSILON = 1e-6
 
 @dataclass(frozen=True)
 class ImageFeatures:
-    """For each image: its early summary, a degraded copy's summary, its last features, its class and its group."""
+    """Each row holds an image's early summary, a degraded copy's summary, its last features, class and group."""
 
     early: Array
     degraded: Array

@@ -37,6 +37,7 @@ def equalised(network: Network, images: NDArray[np.uint8]) -> Network:
         hook.remove()
 
     # A residual connection adds two layers' outputs, so both layers must be scaled alike.
+    # firsts[n] is the earliest layer that such connections tie to layer n.
     firsts: list[int] = []
     for number, block in enumerate(blocks):
         source = number - block.layer.span

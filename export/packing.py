@@ -9,6 +9,7 @@ from kcnn.export.builder import Builder
 from kcnn.export.chain import Convolution
 
 PIXELS = 4
+"""This many neighbouring pixels of a row become one."""
 
 
 def can_pack(conv: Convolution) -> bool:

@@ -20,6 +20,7 @@ from kcnn.runtime import Session
 from kcnn.trainer.networks.network import Network
 
 BATCHES = (1, 2, 5, 16)
+"""Graphs are checked at these batch sizes."""
 PARITY = 1e-4
 """An fp32 log-probability may be off by this share of the log-probabilities' spread between images."""
 ROUNDING = 1e-5

@@ -20,6 +20,7 @@ STEPS = 64
 DAMPING = 0.02
 """This share of the inputs' mean variance is added to the covariance's diagonal, so that it can be inverted."""
 MOST_IMAGES = 64
+"""The covariances are measured on at most this many images."""
 MOST_INPUTS = 1200
 """A filter with more weights is left to the quantiser, because the work grows with the cube of their number."""
 

@@ -20,7 +20,9 @@ LAYERS = 2, 7
 BACKBONE_CONVOLUTIONS = 3
 """A pretrained backbone's early layer follows this many convolutions. In a ResNet-18, that is the first block."""
 BACKBONE_CHANNELS = 64
+"""The summary keeps at most this many of a backbone's channels."""
 PATCH = 4
+"""The detail filters read square patches with this side, in pixels."""
 MOST_VALUES = 128 * 48
 """Patches are spaced out until together they hold no more values than this, which keeps the check cheap."""
 FILTERS = CHANNEL_BLOCK

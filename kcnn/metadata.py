@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 from kcnn.errors import KcnnError
@@ -99,10 +98,6 @@ class Metadata:
     def version(self) -> str | None:
         """Return a short name that changes whenever the model or its metadata does, such as `run2-1f9a92d0`."""
         return self.checksum and f"{self.provenance.get('run', 'model')}-{self.checksum[:8]}"
-
-    @cached_property
-    def reject_columns(self) -> list[int]:
-        return [self.labels.index(label) for label in self.reject.classes] if self.reject else []
 
     def to_props(self) -> dict[str, str]:
         """Return the ONNX `metadata_props`: each key starts with `kcnn.`, and each value is JSON."""
