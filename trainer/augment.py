@@ -1,4 +1,4 @@
-"""Random changes that leave an image's label as it is."""
+"""Data augmentation: random changes that leave an image's label as it is."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Matrices = NDArray[np.float64]
-"""[..., 3, 3] affine maps from a place in the new image to a place in the old, in units of half its height."""
+"""Affine maps [..., 3, 3] from a point in the new image to a point in the old one, in units of half its height."""
 MIRROR = np.diag([-1.0, 1.0, 1.0])
 REFLECTIONS = {"left to right": MIRROR, "upside down": np.diag([1.0, -1.0, 1.0]), "diagonal": np.eye(3)[[1, 0, 2]]}
 Numbers = TypeVar("Numbers", Matrices, Tensor)
@@ -19,27 +19,28 @@ Numbers = TypeVar("Numbers", Matrices, Tensor)
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The most of each change, either way."""
+    """The limits of each kind of random change, in either direction."""
 
     turn: float = 0.0
-    """Radians."""
+    """The rotation is in radians."""
     zoom: float = 0.0
-    """The logarithm of the scale; each axis is also stretched by up to half of it."""
+    """This is the logarithm of the scale. Each axis is also stretched by up to half as much."""
     shear: float = 0.0
     shift: float = 0.0
-    """A share of half the image's height."""
+    """The shift is a fraction of half the image's height."""
     contrast: float = 0.0
-    """The logarithm of the gain; brightness moves by up to 64 times as many levels."""
+    """This is the logarithm of the gain. Brightness moves by up to 64 times this many grey levels."""
 
     def halved(self) -> Self:
-        """For a view that has a target of its own: enough that it is never seen twice, yet the target still holds."""
+        """Return half of each limit. That is enough to vary a view, yet the view's precomputed target still holds."""
         return type(self)(*(most / 2 for most in astuple(self)))
 
     def warps(self, random: np.random.Generator, count: int) -> Matrices:
+        """Return `count` random affine maps within the limits."""
         return self.warps_from(random.uniform(-1, 1, (7, count)))
 
     def warps_from(self, numbers: Numbers) -> Numbers:
-        """[count, 3, 3], from `numbers` [7, count] between -1 and 1."""
+        """Return affine maps [count, 3, 3] from random `numbers` [7, count] between -1 and 1."""
         xp: Any = torch if isinstance(numbers, Tensor) else np
         turn, zoom, wide, tall, shear, across, down = numbers
         cos, sin = xp.cos(turn * self.turn), xp.sin(turn * self.turn)
@@ -54,7 +55,7 @@ class Augmentation:
         return warps
 
     def lights_from(self, numbers: Tensor) -> Tensor:
-        """[count, 2]: a gain and an offset for each image's levels, from `numbers` [2, count] between -1 and 1."""
+        """Return a gain and an offset [count, 2] for each image, from random `numbers` [2, count] between -1 and 1."""
         gain, offset = numbers * self.contrast
         return torch.stack([gain.exp(), 128 * (1 - gain.exp()) + 64 * offset], 1)
 
@@ -68,7 +69,7 @@ AUGMENTATIONS["mixed"] = AUGMENTATIONS["strong"]  # `Batches` adds the crops and
 
 
 def combinations(reflections: Sequence[str]) -> Matrices:
-    """[2 ** count, 3, 3]: the product of each subset of the named reflections. The first is the identity."""
+    """Return the product of each subset of the named reflections, as [2 ** count, 3, 3]. The identity is first."""
     products = np.eye(3)[None]
     for name in reflections:
         products = np.concatenate([products, REFLECTIONS[name] @ products])
@@ -76,7 +77,10 @@ def combinations(reflections: Sequence[str]) -> Matrices:
 
 
 def view_warps(augmentation: Augmentation, flip: bool, count: int, views: int) -> Matrices:
-    """[count, views, 3, 3], the same each time. View 0 is the image itself; with `flip`, odd views are mirrored."""
+    """Return a fixed affine map for each view of each image, as [count, views, 3, 3].
+
+    View 0 is the image itself. With `flip`, the odd views are mirrored.
+    """
     warps = augmentation.warps(np.random.default_rng(0), count * views).reshape(count, views, 3, 3)
     warps[:, : 1 + flip] = np.eye(3)
     if flip:
@@ -98,7 +102,7 @@ def warp(pixels: Tensor, warps: Tensor) -> Tensor:
 
 
 def warp_maps(maps: Tensor, warps: Tensor, aspect: float) -> Tensor:
-    """`warp` for maps [batch, d, rows, columns] that each cover an image whose width is `aspect` times its height."""
+    """Apply `warps` to feature maps [batch, d, rows, columns] of images that are `aspect` times as wide as high."""
     (a, b, c), (d, e, f) = (row.unbind(1) for row in warps[:, :2].float().unbind(1))
     affine = torch.stack([a, b / aspect, c / aspect, d * aspect, e, f], 1).view(-1, 2, 3)
     grid = F.affine_grid(affine, list(maps.shape), align_corners=False)
@@ -106,5 +110,6 @@ def warp_maps(maps: Tensor, warps: Tensor, aspect: float) -> Tensor:
 
 
 def relight(pixels: Tensor, lights: Tensor) -> Tensor:
+    """Apply each image's gain and offset from `lights` [batch, 2], and clip the result to the range 0 to 255."""
     gain, offset = lights.float().T[:, :, None, None, None].unbind()
     return (pixels * gain).add_(offset).clamp_(0, 255)

@@ -18,7 +18,7 @@ from kcnn.trainer.head.losses import hinge
 
 
 class Objective(nn.Module):
-    """α and ψ, and the share of L that falls to each image. With p = 0 it is a plain CNN's: L1 alone."""
+    """The variables α and ψ, and each image's share of the loss L. With p = 0 the loss is a plain CNN's L1."""
 
     second_moment: Tensor
 
@@ -30,41 +30,41 @@ class Objective(nn.Module):
         self.register_buffer("second_moment", torch.zeros(q))
 
     def supervised(self, beta: nn.Linear, phi: Tensor, targets: Tensor) -> Tensor:
-        """[batch]: for labelled images, terms whose sum over all n is L1."""
+        """Return each labelled image's term of L1. The terms of all n labelled images sum to L1."""
         return hinge(beta(phi), targets) + self.ridge / self.delta * beta.weight.square().sum() / self.n
 
     def trace(self, phi: Tensor, u: Tensor) -> Tensor:
-        """[batch]: terms whose sum over all m images is L2. phi: [batch, q], u: [batch, p]."""
+        """Return each image's term of L2, from φ [batch, q] and u [batch, p]. The terms of all m images sum to L2."""
         return ((u - phi @ self.alpha).square().sum(1) + self.alpha.square().sum() / self.m) / self.delta
 
     def log_determinant(self, phi: Tensor) -> Tensor:
-        """[batch]: terms whose sum over all m images is L3."""
+        """Return each image's term of L3. The terms of all m images sum to L3."""
         psi = self.log_psi.exp()
         return phi.square() @ psi + (psi - self.log_psi).sum() / self.m
 
     def regulariser(self, phi: Tensor, u: Tensor) -> Tensor:
-        """[batch]: terms whose mean over all m images is γ (L2 + L3) / (m n)."""
+        """Return a term for each image, such that the mean over all m images is γ (L2 + L3) / (m n)."""
         return self.gamma / self.n * (self.trace(phi, u) + self.log_determinant(phi))
 
     @torch.no_grad()
     def solve_psi(self, phi: Tensor, shares: Tensor, rate: float | Tensor) -> None:
-        """ψₖ = 1 / (Σᵢ φᵢₖ² + δ) (Prop. 3.2), from a running mean of φ² that this batch moves by `rate`."""
+        """Set ψₖ = 1 / (Σᵢ φᵢₖ² + δ) (Prop. 3.2), from a running mean of φ² that this batch moves by `rate`."""
         self.second_moment.lerp_(mean_over_processes(shares.to(phi.dtype) @ phi.square()), rate)
         self.log_psi.copy_(-torch.log1p(self.m * self.second_moment))
 
 
 class RegionHead(nn.Module):
-    """L2 for each position of the last layer, before the positions are averaged. It is not in the paper."""
+    """A loss like L2 for each position of the last layer, before pooling. It is not in the paper."""
 
     SCALE = 0.1
-    """Brings the maps to a length near 1."""
+    """This factor brings the feature maps to a length near 1."""
 
     def __init__(self, q: int, directions: int, weight: float) -> None:
         super().__init__()
         self.alpha, self.weight = nn.Parameter(torch.zeros(q, directions)), weight
 
     def forward(self, maps: Tensor, targets: Tensor) -> Tensor:
-        """maps: [batch, q, h, w]. targets: [batch, directions, H, W], on a grid of any size over the same image."""
+        """Return the loss of feature maps [batch, q, h, w] against targets [batch, directions, H, W] on any grid."""
         targets = F.normalize(F.adaptive_avg_pool2d(targets, (maps.shape[2], maps.shape[3])))
         predicted = maps.movedim(1, 3).to(self.alpha.dtype) @ (self.SCALE * self.alpha)
         return self.weight * (targets.movedim(1, 3) - predicted).square().sum(3).mean()

@@ -1,4 +1,4 @@
-"""Showing a run's stage, and the time that is left for the whole run."""
+"""Showing the current stage of a run, and the time that is left for the whole run."""
 
 import logging
 import math
@@ -15,14 +15,14 @@ from kcnn.trainer import devices
 log = logging.getLogger(__name__)
 
 UNPLANNED = 200.0
-"""The work that a run is expected to hold before it has a plan."""
+"""A run is assumed to have this much work left until it has a plan."""
 FIRST_LINE = 30.0
-"""Seconds. Without a terminal, a line is logged after this long, and then each time the run has grown by half."""
+"""Without a terminal, progress is logged after this many seconds, and then each time the run has grown by half."""
 
 
 @dataclass
 class Clock:
-    """Work is counted in the seconds that a modest CPU would take. The steps so far tell this machine's pace."""
+    """The progress of one run. Work is counted as in `Plan.work`, and the fits so far give this machine's speed."""
 
     deadline: float = math.inf
     left: float = UNPLANNED
@@ -38,7 +38,7 @@ _clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
 
 @contextmanager
 def whole_run(seconds: float) -> Iterator[None]:
-    """`seconds` is the run's budget, or infinity."""
+    """Track the progress of one run during the block. `seconds` is the run's time limit, or infinity."""
     token = _clock.set(Clock(time.monotonic() + seconds))
     try:
         yield
@@ -47,7 +47,7 @@ def whole_run(seconds: float) -> Iterator[None]:
 
 
 def expect(work: float) -> None:
-    """Say how much training is still to come."""
+    """Record how much training work is still to come, for the estimate of the time left."""
     if clock := _clock.get():
         clock.left = work
 
@@ -66,12 +66,16 @@ def stage_seconds() -> dict[str, float]:
 
 
 def in_words(seconds: float) -> str:
+    """Return a rounded duration, such as `about 3 min`."""
     return f"about {seconds / 60:.0f} min" if seconds >= 90 else f"about {max(1, round(seconds / 5)) * 5} s"
 
 
 @contextmanager
 def stage(title: str, work: float = 0.0) -> Iterator[Callable[[float, str], None]]:
-    """Yields a function to call with the share that is done, and a note. A stage that is no training has no `work`."""
+    """Show a progress bar for one stage, and yield a function to call with the share that is done and a note.
+
+    `work` is the stage's amount of training, or 0 for a stage that does not train.
+    """
     clock, started, done = _clock.get() or Clock(left=work), time.monotonic(), 0.0
     hidden = True if devices.rank() else None
     with tqdm(

@@ -1,1 +1,1 @@
-"""How accurate a trained network is, and the signs that it should not be trusted."""
+"""The judging stage: it measures a trained network's accuracy, and looks for signs that it should not be trusted."""

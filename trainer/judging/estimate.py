@@ -1,4 +1,4 @@
-"""How accurate the network is on images that it has not seen, with an interval."""
+"""Estimating the network's accuracy on images that it has not seen, with an interval."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,13 +14,15 @@ from kcnn.trainer.head.calibration import Answers, fit_temperature
 from kcnn.trainer.judging.interval import Figure, figure
 
 FEW_LABELS = 2
-"""A class with no more is not measured, if others have over twice as many fair ones."""
+"""A class with no more labels than this is not measured, if the typical class has over twice as many fair ones."""
 CORRECTED_WORTH, MOST_CORRECTED = 0.6, 50
-"""What a chosen label is worth beside a fair one once the teacher has corrected for the choice, and all of them."""
+"""Once the teacher has corrected for how `suggest` chose them, a chosen label counts as this much of a fair label, and
+all the chosen labels together count as at most this many."""
 UNCORRECTED, ENOUGH_FAIR = 3, 10
-"""What they are all worth without that, until there are enough fair ones. They can be 20 points harder."""
+"""Without that correction, chosen labels can be 20 points harder. They then count as only this many labels in all, and
+are ignored once there are this many fair ones."""
 LEARNING = 0.3
-"""The error is taken to fall with this power of the number of labels."""
+"""The error rate is assumed to fall with this power of the number of labels."""
 
 
 Method = Literal["cross-validation", "held-out"]
@@ -28,14 +30,14 @@ Method = Literal["cross-validation", "held-out"]
 
 class TeacherLogits(NamedTuple):
     left_out: Tensor
-    """For the measured rows, each from the labels that its fold trained on."""
+    """The logits for the measured rows. Each row's come from the labels that its fold trained on."""
     pool: Tensor
-    """For a random sample of the unlabelled images, from all labels."""
+    """The logits for a random sample of the unlabelled images, from all the labels."""
 
 
 @dataclass(frozen=True)
 class Measured:
-    """Answers for the labelled images `rows` of `corpus`, from networks and kernels that had not seen them."""
+    """The answers for the labelled images `rows` of `corpus`, from networks and teachers that had not seen them."""
 
     method: Method
     corpus: Corpus
@@ -43,9 +45,9 @@ class Measured:
     margins: Tensor
     teacher: TeacherLogits | None = None
     allowance: float = 0.0
-    """How much more accurate the final network may be than those that were measured."""
+    """The final network may be this much more accurate than the networks that were measured."""
     share: float = 1.0
-    """Of the final network's labels, that those were trained on."""
+    """The measured networks trained on this share of the final network's labels."""
 
     @property
     def answers(self) -> Answers:
@@ -87,6 +89,7 @@ def estimate(measured: Measured) -> Estimate:
     units = corpus.units[rows]
 
     def answered(logits: Tensor, among: NDArray[np.bool_]) -> Figure:
+        """Return the accuracy of these logits on the images that `among` marks."""
         return figure((logits.argmax(1).numpy()[kept] == truth)[among], truth[among], units[among])
 
     everything, correction = np.ones(len(rows), bool), None
@@ -95,6 +98,7 @@ def estimate(measured: Measured) -> Estimate:
         correction = expected - answered(teacher.left_out, everything).mean
 
     def judged(logits: Tensor) -> Figure:
+        """Return the accuracy to expect on random images, allowing for the labels that `suggest` chose."""
         whole = answered(logits, everything)
         if fair.all():
             return whole
@@ -123,9 +127,10 @@ def estimate(measured: Measured) -> Estimate:
 
 
 def _expected_on_pool(teacher: TeacherLogits, truth: Indices, counts: NDArray[np.bool_]) -> float:
-    """The mean accuracy over the classes that `counts` marks, as the teacher's calibrated scores foretell it.
+    """Return the teacher's mean class accuracy on the pool, as its own calibrated scores predict it.
 
-    Images are chosen by how they look and not by their labels, so chosen ones calibrate as fairly as any.
+    Only the classes that `counts` marks are averaged. `suggest` chooses images by how they look and not by their
+    labels, so chosen images calibrate the scores as fairly as random ones.
     """
     # A class that a fold lacks has no finite logit.
     left_out, pool = (logits.log_softmax(1).clamp(min=-20).double() for logits in teacher)

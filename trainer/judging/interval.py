@@ -1,4 +1,4 @@
-"""The 95% interval of a mean class accuracy: Clopper and Pearson's, at the count that the images are worth."""
+"""The 95% interval of a mean class accuracy. It is Clopper and Pearson's, at the images' effective sample size."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,18 @@ from numpy.typing import NDArray
 from scipy import stats
 
 LOW_TAIL, HIGH_TAIL = 0.01, 0.02
-"""Both are under 0.025, the low one most, since the same labels chose the teacher and the network."""
+"""Both tails are under 0.025, because the same labels also chose the teacher and the network."""
 
 
 class Figure(NamedTuple):
+    """A mean class accuracy, with its effective sample size."""
+
     mean: float
     worth: float
-    """How many independent images would be as sure a guide."""
+    """This many independent images would give an estimate of the same variance."""
 
     def pooled(self, other: "Figure") -> "Figure":
+        """Return the mean of two independent figures, weighted by their effective sample sizes."""
         worth = self.worth + other.worth
         return Figure((self.mean * self.worth + other.mean * other.worth) / worth, worth)
 
@@ -28,10 +31,10 @@ class Figure(NamedTuple):
 
 
 def figure(right: NDArray[np.bool_], targets: NDArray[np.int64], units: NDArray[np.int64]) -> Figure:
-    """Classes of unequal size count for fewer images than they hold, and so do groups.
+    """Return the mean class accuracy of the answers that `right` marks, with its effective sample size.
 
-    A group counts as one image, except so far as the answers show that its images fail one by one. That takes many
-    groups and some mistakes to show.
+    Classes of unequal size lower that size, and so do groups. A group counts as one image, except so far as the answers
+    show that its images fail independently. It takes many groups and some mistakes to show that.
     """
     _, classes, sizes = np.unique(targets, return_inverse=True, return_counts=True)
     weights = 1 / sizes[classes] / len(sizes)

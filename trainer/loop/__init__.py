@@ -1,1 +1,1 @@
-"""The steps of training: what each sees, how it moves the weights, and the loop that takes them."""
+"""The training loop: drawing each batch, computing its loss, and updating the weights."""

@@ -1,4 +1,4 @@
-"""What each step trains on. A batch is drawn on the device, in fixed shapes, from the seed and the step's number."""
+"""Drawing training batches. A batch is made on the device, in fixed shapes, from the seed and the step's number."""
 
 from dataclasses import dataclass
 
@@ -17,40 +17,40 @@ from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Prior
 
 MOST_REPEATS = 8
-"""Of an unlabelled image in one pass. A class that is guessed very rarely may not be in the pool at all."""
+"""An unlabelled image is drawn at most this often in one pass, since a rarely guessed class may be absent."""
 SHUFFLED = 2**18
-"""The images are gone through in a new order each time, until this many have been drawn. Then the orders repeat."""
+"""Each pass over the images has a new order until this many images have been drawn. Then the orders repeat."""
 CPU_BYTES = 2**26
 MOST_BLENDED = (0.3, 0.5)
-"""The share of another image in a labelled one, whose label must still hold, and in an unlabelled one."""
+"""The largest share of another image in a labelled image, whose label must still hold, and in an unlabelled one."""
 SMALLEST_CROP = 0.4
-"""Of the image's side."""
+"""The smallest crop under `--augment mixed`, as a fraction of the image's side."""
 MIXED_SHARE = 0.5
-"""Of the unlabelled images, which `mixed` crops and blends."""
+"""`--augment mixed` crops and blends this share of the unlabelled images."""
 DRAWS = {"view": 1, "warp": 7, "light": 2, "reflection": 3, "crop": 3, "mixed": 1, "blend": 1, "partner": 1}
-"""The random numbers that each image takes."""
+"""How many random numbers each image takes for each purpose."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Labelled images come first."""
+    """The images and targets of one step. The labelled images come first."""
 
     original: Tensor
     pixels: Tensor
-    """`original`, augmented."""
+    """The images of `original` after augmentation."""
     targets: Tensor
     """The classes of the labelled images."""
     u: Tensor
     shares: Tensor
-    """[batch]: weights under which a sum over the batch estimates a mean over all m images without bias."""
+    """Under these weights [batch], a sum over the batch is an unbiased estimate of a mean over all m images."""
     probabilities: Tensor | None = None
-    """[batch, classes]: each image's label, or the teacher's guess at it. None where the teacher does not guess."""
+    """Each image's label, or the teacher's guess, as [batch, classes]. It is None if the teacher does not guess."""
     regions: Tensor | None = None
-    """[batch, directions, rows, columns]: the prior's target for each region of `pixels`, if it has any."""
+    """The prior's targets [batch, directions, rows, columns] for the regions of `pixels`, if it has any."""
 
 
 class Table:
-    """The rows of an array: held on the device if they fit with room to spare, else read from the file when wanted."""
+    """An array whose rows are read by index. It stays on the device if it fits easily, and otherwise in its file."""
 
     def __init__(self, array: np.ndarray, device: torch.device) -> None:
         self.array, self.device = np.asarray(array), device
@@ -64,13 +64,13 @@ class Table:
 
 
 def _oversampling(classes: Indices) -> Indices:
-    """How often to draw each image: rare classes are oversampled, by the square root of the imbalance."""
+    """Return how often to draw each image in a pass. Rare classes repeat by the square root of the imbalance."""
     counts = np.bincount(classes, minlength=1)
     return np.asarray(np.sqrt(counts.max() / counts[classes]), np.int64)
 
 
 class Batches:
-    """A kernel that sees views is shown the view that the network is, and the teacher's guess is then for that view."""
+    """The source of one fit's batches. Where a kernel can see views, its targets are for the augmented images."""
 
     def __init__(
         self, plan: Plan, data: TrainingSet, prior: Prior, probabilities: NDArray[np.float32] | None = None
@@ -102,10 +102,11 @@ class Batches:
         self._lay_out(probabilities)
 
     def _held(self, array: np.ndarray) -> Tensor:
+        """Copy an array to the training device."""
         return torch.tensor(array, device=self.device)
 
     def _lay_out(self, probabilities: NDArray[np.float32] | None) -> None:
-        """Labelled and unlabelled images each have their own places in a batch, and their own endless order."""
+        """Fix how many labelled and unlabelled images a batch has, and the endless order in which each kind is drawn."""
         targets, size, processes = self.targets, self.training.batch_size, devices.processes()
         labelled, pool = np.flatnonzero(targets >= 0), np.flatnonzero((targets == -1) & bool(self.prior.parts))
         repeats = np.ones(len(targets), np.int64)
@@ -130,7 +131,7 @@ class Batches:
         places = [np.repeat(each, counts) for each in ([0, len(orders[0])], [len(o) for o in orders], counts)]
         places.append(np.concatenate([np.arange(count) for count in counts]))
         self.places = self._held(np.stack(places)[:, self.mine])
-        # One over the number of times that a pass would be drawn in a step, over all processes' mean.
+        # An image's weight is the inverse of how often a step draws it, allowing for the mean over the processes.
         chances = np.repeat(
             [count / max(1, len(rows)) for count, rows in zip(counts, self.passes, strict=True)], counts
         )
@@ -139,7 +140,7 @@ class Batches:
 
     @torch.no_grad()
     def draw(self, step: Tensor) -> Batch:
-        """This process's part of the step's batch."""
+        """Return this process's part of the step's batch."""
         start, length, count, place = self.places
         rows = self.order[start + (step * count + place) % length]
         numbers = self._numbers(step, sum(self.counts))[:, self.mine]
@@ -147,13 +148,16 @@ class Batches:
 
     @torch.no_grad()
     def single(self, row: int, step: int) -> Batch:
+        """Return a batch of one image, for the paper's Algorithm 1."""
         rows, numbers = self._held(np.array([row])), self._numbers(self._held(np.array(step)), 1)
         return self._load(rows, int(self.targets[row] >= 0), torch.ones(1, device=self.device), numbers)
 
     def _numbers(self, step: Tensor, size: int) -> Tensor:
+        """Return the random numbers [sum of DRAWS, size] for one step."""
         return uniform(self.plan.seed, step, sum(DRAWS.values()) * size).view(-1, size)
 
     def _load(self, rows: Tensor, labelled: int, shares: Tensor, numbers: Tensor) -> Batch:
+        """Read and augment these rows, of which the first `labelled` have labels, and gather their targets."""
         view = (numbers[0] * self.views.shape[1]).long()
         drawn = dict(zip(DRAWS, numbers.float().split([*DRAWS.values()]), strict=True))
         unlabelled, mixes = torch.arange(len(rows), device=self.device) >= labelled, self.training.augment == "mixed"
@@ -190,6 +194,7 @@ class Batches:
         )
 
     def _warps(self, rows: Tensor, view: Tensor, drawn: dict[str, Tensor], cropped: Tensor) -> Tensor:
+        """Return each image's affine map: its view, a random warp, a crop where `cropped`, and random reflections."""
         augmentation = self.augmentation.halved() if self.views.shape[1] > 2 else self.augmentation
         warps = self.views[rows, view] @ augmentation.warps_from(2 * drawn["warp"] - 1)
         if self.training.augment == "mixed":
@@ -202,7 +207,7 @@ class Batches:
         return warps
 
     def _joined(self, factors: list[Tensor], count: int) -> Tensor:
-        """u [count, p], from each kernel's part of it."""
+        """Return the targets u [count, p], from each kernel's rows of its factor."""
         if not factors:
             return torch.zeros(count, 0, device=self.device)
         u = torch.cat([part.weight**0.5 * rows for part, rows in zip(self.prior.parts, factors, strict=True)], 1)

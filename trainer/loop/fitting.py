@@ -1,4 +1,4 @@
-"""`fit`: from a plan to a trained network. Training, racing, tuning and cross-validation all go through it."""
+"""`fit` trains a network by a plan. Training, racing, tuning and cross-validation all go through it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Prior
 
 MOST_SOLVED = 20_000
-"""Labelled images that the head is solved on."""
+"""The head is solved on at most this many labelled images."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Trained:
 
     @torch.no_grad()
     def margins_of(self, rows: Indices) -> Tensor:
-        """[count, classes], on the CPU."""
+        """Return the network's margins [count, classes] for these rows, on the CPU."""
         parts = np.array_split(rows, len(rows) // 4096 + 1)
         return torch.cat([self.network.beta(self.features_of(part)).cpu() for part in parts])
 
@@ -64,10 +64,11 @@ class Fit(Trained):
     stepper: Stepper
 
     def state(self) -> State:
+        """Return the tensors that a checkpoint holds, and that a fold starts from."""
         return state_of(self.learner, self.stepper, self.position)
 
     def without_stepper(self) -> Trained:
-        """The result can still predict. The stepper holds tables, optimisers and a CUDA graph on the device."""
+        """Return a result that can only predict. That frees the tables, optimisers and CUDA graph on the device."""
         return Trained(self.plan, self.data, self.learner, self.position)
 
 
@@ -83,7 +84,11 @@ def fit(
     score: Callable[[Network], float] | None = None,
     checkpoint: Callable[[State], None] | None = None,
 ) -> Fit:
-    """Train from `start` to the share `until` of the plan. With `seconds`, the clock takes the place of its steps."""
+    """Train from the state `start` until the share `until` of the plan is done.
+
+    With `seconds`, the clock takes the place of the plan's steps. `score` gives the accuracy for the training curve,
+    and `checkpoint` is given the state from time to time.
+    """
     probabilities = guesses(plan, data, prior)
     batches, learner = Batches(plan, data, prior, probabilities), new_learner(plan, data, prior)
     stepper: Stepper = (MiniBatch if plan.training.optimizer == "minibatch" else Algorithm1)(plan, learner, batches)
@@ -114,7 +119,7 @@ def fit(
 
 
 def guesses(plan: Plan, data: TrainingSet, prior: Prior) -> NDArray[np.float32] | None:
-    """[m, classes]: each image's label, or else the teacher's guess at it. None if the teacher does not guess."""
+    """Return each image's label, or else the teacher's guess, as [m, classes]. It is None if the teacher is not used."""
     if not (plan.training.distillation and data.targets.max() >= 0):
         return None
     return prior.probabilities(

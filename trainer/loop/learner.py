@@ -1,4 +1,4 @@
-"""A network with its objective: the loss of one batch."""
+"""A network with its objective, which gives the loss of one batch."""
 
 import torch
 from torch import Tensor, nn
@@ -9,28 +9,30 @@ from kcnn.trainer.networks.network import Network
 from kcnn.trainer.objective import Objective, RegionHead
 
 TERMS = ("loss", "hinge", "spread")
-"""What a step reports. `spread` is the variance of φ over the batch, summed over features: zero if they collapsed."""
+"""A step reports these values. `spread` is the total variance of φ over the batch, which is 0 if φ has collapsed."""
 SURE_MARGIN = 0.05
 
 
 class Learner(nn.Module):
+    """A network with the auxiliary heads and loss weights that only training needs."""
+
     def __init__(
         self,
         network: Network,
         objective: Objective,
-        imitation_weight: float = 0.0,
+        distillation_weight: float = 0.0,
         regions: RegionHead | None = None,
         bf16: bool = False,
     ) -> None:
         super().__init__()
-        self.network, self.objective, self.imitation_weight = network, objective, imitation_weight
+        self.network, self.objective, self.distillation_weight = network, objective, distillation_weight
         self.regions, self.bf16 = regions, bf16 and network.body.gains_from_bf16
 
     def features(self, pixels: Tensor) -> Tensor:
         return self._features_and_maps(pixels)[0]
 
     def _features_and_maps(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The network runs in bf16 where that is faster. The heads and the losses stay in full precision."""
+        """Run the network, in bf16 where that is faster. The heads and the losses stay in full precision."""
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.bf16):
             phi, maps = self.network.features_and_maps(pixels)
         return phi.to(self.objective.alpha.dtype), maps
@@ -38,10 +40,12 @@ class Learner(nn.Module):
     def forward(
         self, batch: Batch, psi_rate: float | Tensor, guesses: Tensor | None = None, fade: float | Tensor = 1.0
     ) -> Tensor:
-        """`TERMS`. For a fixed ψ, with no guesses and no probabilities, the loss is an unbiased estimate of L.
+        """Return the values of `TERMS`. For a fixed ψ and only the paper's terms, the loss is an unbiased estimate of
+        L.
 
-        An unlabelled image with a guess is trained as that class, and its prior counts `fade` times. The kernel's
-        probabilities then fade faster still, since they would hold the network to the kernel's mistakes.
+        Under self-training, an unlabelled image with a class in `guesses` is trained as that class, and its prior's
+        weight is multiplied by `fade`. The distillation loss fades faster still, since it would hold the network to the
+        teacher's mistakes.
         """
         (phi, maps), beta, labelled = self._features_and_maps(batch.pixels), self.network.beta, len(batch.targets)
         loss = supervised = self.objective.supervised(beta, phi[:labelled], batch.targets).sum() / max(labelled, 1)
@@ -53,7 +57,7 @@ class Learner(nn.Module):
             self.objective.solve_psi(phi, batch.shares, psi_rate)
             loss = loss + (batch.shares * faded * self.objective.regulariser(phi, batch.u)).sum()
         if batch.probabilities is not None:
-            weight = self.imitation_weight * (1 if guesses is None else fade**2)
+            weight = self.distillation_weight * (1 if guesses is None else fade**2)
             loss = loss + weight * imitation(beta(phi), batch.probabilities).mean()
         if self.regions is not None:
             loss = loss + fade * self.regions(maps, batch.regions)
@@ -62,9 +66,9 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def guess(self, pixels: Tensor) -> Tensor:
-        """Each image's class, or -1 unless one class claims it and every other rejects it.
+        """Return each image's class for self-training, or -1 unless one class accepts it and every other rejects it.
 
-        One-against-all margins can all be negative, so an image of no class is seldom given one.
+        One-against-all margins can all be negative, so an image that belongs to no class is seldom given one.
         """
         self.eval()
         margins, classes = self.network.beta(self.features(pixels)).topk(2)

@@ -12,7 +12,7 @@ MOMENTUM = 0.9
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Nearly UVᵀ, where matrix = USVᵀ: four Newton-Schulz steps bring the larger singular values close to 1."""
+    """Return nearly UVᵀ, where matrix = USVᵀ. Four Newton-Schulz steps bring the larger singular values close to 1."""
     tall = len(matrix) > matrix.shape[1]
     x: Tensor = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
     for _ in range(4):
@@ -32,6 +32,6 @@ class Muon(torch.optim.Optimizer):
                 gradient = weight.grad.flatten(1)
                 velocity = self.state[weight].setdefault("velocity", torch.zeros_like(gradient))
                 update = orthogonalise(gradient.lerp(velocity.lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
-                scale = 0.3 * max(update.shape) ** 0.5  # Entries about as large as Adam's, so one rate serves both.
+                scale = 0.3 * max(update.shape) ** 0.5  # This matches Adam's updates, so one rate serves both.
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape(weight.shape) * (group["lr"] * scale))

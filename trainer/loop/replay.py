@@ -15,13 +15,13 @@ from kcnn.trainer import devices
 log = logging.getLogger(__name__)
 
 WARM_UP = 3
-"""Ordinary steps first, in which the libraries choose their algorithms and the optimisers make their state."""
+"""This many ordinary steps come first, in which the libraries choose algorithms and the optimisers make their state."""
 WAITING = {"aten::_local_scalar_dense", "aten::equal", "aten::is_nonzero", "aten::nonzero", "aten::masked_select"}
 UPLOADING = {"aten::lift_fresh"}
 
 
 class HostWatch(TorchDispatchMode):
-    """Lists the operations that wait for the device, or take new data from the host. A graph can hold neither."""
+    """Lists the operations that wait for the device or take new data from the host. A CUDA graph can hold neither."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -37,20 +37,23 @@ class HostWatch(TorchDispatchMode):
 
 
 def _holds_mask(indices: object) -> bool:
+    """Return whether any index is a boolean mask, whose result has a size that only the device knows."""
     return isinstance(indices, list | tuple) and any(
         index is not None and index.dtype == torch.bool for index in indices
     )
 
 
 def _crosses(values: list[object]) -> bool:
+    """Return whether the tensors among `values` are on different devices."""
     return len({value.device for value in values if isinstance(value, Tensor)}) > 1
 
 
 class Replay:
-    """Takes a step that reads all that changes from tensors: on one GPU as a graph, and elsewhere as it is.
+    """Runs a training step: as a CUDA graph on a single GPU, and otherwise directly.
 
-    The step is passed at each call and never kept. It is a method of this object's owner, and a cycle between the two
-    would leave the graph to be freed at any later time. A step that needs the host is never recorded.
+    The step must read everything that changes from tensors. A step that needs the host is never recorded. The step is
+    passed at each call and not kept, because a reference cycle with its owner would free the graph at some unknown
+    time.
     """
 
     def __init__(self, device: torch.device, optimizers: Sequence[torch.optim.Optimizer]) -> None:
@@ -71,6 +74,7 @@ class Replay:
         return self._result.clone()
 
     def _warm_up(self, step: Callable[[], Tensor]) -> Tensor:
+        """Run the step on the capture stream, and give up on a graph if the step needs the host."""
         assert self._stream is not None
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), HostWatch() as watch:
@@ -82,10 +86,10 @@ class Replay:
         return result
 
     def _record(self, step: Callable[[], Tensor]) -> torch.cuda.CUDAGraph:
-        """Recording runs nothing."""
+        """Record the step as a CUDA graph. Recording does not run it."""
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["capturable"] = True  # A capture demands it. Fused, it changes no state.
+                group["capturable"] = True  # A capture demands this flag, which changes nothing in a fused optimiser.
         graph = torch.cuda.CUDAGraph()
         with _no_garbage_collection(), torch.cuda.graph(graph, stream=self._stream):
             self._result = step()
@@ -94,7 +98,7 @@ class Replay:
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Freeing an older graph breaks a capture, and any cycle may hold one, such as a traceback's."""
+    """Pause the garbage collector. Any reference cycle may hold an older graph, and freeing one breaks a capture."""
     was_enabled = gc.isenabled()
     gc.collect()
     gc.disable()

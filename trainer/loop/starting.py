@@ -1,4 +1,4 @@
-"""The learner that a training starts from."""
+"""Making the learner that a fit starts from."""
 
 from collections.abc import Callable
 
@@ -24,11 +24,12 @@ from kcnn.trainer.priors.reduction import FLOOR
 from kcnn.trainer.priors.regression import fitted_rows
 
 MOST_REGRESSED = 1200
-"""The pool fills the labelled images up to this many, for the regression that starts a head."""
+"""The regression that initialises a head uses the labelled images, and unlabelled ones up to this total."""
 NOISE = 0.2
 
 
 def new_learner(plan: Plan, data: TrainingSet, prior: Prior) -> Learner:
+    """Return an untrained learner, with its losses weighted as the plan says."""
     network = initial_network(plan.architecture, data, plan.seed)
     if plan.training.fine_tune:
         network.body.steady(plan.training.fixed_layers)
@@ -38,7 +39,7 @@ def new_learner(plan: Plan, data: TrainingSet, prior: Prior) -> Learner:
     objective = Objective(
         network.q, prior.p, m=m, n=n, gamma=gamma, delta=plan.training.delta, ridge=plan.training.ridge
     )
-    l2 = plan.training.gamma / (plan.training.delta * n)  # The weight that L gives to the mean of ‖u − αᵀφ‖².
+    l2 = plan.training.gamma / (plan.training.delta * n)  # L gives this weight to the mean of ‖u − αᵀφ‖².
     regions = None
     if prior.regions is not None:
         weight = plan.training.region_weight * plan.training.kernel_share * l2
@@ -49,7 +50,7 @@ def new_learner(plan: Plan, data: TrainingSet, prior: Prior) -> Learner:
 
 @torch.no_grad()
 def initial_network(architecture: Architecture, data: TrainingSet, seed: int) -> Network:
-    """Random, pretrained, or an earlier run's. Its head rejects every new class equally."""
+    """Return a network with random, pretrained or an earlier run's weights. Its head rejects new classes equally."""
     with devices.seeded(seed):
         network = Network(architecture, len(data.corpus.labels))
     network.beta.weight.zero_()
@@ -76,12 +77,12 @@ def regress_heads(
     probabilities: NDArray[np.float32] | None,
     features_of: Callable[[Indices], Tensor],
 ) -> None:
-    """Fit β and α to the features as they are, so that random heads do not tear at pretrained weights."""
+    """Fit β and α to the network's present features, so that random heads do not damage pretrained weights."""
     rows, classes = fitted_rows(data.targets), len(data.corpus.labels)
     if probabilities is None:
         wanted = F.one_hot(torch.tensor(data.targets[rows]), classes).float()
     else:
-        order = np.random.default_rng(0).permutation(len(data.targets))  # The same rows in every fold, nearly.
+        order = np.random.default_rng(0).permutation(len(data.targets))  # Every fold gets nearly the same rows.
         rows = np.r_[rows, order[data.targets[order] == -1][: max(0, MOST_REGRESSED - len(rows))]]
         wanted = torch.tensor(probabilities[rows])
     phi = features_of(rows).cpu()
@@ -95,7 +96,7 @@ def regress_heads(
     bias = fitted.bias / SHARPNESS - mean @ weight
     bias -= (phi @ weight + bias).topk(2).values.mean()  # The hinge wants 0 between the best class and the next.
     learner.network.beta.load_state_dict({"weight": weight.T, "bias": bias})
-    if prior.parts:  # Prop. 3.1, with a penalty that suits so few images.
+    if prior.parts:  # This is Prop. 3.1, with a penalty that suits so few images.
         gram = phi @ phi.T
         noise = torch.full([len(rows)], NOISE * float(spread.square().sum()) + 1e-6 * float(gram.max()) + 1e-9)
         learner.objective.alpha.copy_(phi.T @ ridge.coefficients(gram, prior.u(rows), noise))

@@ -1,4 +1,4 @@
-"""The ways to step a learner: in mini-batches, or by the paper's Algorithm 1."""
+"""The two ways to update a learner: in mini-batches, or by the paper's Algorithm 1."""
 
 import math
 from typing import Protocol
@@ -20,7 +20,7 @@ WARM_UP = 0.1
 PSI_RATE = 0.05
 SELF_TRAINING_FROM = 0.3
 PRIOR_LEFT = 0.01
-"""The share of its prior's weight that a self-labelled image has left at the end. The network outgrows the kernel."""
+"""At the end of self-training, a self-labelled image keeps this share of its prior's weight."""
 BETA_RATE = 5e-3
 ALPHA_RATE = 1e-3  # At higher rates the heads are noisy, and the network answers by silencing its features.
 
@@ -28,14 +28,14 @@ ALPHA_RATE = 1e-3  # At higher rates the heads are noisy, and the network answer
 class Stepper(Protocol):
     optimizers: list[torch.optim.Optimizer]
     every: int
-    """How many steps to take between looks at the loss, each of which makes the host wait for the device."""
+    """The loss is read once in this many steps, because each read makes the host wait for the device."""
 
     def step(self, number: int, progress: float) -> Tensor:
         """Take one step, `progress` (0 to 1) of the way through training, and return its `TERMS` on the device."""
 
 
 class MiniBatch:
-    """Muon for the convolution filters and AdamW for the rest, on a one-cycle schedule, with ψ in closed form.
+    """Steps with Muon for the convolution filters and AdamW for the rest, on a one-cycle schedule, and solves for ψ.
 
     The step has fixed shapes and reads its schedule from tensors, so that a GPU can replay it as one graph.
     """
@@ -73,6 +73,7 @@ class MiniBatch:
         return self.replay(self.from_tensors)
 
     def from_tensors(self) -> Tensor:
+        """Take the step whose number and progress are in this object's tensors, and return its `TERMS`."""
         batch, progress, guesses = self.batches.draw(self.number), self.progress, None
         if self.self_training:
             guesses = self.learner.guess(batch.original[len(batch.targets) :])
@@ -91,9 +92,9 @@ class MiniBatch:
 
 
 class Algorithm1:
-    """The paper's Algorithm 1: one image a step, a coin between the two losses, plain SGD, ψ by its gradient.
+    """The paper's Algorithm 1: plain SGD on one image a step, with a coin toss between the two losses.
 
-    One image has no batch statistics, so batch norm keeps those that the first images gave it.
+    One image has no batch statistics, so batch norm keeps the statistics of the first batches.
     """
 
     def __init__(self, plan: Plan, learner: Learner, batches: Batches) -> None:

@@ -1,4 +1,4 @@
-"""The training loop: its pace, health checks and checkpoints."""
+"""Taking the steps of one fit, with health checks and checkpoints."""
 
 import math
 import time
@@ -27,16 +27,20 @@ class DivergedError(KcnnError):
 
 @dataclass
 class Position:
+    """How far a fit has come. `progress` runs from 0 to 1, and `history` has rows of `_COLUMNS`."""
+
     step: int = 0
     progress: float = 0.0
     seconds: float = 0.0
     history: list[list[float]] = field(default_factory=list)
 
     def curves(self) -> list[dict[str, float]]:
+        """Return the history as one dictionary for each recorded point."""
         return [{k: v for k, v in zip(_COLUMNS, row, strict=True) if not math.isnan(v)} for row in self.history]
 
 
 def check_health(step: int, loss: float, spread: float) -> None:
+    """Raise DivergedError if the loss is not finite or the features have collapsed."""
     if not math.isfinite(loss):
         raise DivergedError(f"The loss is {loss} at step {step}. Train again with a lower --learning-rate or --gamma.")
     if spread < COLLAPSED:
@@ -57,11 +61,11 @@ def run_steps(
     score: Callable[[], float] | None,
     checkpoint: Callable[[], None] | None,
 ) -> None:
-    """Move `at` on to the progress `until`: in `seconds` if they are given, or else in the plan's steps."""
+    """Take steps and update `at` until its progress is `until`. That takes `seconds` if given, or the plan's steps."""
     devices.keep_freed_memory()
     first, earlier, now = at.progress, at.seconds, 0.0
     started = saved = time.monotonic()
-    pace = 1e-6  # Progress a step, under a time budget; the clock corrects it.
+    pace = 1e-6  # This is a step's progress under a time limit, and the clock corrects it.
     with progress.stage(title, (until - first) * plan.work) as reach:
         while at.progress < until:
             before, then, totals = at.progress, now, list[Tensor]()

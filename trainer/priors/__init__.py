@@ -1,1 +1,1 @@
-"""Priors: from images to the factor U of a kernel, Σ = UUᵀ."""
+"""The priors stage: it computes each kernel's features, and a factor U of the kernel matrix, Σ = UUᵀ."""

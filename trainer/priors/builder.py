@@ -1,4 +1,4 @@
-"""From a kernel to its factor U, through the cache."""
+"""Computing a kernel's features and its factor U, through the cache."""
 
 import hashlib
 import math
@@ -21,18 +21,20 @@ from kcnn.trainer.priors.store import Rows, by_image, cached, cached_rows, scrat
 
 Selection = slice | np.ndarray
 GPU_BATCHES = 8
-"""An extractor's batch suits a CPU's cache. A GPU takes this many at once."""
+"""An extractor's batch size suits a CPU's cache, and a GPU takes this many such batches at once."""
 
 
 @dataclass(frozen=True)
 class Source(Given):
-    """The features of every image, and the extractor that made them if there is one."""
+    """A kernel's features for every image, with the extractor that made them if there is one."""
 
     extractor: Extractor | None = None
 
 
 @dataclass(frozen=True)
 class Builder:
+    """Computes the features and factors of kernels for one corpus. Each result is computed once and kept."""
+
     corpus: Corpus
     held_out: Corpus
     factorisation: Factorisation
@@ -58,16 +60,17 @@ class Builder:
         return self._regions[kernel.model]
 
     def sees_views(self, kernel: Kernel) -> bool:
-        """Whether the kernel can give a target for an image that is not in the corpus."""
+        """Return whether the kernel can give a target for an augmented image, which is not in the corpus."""
         return kernel.comparison != "graph" and self.source(kernel).extractor is not None
 
     def embedder(self, kernel: Kernel) -> Callable[[Selection, Matrices], Tensor]:
-        """From rows of the corpus and a warp [3, 3] for each to the rows of U for those views."""
+        """Return a function from rows of the corpus, and a warp [3, 3] for each, to the rows of U for those views."""
         extractor, embed = self.source(kernel).extractor, cache(lambda: self._embedding(kernel))
         assert extractor is not None
         return torch.no_grad()(lambda rows, warps: embed()(self._extract(extractor, rows, warps)))
 
     def viewer(self, kernel: Kernel) -> Viewer:
+        """Return what a training step needs to compute the kernel's targets for the views that it draws."""
         extractor, embedding = self.source(kernel).extractor, self._embedding(kernel)
         assert extractor is not None
         batch = extractor.batch * (GPU_BATCHES if self.device.type != "cpu" else 1)
@@ -78,7 +81,7 @@ class Builder:
         return Viewer(self.corpus.resized(*extractor.shape), embed)
 
     def factor_of_views(self, kernel: Kernel, warps: Matrices) -> Rows:
-        """U [m, views, p] for `warps` [m, views, 3, 3]. View 0 is the image itself."""
+        """Return U [m, views, p] for the images under `warps` [m, views, 3, 3]. View 0 is the image itself."""
         u, embed, views = self.factor(kernel), self.embedder(kernel), warps.shape[1]
 
         def compute(rows: slice) -> Tensor:
@@ -89,7 +92,7 @@ class Builder:
         return cached_rows(key, len(u), 256, compute, f"Views for {kernel.name}")
 
     def factor_of_means(self, kernel: Kernel, rows: np.ndarray, warps: Matrices) -> Rows:
-        """U [m, 1, p], in which each of `rows` is the mean over its views `warps` [views, 3, 3].
+        """Return U [m, 1, p], with each of `rows` replaced by the mean over its views `warps` [views, 3, 3].
 
         A classifier that is fitted on these rows gives nearly the same answer for each view of any image.
         """
@@ -104,6 +107,7 @@ class Builder:
 
     @torch.no_grad()
     def source(self, kernel: Kernel, deadline: float = math.inf) -> Source:
+        """Return the kernel's features for every image, before they are factorised."""
         if kernel not in self._sources:
             features = kernel.features(self.corpus, self.held_out, self.device)
             if isinstance(features, Given):
@@ -113,6 +117,7 @@ class Builder:
         return self._sources[kernel]
 
     def _extracted(self, kernel: Kernel, extractor: Extractor, deadline: float) -> Source:
+        """Run the extractor over the corpus, and reduce the features to their leading directions if it asks for that."""
         m, key = len(self.corpus), (self.corpus.digest_at(*extractor.shape), extractor.key, extractor.shape)
         name, chunk, extract = kernel.name, min(4096, 4 * extractor.batch), partial(self._extract, extractor)
 
@@ -124,7 +129,7 @@ class Builder:
             if kernel.pretrained:
                 with by_image(key[1:], self.corpus.hashes_at(*extractor.shape), extract) as features:
                     return scratch_rows(m, chunk, features, name, deadline)
-            if extractor.blocks:  # These are quick, and only their reduction is used again.
+            if extractor.blocks:  # Such features are quick to compute, so only their reduction is cached.
                 return scratch_rows(m, chunk, extract, name, deadline)
             return cached_rows(key, m, chunk, extract, name, deadline)
 
@@ -142,6 +147,7 @@ class Builder:
         return Source(key, reduced, extractor=replace(extractor, function=lambda x: reduce(extractor.function(x))))
 
     def _extract(self, extractor: Extractor, rows: Selection, warps: Matrices | None = None) -> Tensor:
+        """Return the extractor's features for these rows of the corpus, after `warps` if there are any."""
         images = torch.tensor(self.corpus.resized(*extractor.shape)[rows], device=self.device).split(extractor.batch)
         if warps is None:
             return torch.cat([extractor.function(part.float()) for part in images])
@@ -149,6 +155,7 @@ class Builder:
         return torch.cat([extractor.function(warp(*pair)) for pair in zip(images, maps, strict=True)])
 
     def _key(self, kernel: Kernel) -> object:
+        """Return the cache's key for the kernel's factor."""
         return self.source(kernel).key, kernel.comparison, self.factorisation
 
     @torch.no_grad()
@@ -172,7 +179,7 @@ class Builder:
         return cached_rows(self._key(kernel), m, factors.CHUNK, compute, f"Factor of {kernel.name}")
 
     def _embedding(self, kernel: Kernel) -> Callable[[Tensor], Tensor]:
-        """The map from features to rows of U."""
+        """Return the function that maps the kernel's features to rows of U."""
         source, how = self.source(kernel), self.factorisation
         sample = factors.sample_rows(source.rows, 1000, self.device)
         similarity = source.similarity or similarities.named(kernel.comparison, sample)

@@ -1,4 +1,4 @@
-"""What a pretrained transformer sees in an image. One pass gives all of it, and the cache keeps it by image."""
+"""DINOv2's features of an image. One pass gives every kind that training uses, and the cache keeps them by image."""
 
 import numpy as np
 import torch
@@ -22,12 +22,12 @@ BATCH = 8
 
 
 def side_for(native_size: tuple[int, int]) -> int:
-    """Images that fit in half of `SIDE` are shown at that size, for a quarter of the work."""
+    """Return the side at which DINOv2 sees the images. Small ones get half of `SIDE`, for a quarter of the work."""
     return SIDE if max(native_size) > SIDE // 2 else SIDE // 2
 
 
 class Describer:
-    """For a model like DINOv2, whose patches each have a meaning of their own."""
+    """Computes the features of a model like DINOv2, in which each patch's features are meaningful on their own."""
 
     def __init__(self, side: int, device: torch.device, model: str = TEACHER) -> None:
         encoder = Encoder.pretrained(model).eval()
@@ -37,14 +37,14 @@ class Describer:
 
     @torch.no_grad()
     def compute(self, images: Tensor) -> Tensor:
-        """[batch, 2 + GRID², width]: the class token, each feature's largest value over the patches, then regions."""
+        """Return [batch, 2 + GRID², width]: the class token, each feature's maximum over the patches, and the regions."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=devices.has_bf16(self.device)):
             token, patches = self.encoder.token_and_patches(((images - self.mean) / self.std).permute(0, 3, 1, 2))
         regions = F.adaptive_avg_pool2d(patches.float(), GRID).flatten(2).transpose(1, 2)
         return torch.cat([token[:, None].float(), patches.amax((2, 3))[:, None].float(), regions], 1)
 
     def describe(self, pixels: NDArray[np.uint8]) -> Tensor:
-        """`compute` of images [count, *shape], through the cache, on the CPU."""
+        """Return what `compute` gives for images [count, *shape], through the cache, on the CPU."""
 
         def compute(rows: list[int]) -> NDArray[np.float32]:
             batches = torch.tensor(pixels[rows], device=self.device).split(BATCH)
@@ -55,5 +55,5 @@ class Describer:
             return torch.from_numpy(known.get_all(names, compute)).float()
 
     def features(self, pixels: NDArray[np.uint8]) -> Tensor:
-        """[count, 2, width]: the class token and the strongest patches, neither centred nor scaled."""
+        """Return the class token and the maximum over the patches, as [count, 2, width], neither centred nor scaled."""
         return self.describe(pixels)[:, :2].clone()

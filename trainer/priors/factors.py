@@ -1,4 +1,4 @@
-"""Two ways to U with UUᵀ ≈ Σ. Neither holds an m × m matrix, and both extend to images that they have not seen."""
+"""Two ways to compute U with UUᵀ ≈ Σ. Neither holds an m × m matrix, and both extend to new images."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,11 +12,13 @@ from kcnn.trainer.priors.similarities import Similarity, linear
 from kcnn.trainer.priors.store import Rows
 
 CHUNK = 2048
-NEGLIGIBLE = 1e-6  # Of the largest eigenvalue or pivot: what is smaller is float32 rounding.
+NEGLIGIBLE = 1e-6  # An eigenvalue or pivot under this share of the largest one is float32 rounding.
 
 
 @dataclass(frozen=True)
 class Factorisation:
+    """The values of --factor, --rank and --landmarks."""
+
     method: Literal["nystrom", "cholesky"]
     rank: int
     landmarks: int
@@ -24,7 +26,7 @@ class Factorisation:
 
 @dataclass(frozen=True)
 class Factor:
-    """u(x) = kernel(x, landmarks) @ projection."""
+    """The map from features x to rows of U: u(x) = kernel(x, landmarks) @ projection."""
 
     kernel: Similarity
     landmarks: Tensor
@@ -41,13 +43,13 @@ def _factor(kernel: Similarity, landmarks: Tensor, projection: Tensor) -> Factor
 
 
 def sample_rows(features: Rows, count: int, device: torch.device) -> Tensor:
-    """At most `count` rows, drawn at random, the same ones each time."""
+    """Return at most `count` random rows, which are the same ones each time."""
     rows = np.random.default_rng(0).permutation(len(features))[:count]
     return torch.as_tensor(features[np.sort(rows)], device=device)
 
 
 def nystrom(kernel: Similarity, features: Rows, rank: int, landmarks: int, device: torch.device) -> Factor:
-    """U = Σ[:, landmarks] V D^-½, with V, D the top `rank` eigenpairs of the random landmarks' own kernel."""
+    """Return the Nyström factor U = Σ[:, landmarks] V D^-½, with V, D the top eigenpairs of the landmarks' kernel."""
     points = sample_rows(features, landmarks, device)
     gram = torch.cat([kernel(part, points) for part in points.split(CHUNK)]).cpu()  # A GPU finds another basis.
     if len(points) <= 3 * rank:
@@ -60,7 +62,7 @@ def nystrom(kernel: Similarity, features: Rows, rank: int, landmarks: int, devic
 
 
 def cholesky(kernel: Similarity, features: Rows, rank: int, device: torch.device) -> Factor:
-    """Incomplete Cholesky: each step pivots on the image that the factor so far explains least.
+    """Return the incomplete Cholesky factor. Each step pivots on the image that the factor so far explains least.
 
     The pivots' rows of U form a triangle T, so U = Σ[:, pivots] T⁻ᵀ. All the features are held on the device.
     """

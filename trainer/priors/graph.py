@@ -26,6 +26,7 @@ LAST_WEIGHT = 0.1
 
 
 def principal_components(features: Rows, device: torch.device) -> Tensor:
+    """Return the features projected on their first `COMPONENTS` principal axes."""
     sample = sample_rows(features, 5000, device)
     with seeded(0):
         _, _, axes = torch.pca_lowrank(sample, q=min(COMPONENTS, *sample.shape), niter=4)
@@ -35,7 +36,7 @@ def principal_components(features: Rows, device: torch.device) -> Tensor:
 
 
 def exact_neighbours(points: Tensor, count: int) -> Tensor:
-    """[m, count]: the rows nearest to each row, itself among them."""
+    """Return the `count` nearest rows to each row, as [m, count]. Each row is among its own neighbours."""
     norms = points.square().sum(1)
     return torch.cat(
         [torch.addmm(norms, part, points.T, alpha=-2).topk(count, largest=False).indices for part in points.split(256)]
@@ -43,7 +44,7 @@ def exact_neighbours(points: Tensor, count: int) -> Tensor:
 
 
 def approximate_neighbours(points: Tensor, count: int) -> Tensor:
-    """The same from an inverted-file index, which searches the nearest 10 of 2√m cells."""
+    """Return about the same as `exact_neighbours`, from an index that searches the nearest 10 of 2√m cells."""
     import faiss
 
     array = points.contiguous().numpy()
@@ -56,7 +57,7 @@ def approximate_neighbours(points: Tensor, count: int) -> Tensor:
 
 
 def normalised_adjacency(neighbours: Tensor) -> csr_array:
-    """D^-½ A D^-½. Each image is its own neighbour."""
+    """Return D^-½ A D^-½ for the symmetric graph of these neighbours [m, count]."""
     m, count = neighbours.shape
     edges = np.arange(m).repeat(count), neighbours.flatten().cpu().numpy()
     directed = csr_array((np.ones(m * count, np.float32), edges), (m, m))
@@ -66,7 +67,7 @@ def normalised_adjacency(neighbours: Tensor) -> csr_array:
 
 
 def top_eigenpairs(matrix: csr_array, count: int) -> tuple[Tensor, Tensor]:
-    """Of a symmetric matrix, the largest first."""
+    """Return the `count` largest eigenvalues of a symmetric matrix and their eigenvectors, the largest first."""
     if (m := matrix.shape[0]) <= max(DENSE_UP_TO, 2 * count):
         values, vectors = eigh(matrix.toarray(), subset_by_index=(max(0, m - count), m - 1))
     else:
@@ -75,7 +76,7 @@ def top_eigenpairs(matrix: csr_array, count: int) -> tuple[Tensor, Tensor]:
 
 
 def graph_factor(features: Rows, rank: int, device: torch.device) -> Tensor:
-    """U [m, rank], before its rows are scaled to unit length."""
+    """Return the graph kernel's factor U [m, rank], before its rows are scaled to unit length."""
     points = principal_components(features, device)
     exact = len(points) <= EXACT_UP_TO
     neighbours = (exact_neighbours if exact else approximate_neighbours)(points, min(NEIGHBOURS + 1, len(points)))

@@ -1,4 +1,4 @@
-"""Features of many kinds and scales, brought to one scale and to their leading directions."""
+"""Standardising features of many kinds and scales, and reducing them to their leading directions."""
 
 import torch
 import torch.nn.functional as F
@@ -9,13 +9,13 @@ from kcnn.trainer.devices import seeded
 DIRECTIONS = 128
 SAMPLED = 2000
 FLOOR = 0.2
-"""Of the mean deviation, added to each feature's, so that one that hardly varies is not stretched into noise."""
+"""This share of the mean deviation is added to each feature's, so that a nearly constant feature is not amplified."""
 FLATTENING = 0.3
-"""Each direction is divided by this power of its singular value. 1 would whiten the features."""
+"""Each direction is divided by this power of its singular value. A power of 1 would whiten the features."""
 
 
 def fit_reduction(sample: Tensor, blocks: tuple[int, ...]) -> dict[str, Tensor]:
-    """The arguments of `reduce`, from features [count, d] whose parts have the widths `blocks`."""
+    """Return the `mean` and `projection` for `reduce`, from features [count, d] in blocks of the widths `blocks`."""
     mean, deviation = sample.mean(0), sample.std(0, correction=0)
     scale = torch.cat([1 / (part + FLOOR * part.mean() + 1e-9) / len(part) ** 0.5 for part in deviation.split(blocks)])
     unit = F.normalize((sample - mean) * scale)
@@ -27,11 +27,12 @@ def fit_reduction(sample: Tensor, blocks: tuple[int, ...]) -> dict[str, Tensor]:
 
 
 def reduce(features: Tensor, mean: Tensor, projection: Tensor) -> Tensor:
+    """Centre and project the features, and scale each row to unit length."""
     return F.normalize((features - mean) @ projection)
 
 
 def leading_directions(x: Tensor, count: int) -> Tensor:
-    """[d, count], for rows x [n, d]. Their signs are the same in every process."""
+    """Return the `count` leading eigenvectors [d, count] of xᵀx. Their signs are the same in every process."""
     vectors = torch.linalg.eigh(x.T @ x).eigenvectors[:, -count:]
     directions: Tensor = vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
     return directions.contiguous()

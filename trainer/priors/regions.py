@@ -1,4 +1,4 @@
-"""Targets for each region of an image, from a teacher that describes an image patch by patch.
+"""Targets for each region of an image, from a teacher that gives features for each patch.
 
 One image then teaches the network as much as several would, and the targets follow any warp at no cost.
 """
@@ -19,14 +19,14 @@ SAMPLED = 128
 
 @torch.no_grad()
 def region_targets(describer: Describer, corpus: Corpus) -> Rows:
-    """[m, directions, GRID, GRID]: each region's features, centred, in their leading directions, at unit length."""
+    """Return each region's features, centred, reduced by PCA and at unit length, as [m, directions, GRID, GRID]."""
     images = corpus.resized(*describer.shape)
 
     def features(rows: slice | np.ndarray) -> Tensor:
         return torch.unflatten(describer.describe(images[rows])[:, 2:], 1, (GRID, GRID))
 
     sample = features(np.sort(np.random.default_rng(0).permutation(len(images))[:SAMPLED]))
-    mean = sample.mean(0)  # One for each region, which takes out what only says where a patch is.
+    mean = sample.mean(0)  # Each region has its own mean, which removes what only encodes position.
     directions = leading_directions(F.normalize(sample - mean, dim=3).flatten(0, 2), DIRECTIONS)
 
     def reduced(rows: slice) -> Tensor:

@@ -13,27 +13,27 @@ from kcnn.trainer.head import ridge
 from kcnn.trainer.priors.store import Rows
 
 NOISE = 0.1
-"""The variance of a label, where the kernel's is 1."""
+"""This is the variance of a label's noise, where the kernel's own variance is 1."""
 PULL = 3.0
-"""Draws the weights towards the kernels' favours. It matters with a few dozen labels, and not with hundreds."""
+"""This strength draws the weights towards the kernels' favours. It matters with dozens of labels, not with hundreds."""
 ROUNDS = 25
 MOST_WEIGHED = 1000
 MOST_FITTED = 3200
 A_CLASS = 5
-"""Where there are many classes, this many labels of each are still fitted, and weighed for as many as there is room."""
+"""However many classes there are, at least this many labels of a class are used together."""
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """Class probabilities are softmax(Σ uₖ @ coefficientsₖ + bias), over the kernels' factors."""
+    """A fitted classifier. Its probabilities are softmax(Σ uₖ @ coefficientsₖ + bias), over the kernels' factors uₖ."""
 
     coefficients: tuple[Tensor, ...]
     bias: Tensor
     accuracy: float
-    """Mean class accuracy on the labelled images, leaving out each group in turn."""
+    """The mean class accuracy on the labelled images, leaving out each group in turn."""
 
     def logits(self, factors: Sequence[Rows], rows: Indices) -> Tensor:
-        """[rows, classes], on the CPU."""
+        """Return the logits [rows, classes], on the CPU."""
         parts = [
             sum((torch.tensor(u[part, 0]) @ c for u, c in zip(factors, self.coefficients, strict=True)), self.bias)
             for part in np.array_split(rows, len(rows) // 4096 + 1)
@@ -42,13 +42,17 @@ class Classifier:
 
 
 def fitted_rows(targets: Indices) -> Indices:
+    """Return the labelled rows that a regression is fitted on. The time of a fit grows with the cube of their number."""
     return evenly(
         targets, max(MOST_FITTED, min(A_CLASS * (int(targets.max()) + 1), 3 * MOST_FITTED), targets.max() + 1)
     )
 
 
 def several_of_each(targets: Indices, most: int) -> Indices:
-    """`evenly`, from only as many classes as can each have `A_CLASS` rows. Single labels show no likeness."""
+    """Return up to `most` labelled rows, from only as many classes as can each have `A_CLASS` of them.
+
+    A class with a single label says nothing about which images a kernel should find alike.
+    """
     classes = np.random.default_rng(0).permutation(np.unique(targets[targets >= 0]))[: most // A_CLASS]
     return evenly(np.where(np.isin(targets, classes), targets, -1), most)
 
@@ -56,13 +60,13 @@ def several_of_each(targets: Indices, most: int) -> Indices:
 def weigh(
     factors: Sequence[Rows], targets: Indices, units: Indices | None = None, favours: Sequence[float] = ()
 ) -> list[float]:
-    """Weights, summing to 1, at which the mixed kernel makes the labels most likely.
+    """Return the kernels' weights, which sum to 1, that maximise the marginal likelihood of the labels.
 
     With G the mix plus noise, Y the labels and A = G⁻¹Y, the likelihood is stationary where tr(AᵀKₖA) is in proportion
-    to tr(G⁻¹Kₖ). Each round multiplies a weight by that ratio. Unlike a count of right answers, it is smooth, and so
-    chooses well from few labels.
+    to tr(G⁻¹Kₖ). Each round multiplies a weight by that ratio. The likelihood is smooth, unlike a count of right
+    answers, and so it chooses well from few labels.
     """
-    if units is not None:  # One image for each thing. Otherwise the kernel that best spots copies would win.
+    if units is not None:  # Each group gives one image, or the kernel that best finds copies would win.
         firsts = np.unique(np.stack([units, targets]), axis=1, return_index=True)[1]
         targets = np.where(np.isin(np.arange(len(targets)), firsts), targets, -1)
     rows = several_of_each(targets, MOST_WEIGHED)
@@ -86,6 +90,7 @@ def weigh(
 def fit_classifier(
     factors: Sequence[Rows], weights: Sequence[float], targets: Indices, classes: int, units: Indices | None = None
 ) -> Classifier:
+    """Fit a ridge regression to the labels, on the weighted sum of the kernels that have these factors."""
     rows = fitted_rows(targets)
     labelled, hot = [torch.tensor(factor[rows, 0]) for factor in factors], torch.eye(classes)[targets[rows]]
     gram = sum((weight * u @ u.T for weight, u in zip(weights, labelled, strict=True)), torch.zeros(1, 1))

@@ -1,4 +1,4 @@
-"""Similarities. Each maps features a: [i, d] and b: [j, d] to the block of similarities [i, j]."""
+"""Similarity functions. Each maps features a [i, d] and b [j, d] to the block of similarities [i, j]."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ def linear(a: Tensor, b: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """exp(-‖a - b‖² / width)."""
+    """The RBF kernel, exp(-‖a - b‖² / width)."""
 
     width: float
 
     @classmethod
     def fitted(cls, sample: Tensor) -> Self:
-        """The kernel whose width is half the mean squared distance between the rows of `sample`."""
+        """Return the kernel whose width is half the mean squared distance between the rows of `sample`."""
         return cls(float(sample.var(0, correction=0).sum()) or 1.0)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ class Gaussian:
 
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
-    """Σₖ min(aₖ, bₖ), for histograms.
+    """Return the histogram intersection, Σₖ min(aₖ, bₖ).
 
     Counts take few distinct values, and most are zero. So min(value, b's bin) is worked out once for each (bin, value)
     that occurs in a, and a row of the result is a sum of rows of that table.
@@ -49,5 +49,5 @@ def intersection(a: Tensor, b: Tensor) -> Tensor:
 
 
 def named(name: str, sample: Tensor) -> Similarity:
-    """`linear`, `intersection`, or `rbf` with a width that suits the features `sample`."""
+    """Return `linear`, `intersection`, or `rbf` with a width that suits the features `sample`."""
     return Gaussian.fitted(sample) if name == "rbf" else {"linear": linear, "intersection": intersection}[name]

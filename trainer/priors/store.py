@@ -1,4 +1,4 @@
-"""The cache of features and factors, keyed by the content of the data and the settings. What is damaged is redone."""
+"""The cache of features and factors. Keys come from the data's content, and a damaged entry is computed again."""
 
 import json
 import math
@@ -19,16 +19,16 @@ from kcnn.trainer import progress
 from kcnn.trainer.cache.records import NAME_BYTES, records
 from kcnn.trainer.cache.space import entry, scratch
 
-VERSION = 3  # Raise it with any change to what a prior computes.
+VERSION = 3  # Raise this number with any change to what a prior computes.
 Rows = NDArray[np.float32]
 
 
 class OutOfTimeError(Exception):
-    """At its pace so far, the work would pass its deadline."""
+    """The work would pass its deadline, at its speed so far."""
 
 
 def cached(key: object, compute: Callable[[], dict[str, Tensor]], device: torch.device) -> dict[str, Tensor]:
-    """The tensors that `compute` gives. The file holds their checksum, then their safetensors form."""
+    """Return the tensors that `compute` gives, from the cache if it has them. The file starts with their checksum."""
     with entry("priors", (VERSION, key), ".tensors") as path:
         stored = path.read_bytes() if path.exists() else b""
         checksum, content = stored[:4], stored[4:]
@@ -42,7 +42,7 @@ def cached(key: object, compute: Callable[[], dict[str, Tensor]], device: torch.
 def cached_rows(
     key: object, count: int, chunk: int, compute: Callable[[slice], Tensor], title: str, deadline: float = math.inf
 ) -> Rows:
-    """A memory map of `count` rows, computed `chunk` at a time. An interrupted call goes on where it stopped.
+    """Return a memory map of `count` rows, computed `chunk` at a time. An interrupted call goes on where it stopped.
 
     Raises OutOfTimeError if the rows would not be done by `deadline`, on the clock of `time.monotonic`.
     """
@@ -50,7 +50,7 @@ def cached_rows(
         marker = path.with_suffix(".json")
         shape, checksum = _verified(path, marker)
         if shape[0] < count:
-            # Plain writes, not a writable map: on a full disk they raise an error, where a map kills the process.
+            # On a full disk a plain write raises an error, whereas a writable memory map would kill the process.
             with writing(path), path.open("ab") as file:
                 file.truncate(4 * math.prod(shape))
                 for values in _chunks(shape[0], count, chunk, compute, title, deadline):
@@ -64,14 +64,15 @@ def cached_rows(
 def scratch_rows(
     count: int, chunk: int, compute: Callable[[slice], Tensor], title: str, deadline: float = math.inf
 ) -> Rows:
-    """`cached_rows`, for rows that are not kept after the run."""
+    """Compute rows as `cached_rows` does, into a file that is not kept after the run."""
     return scratch(_chunks(0, count, chunk, compute, title, deadline))
 
 
 def _chunks(
     done: int, count: int, chunk: int, compute: Callable[[slice], Tensor], title: str, deadline: float
 ) -> Iterator[Rows]:
-    pace = 0.0  # Seconds a row. The first chunk also pays for any learning, so it does not count.
+    """Yield the rows from `done` to `count` a chunk at a time, showing progress and watching the deadline."""
+    pace = 0.0  # This is in seconds a row. The first chunk may include learning filters, so it does not count.
     with progress.stage(f"Teacher: {title}") as reach:
         for start in range(done, count, chunk):
             if (started := time.monotonic()) + pace * (count - start) > deadline:
@@ -86,7 +87,10 @@ def _chunks(
 def by_image(
     key: object, hashes: NDArray[np.uint64], compute: Callable[[np.ndarray], Tensor], dtype: DTypeLike = np.float32
 ) -> Iterator[Callable[[slice | np.ndarray], Tensor]]:
-    """`compute` of some rows, on the CPU, for features that depend on one image alone. They are kept by `hashes`."""
+    """Yield a function that gives the features of some rows, on the CPU, through a cache that is keyed by image.
+
+    `hashes` identifies each image, and `compute` gives the features of the rows that the cache lacks.
+    """
     shape = tuple(compute(np.zeros(1, np.int64)).shape[1:])
     with records("priors", (VERSION, key), dtype, shape) as known:
 
@@ -99,7 +103,7 @@ def by_image(
 
 
 def _verified(path: Path, marker: Path) -> tuple[list[int], int]:
-    """The shape of the rows that `path` holds intact, and their checksum."""
+    """Return the shape of the rows that `path` holds intact, and their checksum."""
     with suppress(OSError, ValueError, TypeError):
         shape, expected = json.loads(marker.read_bytes())
         checksum = zlib.crc32(np.memmap(path, np.float32, "r", shape=tuple(shape)).data)

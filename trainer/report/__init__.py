@@ -1,1 +1,1 @@
-"""What a finished run tells its user: on the terminal, and in report.html."""
+"""What a run tells its user, on the terminal and in report.html."""

@@ -1,4 +1,4 @@
-"""The command that trains again on a run's data, for advice that can be pasted into a shell."""
+"""Writing `kcnn` commands that the user can paste into a shell."""
 
 import os
 import shlex
@@ -15,13 +15,16 @@ from kcnn.trainer.runs.run import Run
 
 
 def command(*words: object) -> str:
-    """Quoted for this system's shell. Paths are written from the current folder, since a report may be shared."""
+    """Return a command, quoted for this system's shell. Paths are made relative, since a report may be shared."""
     texts = ["kcnn", *(str(_nearby(word) if isinstance(word, Path) else word) for word in words)]
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
 
 
 def train_again(run: Run, **changes: Any) -> str:
-    """With the run's flags and these `changes`, into a new folder. A flag that was left open stays open."""
+    """Return the command that trains into a new folder with the run's flags and these `changes`.
+
+    A flag that the user left to its default is left out, so that the new run chooses its value again.
+    """
     left_open = run.metrics.get("left_open", OPEN)
     asked = {name: value for name, value in run.settings.items() if name not in left_open} | changes
     folder = run.home.absolute()
@@ -41,5 +44,6 @@ def train_again(run: Run, **changes: Any) -> str:
 
 
 def _nearby(path: Path) -> str:
+    """Return the path relative to the current folder, in a form that cannot be taken for a flag."""
     near = relative_path(path, Path.cwd())
     return f"./{near}" if near.startswith("-") else near

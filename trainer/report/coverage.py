@@ -1,4 +1,4 @@
-"""Precision against coverage, and misses against false rejects, as a piece of HTML with its plots inside it."""
+"""The report's section on precision against coverage, and on misses against false rejects."""
 
 import base64
 import io
@@ -26,7 +26,7 @@ COLOURS = [to_hex(colormaps["tab10"](index)) for index in range(10)]
 
 
 def fragment(unseen: Answers, temperature: float, threshold: float | None = None) -> str:
-    """The section's body, with no heading. `threshold` is the run's own, which the overall plot marks."""
+    """Return the section's HTML, with no heading. The overall plot marks the run's own `threshold`."""
     overall = evidence(unseen, temperature)
     classes = _by_predicted_class(unseen, temperature)
     cuts = _thresholds_at(overall)
@@ -47,7 +47,7 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
 
 
 def _rejecting(unseen: Answers, temperature: float) -> str:
-    """The run does not know which classes are bad, so each is shown as the one bad class and as the one good one."""
+    """Return tables of misses against false rejects. Each class is shown as the only bad one and as the only good one."""
     scored, labels, measured = unseen.scored(temperature), unseen.labels, np.unique(unseen.targets).tolist()
     if len(measured) < 2:
         return ""
@@ -61,7 +61,7 @@ def _rejecting(unseen: Answers, temperature: float) -> str:
 
 
 def _by_predicted_class(unseen: Answers, temperature: float) -> dict[str, Evidence]:
-    """For each class that is ever the answer, the images that got it. The least precise class comes first."""
+    """Return, for each class that is ever predicted, the images that got it. The least precise class comes first."""
     scores, answers = predictions(unseen.margins, temperature)
     classes = {}
     for k in np.unique(answers):
@@ -71,13 +71,14 @@ def _by_predicted_class(unseen: Answers, temperature: float) -> dict[str, Eviden
 
 
 def _thresholds_at(overall: Evidence) -> list[float]:
-    """The highest threshold that gives each of `COVERAGES`, without repeats. The first is 0."""
+    """Return the highest threshold that gives each of `COVERAGES`, without repeats. The first is 0."""
     coverage = overall.kept(overall.thresholds) / overall.count()
     found = {float(overall.thresholds[coverage >= share][-1]) for share in COVERAGES}
     return [0.0, *sorted(found)[1:]]
 
 
 def _overall_row(overall: Evidence, threshold: float) -> list[str]:
+    """Return a table's row with the coverage, precision and mistakes at this threshold."""
     kept, mistakes = int(overall.kept(threshold)), int(overall.mistakes(threshold))
     return [
         f"{threshold:g}" if threshold else "none",
@@ -88,6 +89,7 @@ def _overall_row(overall: Evidence, threshold: float) -> list[str]:
 
 
 def _target_row(overall: Evidence, share: float) -> list[str]:
+    """Return a table's row with the threshold that reaches the precision `share`, or the reason why none does."""
     curve = Curve.precision(overall)
     if (threshold := curve.lowest(share)) is not None:
         return [f"{share:.0%}", f"{threshold:g}", f"{int(overall.kept(threshold)) / overall.count():.0%}"]
@@ -98,6 +100,8 @@ def _target_row(overall: Evidence, share: float) -> list[str]:
 
 
 def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int) -> list[str]:
+    """Return the paragraphs, the plot and the table on each predicted class's precision."""
+
     def cell(images: Evidence, threshold: float) -> str:
         kept, mistakes = int(images.kept(threshold)), int(images.mistakes(threshold))
         return f"{1 - mistakes / kept:.0%} of {kept:,}" if kept else "-"
@@ -121,7 +125,10 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
 
 
 def _plot(lines: Iterable[Evidence], title: str, threshold: float | None = None) -> str:
-    """Labels stay out of the picture: Matplotlib would read some as formulas, and lacks most scripts' letters."""
+    """Return an HTML image of precision against coverage.
+
+    Class names stay out of the picture, because Matplotlib reads some as formulas and lacks most scripts' letters.
+    """
     figure = Figure((5, 3.2), layout="constrained")
     axes = figure.subplots()
     for images, colour in zip(lines, COLOURS, strict=False):
@@ -142,6 +149,8 @@ def _plot(lines: Iterable[Evidence], title: str, threshold: float | None = None)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return an HTML table, with every cell escaped."""
+
     def line(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 

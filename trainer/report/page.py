@@ -1,4 +1,4 @@
-"""A run's report.html: one file, with its pictures inside it."""
+"""A run's report.html, which is one file with its pictures inside it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -48,6 +48,7 @@ def write(run: Run, choice: Choice, trained: Trained, verdict: Verdict, steps: S
 
 
 def _worst_mistakes(measured: Measured, temperature: float, shown: Callable[[str], str]) -> list[Mistake]:
+    """Return the measured images that the network got wrong, the most confident mistake first."""
     corpus, labels, rows = measured.corpus, measured.corpus.labels, measured.rows
     scores, answers = predictions(measured.margins, temperature)
     wrong = np.flatnonzero(answers != corpus.targets[rows])
@@ -64,11 +65,12 @@ def _worst_mistakes(measured: Measured, temperature: float, shown: Callable[[str
 
 
 def _as_text(value: Any, shown: Callable[[str], str]) -> str:
+    """Return a setting's value as text, with `shown` applied to each of its items."""
     return ", ".join(shown(str(each)) for each in (value if isinstance(value, list | tuple) else [value]))
 
 
 def _without_absolute_path(text: str, folder: Path) -> str:
-    """A report is shared, so a path is written from the run folder. One may follow a prefix, such as `hf:`."""
+    """Make a path in `text` relative to the run folder, since a report is shared. A prefix such as `hf:` stays."""
     found = re.fullmatch(r"((?:[a-z]{2,}:)*)(.*)", text, re.DOTALL)
     assert found
     prefix, path = found[1], Path(found[2])

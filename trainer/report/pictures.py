@@ -56,7 +56,7 @@ def race_picture(scores: Sequence[RaceScore], winner: str) -> Image.Image:
 
 
 def filter_picture(network: Network, columns: int = 16) -> Image.Image:
-    """The first layer's filters on the image planes, each scaled to its own range (the paper's Figure 1)."""
+    """Draw the first layer's filters, each scaled to its own range, as in the paper's Figure 1."""
     filters = network.body.first_filters().detach().cpu()[:64, : network.architecture.channels].expand(-1, 3, -1, -1)
     filters = 127.5 + 127.5 * filters / filters.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12)
     sheet = Image.new("RGB", (52 * min(columns, len(filters)), 52 * math.ceil(len(filters) / columns)), "white")

@@ -1,1 +1,1 @@
-"""The run folder: writing, locking, reopening and migrating it."""
+"""The run folder: it stores and reopens the values of the earlier stages."""

@@ -15,7 +15,7 @@ from kcnn.trainer.runs.run import NEXT, Run, is_finished
 
 LOCK = ".kcnn-lock"
 _FILES = ("run.json", "audit.json", "report.html")
-"""What a run writes, beside its tensors."""
+"""A run writes these files beside its tensors."""
 
 
 @contextmanager
@@ -34,13 +34,13 @@ def locked(out: Path) -> Iterator[None]:
         except OSError as error:
             raise KcnnError(f"{out} cannot be written: {error.strerror}. Choose another --out.") from error
         for place in (out, out / NEXT):
-            for path in place.glob(HALF_WRITTEN):  # From a run that was killed.
+            for path in place.glob(HALF_WRITTEN):  # A run that was killed left these.
                 path.unlink()
         yield
 
 
 def _is_foreign(folder: Path) -> bool:
-    """Whether something is there that is not a run. Other programs write a run.json too."""
+    """Return whether the path holds something that is not a run. Other programs write a run.json too."""
     if not (folder / "run.json").is_file():
         return folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*")))
     with suppress(OSError, ValueError):  # A damaged run may be replaced.
@@ -50,7 +50,7 @@ def _is_foreign(folder: Path) -> bool:
 
 
 def claim(out: Path, resume: bool, overwrite: bool) -> tuple[Path, Run | None]:
-    """The folder to train in, and the run to resume there, if any. Refuses to write where something would be lost.
+    """Return the folder to train in, and the run to resume there if any. Refuse to write where a run would be lost.
 
     With both `resume` and `overwrite`, an unfinished run goes on and a finished one is replaced.
     """
@@ -68,7 +68,7 @@ def claim(out: Path, resume: bool, overwrite: bool) -> tuple[Path, Run | None]:
 
 
 def _holds_nothing(folder: Path) -> bool:
-    """Whether a run failed there before it had a checkpoint."""
+    """Return whether the run in `folder` failed before its first checkpoint."""
     with suppress(KcnnError):
         run = Run.open(folder, unfinished=True)
         return not (run.finished or run.path("checkpoint").exists())
@@ -89,5 +89,5 @@ def promote(out: Path) -> None:
             shutil.copyfile(path, temporary)
     for path in (source / "run.json", *files, source / LOCK):
         path.unlink(missing_ok=True)
-    with suppress(OSError):  # It stays if the user has put something in it.
+    with suppress(OSError):  # The folder stays if the user has put something in it.
         source.rmdir()

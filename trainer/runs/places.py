@@ -1,4 +1,4 @@
-"""Where a run's data is. The run records it relative to itself, so that a project can be moved or copied."""
+"""Finding a run's data. The run records paths relative to itself, so that a project can be moved or copied."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -11,11 +11,13 @@ from kcnn.files import relative_path
 
 PATH_SETTINGS = ("data", "unlabeled", "more_labels", "images", "init", "tuned")
 _LEVELS = 3
-"""How far above a run its project's folder may be."""
+"""The project's folder is sought at most this many levels above the run."""
 _COMPARED = 100
 
 
 def with_paths(settings: dict[str, Any], change: Callable[[str], Path | str]) -> dict[str, Any]:
+    """Return the settings with `change` applied to every path in them."""
+
     def changed(value: Any) -> Any:
         return [*map(changed, value)] if isinstance(value, list | tuple) else str(change(str(value)))
 
@@ -23,11 +25,12 @@ def with_paths(settings: dict[str, Any], change: Callable[[str], Path | str]) ->
 
 
 def recorded(settings: dict[str, Any], home: Path) -> dict[str, Any]:
+    """Return the settings with every path made relative to the run's folder `home`."""
     return with_paths(settings, lambda path: relative_path(Path(path), home))
 
 
 def find(path: str, home: Path, trained_in: str | None) -> Path:
-    """A recorded path, from the run's folder `home`. If only the run has moved, its data is where it was."""
+    """Return where a recorded path leads from the run's folder `home`, or else from the folder that it trained in."""
     if Path(path).is_absolute() or PureWindowsPath(path).is_absolute():
         return _beside(path, home)
     places = [Path(os.path.normpath(start / path)) for start in (home.resolve(), Path(trained_in or home))]
@@ -35,7 +38,7 @@ def find(path: str, home: Path, trained_in: str | None) -> Path:
 
 
 def _beside(recorded: str, home: Path) -> Path:
-    """Formats 1 and 2 recorded absolute paths. In a project that was moved or copied, they end as they did."""
+    """Find an absolute path of format 1 or 2 in a project that was moved or copied, by the end of that path."""
     old = Path(recorded)
     names = (old if old.is_absolute() else PureWindowsPath(recorded)).parts[1:]
     for start in range(len(names)):
@@ -48,13 +51,13 @@ def _beside(recorded: str, home: Path) -> Path:
 
 
 def _has_left(home: Path, old: Path, new: Path) -> bool:
-    """Whether the run is nearer to `new` than to `old`."""
+    """Return whether the run is nearer to `new` than to `old`."""
     steps = [len(Path(relative_path(path, home)).parts) for path in (new, old)]
     return steps[0] < steps[1]
 
 
 def _is_copy(new: Path, old: Path) -> bool:
-    """Whether most of the first files of `old` are in `new` too, with their sizes."""
+    """Return whether most of the first files of `old` are in `new` too, with the same sizes."""
     files = [file.relative_to(old) for file in islice(_files(old), _COMPARED)]
     same = [(new / file).is_file() and (new / file).stat().st_size == (old / file).stat().st_size for file in files]
     return 2 * sum(same) > len(same)

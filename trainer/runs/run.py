@@ -41,6 +41,7 @@ NEXT = "next"
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn an error from reading a run's file into a KcnnError that names the file."""
     try:
         yield
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
@@ -79,6 +80,8 @@ def as_json(value: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Run:
+    """A run folder, with the content of its run.json."""
+
     folder: Path
     labels: tuple[str, ...]
     recipe: Recipe
@@ -88,27 +91,28 @@ class Run:
     threshold: float | None = None
     finished: bool = False
     plan: dict[str, Any] | None = None
-    """Format version 1 has no plan and no hash."""
+    """The plan as it is stored. Format version 1 has no plan, and no hash of the weights."""
     weights_sha256: str | None = None
     version: int = FORMAT_VERSION
-    """That of the folder as it was read."""
+    """The format version that the folder had when it was read."""
     trained_in: str | None = None
-    """Where the folder was then. Paths are absolute in `settings`, and relative to the folder in run.json."""
+    """The folder's path when it was trained. Paths are absolute in `settings`, and relative to it in run.json."""
 
     @property
     def home(self) -> Path:
-        """The folder by which its user knows the run, even while it waits to replace another."""
+        """The folder by which the user knows the run, even while the run waits in `NEXT` to replace another."""
         folder = self.folder
         return folder.parent if folder.name == NEXT and (folder.parent / "run.json").exists() else folder
 
     def find(self, recorded: str) -> Path:
-        """Where a file is now, whose path the run recorded."""
+        """Return where a file is now, given the path that the run recorded for it."""
         return places.find(recorded, self.home, self.trained_in)
 
     @classmethod
     def open(cls, folder: Path | str, *, unfinished: bool = False) -> Self:
+        """Read the run in `folder`. A run that has not finished is refused, unless `unfinished` allows it."""
         folder = Path(folder)
-        if is_finished(folder / NEXT):  # It is replacing this run, whose files may be part old and part new.
+        if is_finished(folder / NEXT):  # That run is replacing this one, whose files may be part old and part new.
             folder /= NEXT
         path = folder / "run.json"
         if not path.is_file():
@@ -136,6 +140,7 @@ class Run:
         return run
 
     def save(self) -> None:
+        """Write run.json."""
         fields = {
             "format_version": FORMAT_VERSION,
             "finished": self.finished,
@@ -153,31 +158,33 @@ class Run:
             path.write_text(json.dumps(fields, indent=1) + "\n")
 
     def path(self, name: str) -> Path:
+        """Return the path of the run's tensor file of this name, such as `weights`."""
         return self.folder / f"{name}.safetensors"
 
     def write(self, name: str, tensors: Mapping[str, torch.Tensor]) -> str:
-        """Returns the file's SHA-256."""
+        """Write the tensor file of this name, and return its SHA-256."""
         content = save({key: value.detach().cpu().contiguous() for key, value in tensors.items()})
         with atomic(self.path(name)) as path:
             path.write_bytes(content)  # safetensors' own writer ignores the umask.
         return hashlib.sha256(content).hexdigest()
 
     def read(self, name: str) -> dict[str, torch.Tensor]:
+        """Read the tensor file of this name. The weights are checked against their hash."""
         with reading(self.path(name)):
-            content = regular(self.path(name)).read_bytes()  # Not mapped: Windows could not replace it then.
+            content = regular(self.path(name)).read_bytes()  # Windows could not replace a mapped file.
             if name == "weights" and self.weights_sha256 not in (None, hashlib.sha256(content).hexdigest()):
                 raise ValueError("these are not the weights that run.json describes")
             return load(content)
 
     def network(self) -> Network:
-        """The trained network, on the CPU and in evaluation mode."""
+        """Return the trained network, on the CPU and in evaluation mode."""
         with reading(self.path("weights")):
             network = Network(self.architecture, len(self.labels))
             network.load_state_dict(under("network", self.read("weights")))
         return network.eval()
 
     def samples(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-        """Real images [count, H, W, C] and their class numbers [count]: held-out ones first, where there were any."""
+        """Return sample images [count, H, W, C] and their class numbers [count]. Held-out images come first."""
         with reading(self.path("samples")):
             tensors = self.read("samples")
             return tensors["images"].numpy(), tensors["targets"].numpy()
@@ -197,12 +204,14 @@ class Run:
 
 
 def is_finished(folder: Path) -> bool:
+    """Return whether `folder` holds a run that has finished."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         return bool(json.loads(regular(folder / "run.json").read_bytes())["finished"])
     return False
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of a version 1 run.json as later versions have them."""
     architecture = fields["architecture"]
     built_in = "paper" if architecture["name"].startswith("paper") else "compact"
     family = "pretrained" if architecture["backbone"] else built_in

@@ -37,6 +37,7 @@ KERNELS: dict[str, Kernel] = {
 
 
 def kernel_named(spec: str | KernelFunction) -> Kernel:
+    """Return the kernel for a value of --kernel, or for a Python function."""
     if not isinstance(spec, str):
         return Function(f"python:{getattr(spec, '__name__', type(spec).__name__)}", function=spec)
     if spec in KERNELS:

@@ -1,4 +1,4 @@
-"""Which colours an image has, wherever they lie."""
+"""A kernel on which colours an image has, wherever they lie."""
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ class Colour(Kernel):
 
 
 def colour_histograms(x: Tensor) -> Tensor:
-    """The roots of a soft histogram over red-green, yellow-blue and lightness. x: [batch, C, H, W] from 0 to 1."""
+    """Return the square roots of a soft histogram over two hues and lightness, for planes [batch, C, H, W]."""
     x = x.flatten(2)[:, :, ::2]
     light = x.mean(1)
     if x.shape[1] == 1:
@@ -35,5 +35,5 @@ def colour_histograms(x: Tensor) -> Tensor:
 
 
 def _soft_bins(values: Tensor, count: int) -> Tensor:
-    """[..., count]: each value, from 0 to 1, shared between its two nearest bins."""
+    """Share each value from 0 to 1 between its two nearest bins, and return the shares as [..., count]."""
     return (1 - (values[..., None] * (count - 1) - torch.arange(count, device=values.device)).abs()).relu()

@@ -28,6 +28,7 @@ class File(Kernel):
     path: Path
 
     def features(self, corpus: Corpus, held_out: Corpus, device: torch.device) -> Given:
+        """Read the features from the user's file."""
         rows = read_features(self.path, corpus.examples, held_out.examples)
         return Given((rows.shape, hashlib.sha256(rows.tobytes()).hexdigest()), rows)
 
@@ -37,7 +38,7 @@ class Function(Kernel):
     function: KernelFunction
 
     def features(self, corpus: Corpus, held_out: Corpus, device: torch.device) -> Given:
-        """An image's features are its row number, and the similarity looks the images up."""
+        """Use each image's row number as its features, with a similarity that looks up the images and calls the user."""
 
         def similarity(a: Tensor, b: Tensor) -> Tensor:
             images = (np.asarray(corpus.pixels)[rows[:, 0].long().cpu().numpy()] for rows in (a, b))
@@ -54,10 +55,10 @@ class Function(Kernel):
 
 
 def read_features(path: Path, examples: Sequence[Example], held_out: Sequence[Example]) -> Rows:
-    """[m, d], in the order of `examples`.
+    """Return the features [m, d] of `examples` from a .npz or .npy file.
 
-    A .npz has one array for each image, under its path or any end of it that tells the images apart, such as
-    cat/1.jpg. A .npy has one row for each image, held-out ones included, in the order of their paths.
+    A .npz has one array for each image, under its path or any end of it that tells the images apart, such as cat/1.jpg.
+    A .npy has one row for each image, held-out ones included, in the order of their paths.
     """
     try:
         stored = np.load(regular(path), mmap_mode="r")
@@ -78,6 +79,7 @@ def read_features(path: Path, examples: Sequence[Example], held_out: Sequence[Ex
 
 
 def _by_position(array: np.ndarray, path: Path, examples: Sequence[Example], held_out: Sequence[Example]) -> np.ndarray:
+    """Return the rows for `examples` from an array that holds every image's row, in the order of their paths."""
     names = [path_order(example.name) for example in (*examples, *held_out)]
     if array.ndim != 2 or len(array) != len(names):
         raise KcnnError(
@@ -90,6 +92,7 @@ def _by_position(array: np.ndarray, path: Path, examples: Sequence[Example], hel
 
 
 def _keys(keys: Sequence[str], path: Path, examples: Sequence[Example]) -> list[str]:
+    """Return each example's key in a .npz file. A key is the image's path, or an end of that path."""
     by_parts = {Path(key.replace("\\", "/")).parts: key for key in keys}
     longest = max(map(len, by_parts), default=0)
     owners: dict[str, str] = {}

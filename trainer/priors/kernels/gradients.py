@@ -22,13 +22,13 @@ class Hog(base.Kernel):
 
 
 def _tents(side: int, cell: int, device: torch.device) -> Tensor:
-    """[cells, side]: how much each pixel counts for each cell, falling linearly from the cell's centre."""
+    """Return each pixel's weight in each cell, as [cells, side]. A weight falls linearly from the cell's centre."""
     centres = (torch.arange(side // cell, device=device) + 0.5) * cell - 0.5
     return (1 - (torch.arange(side, device=device) - centres[:, None]).abs() / cell).clamp(min=0) / cell
 
 
 def orientation_cells(grey: Tensor, cell: int) -> Tensor:
-    """grey: [batch, H, W] from 0 to 1. Returns the gradient's strength by direction, [batch, 8, H / cell, W / cell]."""
+    """Return the gradient's strength by direction, [batch, 8, H / cell, W / cell], for grey planes from 0 to 1."""
     batch, height, width = grey.shape
     padded = F.pad(grey, [1, 1, 1, 1], mode="replicate")
     across, down = padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2], padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]
@@ -44,7 +44,7 @@ def orientation_cells(grey: Tensor, cell: int) -> Tensor:
 
 
 def dense_sift(grey: Tensor) -> Tensor:
-    """[batch, rows, columns, 128]: SIFT on 16-pixel patches every 8 pixels, 4 × 4 cells × 8 angles."""
+    """Return SIFT descriptors [batch, rows, columns, 128] of 16-pixel patches every 8 pixels."""
     cells = orientation_cells(grey, 4).permute(0, 2, 3, 1).contiguous()
     descriptors = cells.unfold(1, 4, 2).unfold(2, 4, 2).permute(0, 1, 2, 4, 5, 3).flatten(3)
     descriptors = F.normalize(descriptors, dim=3, eps=STRONG)
@@ -53,5 +53,5 @@ def dense_sift(grey: Tensor) -> Tensor:
 
 
 def histograms(grey: Tensor) -> Tensor:
-    """[batch, d]: the square roots of the orientation cells of a grid about 8 cells high, at unit length."""
+    """Return HOG features [batch, d]: the square roots of the cells of a grid about 8 cells high, at unit length."""
     return F.normalize(orientation_cells(grey, max(2, round(min(grey.shape[1:]) / 8))).flatten(1).sqrt())

@@ -1,4 +1,4 @@
-"""How strong an image's most striking spot and line are, wherever they lie. It suits pits, cracks and scratches."""
+"""A kernel on the strongest spot and line in an image, wherever they lie. It suits pits, cracks and scratches."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from kcnn.trainer.geometry import scaled
 from kcnn.trainer.priors.kernels.base import Extractor, Kernel, opponents, planes
 
 SCALES = ((1, 0.3, 0.8), (1, 0.8, 2.0), (2, 0.8, 2.0), (4, 0.8, 2.0))
-"""For each: how far the image is shrunk, and the spreads of the narrow and the wide mean, in its pixels."""
+"""Each scale has the factor by which the image is shrunk, and the widths of a narrow and a wide Gaussian."""
 REACH = 4
 ANGLES = 8
 FLOOR = 1e-3
@@ -22,7 +22,7 @@ LEAST_SIDE = 16
 @dataclass(frozen=True, kw_only=True)
 class Marks(Kernel):
     side: int
-    """It looks at up to this many pixels squared."""
+    """The kernel sees the images with at most the area of a square with this side."""
 
     def shape(self, corpus: Corpus) -> tuple[int, int, int]:
         return *scaled(corpus.native_size, self.side**2, LEAST_SIDE, multiple=16), corpus.recipe.channels
@@ -34,7 +34,7 @@ class Marks(Kernel):
 
 
 def mark_filters(*spreads: float) -> Tensor:
-    """[1 + ANGLES, 1, side, side]: a spot, then lines. Each is a narrow mean less a wide one."""
+    """Return difference-of-Gaussian filters [1 + ANGLES, 1, side, side]: one for a spot, and one for each line."""
     steps = torch.arange(-REACH, REACH + 1.0)
     angles = torch.arange(ANGLES)[:, None, None] * math.pi / ANGLES
     radius = steps**2 + steps[:, None] ** 2
@@ -44,13 +44,16 @@ def mark_filters(*spreads: float) -> Tensor:
 
 
 def peaks(x: Tensor, filters: list[Tensor]) -> Tensor:
-    """x: [batch, C, H, W] from 0 to 1. For each scale and opponent colour, and for light and dark spots and lines, it
-    gives the logarithm of the strongest response, and of how far that stands out from the image's usual ones."""
+    """Return the strongest light and dark spot and line at each scale and in each opponent colour of planes `x`.
+
+    Each gives two features: the logarithm of its response, and that of its ratio to the image's usual response.
+    """
     batch, x, features = len(x), opponents(x).flatten(0, 1)[:, None], []
     for (shrink, *_), bank in zip(SCALES, filters, strict=True):
         responses = F.conv2d(F.pad(F.avg_pool2d(x, shrink), [REACH] * 4, mode="replicate"), bank).flatten(2)
         strongest = torch.stack([responses.amax(2), -responses.amin(2)], 1).relu() + FLOOR
         usual = torch.linalg.vector_norm(responses, dim=2)[:, None] / responses.shape[2] ** 0.5 + FLOOR
         both = torch.cat([strongest, strongest / usual], 1).log()
-        features.append(torch.cat([both[:, :, 0], both[:, :, 1:].amax(2)], 1).view(batch, -1))  # Lines at any angle.
+        spots, lines = both[:, :, 0], both[:, :, 1:].amax(2)
+        features.append(torch.cat([spots, lines], 1).view(batch, -1))
     return torch.cat(features, 1)

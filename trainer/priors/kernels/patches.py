@@ -1,4 +1,4 @@
-"""Small patches that are common in the user's own images, found without labels (Coates and Ng 2012)."""
+"""Kernels on small patches that are common in the user's own images, found without labels (Coates and Ng 2012)."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -19,19 +19,19 @@ Pooling = Literal["average", "max", "grid"]
 
 SIDE = 5
 AREA = 32 * 32
-"""Of the image that the patches are taken from."""
+"""The images are shrunk to this many pixels before patches are taken from them."""
 FILTERS_A_CHANNEL = 64
 GRID = 4
 SAMPLED_IMAGES, SAMPLED_PATCHES = 300, 30_000
 NOISE = 1e-3
-"""Added to a patch's variance, so that a flat patch is not stretched into noise."""
+"""This is added to a patch's variance, so that normalising does not amplify the noise in a flat patch."""
 WHITENING_FLOOR = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Patches(Kernel):
     pooling: Pooling
-    """How much of each patch there is, how strong its best match is, or how much of it each cell of a grid has."""
+    """Whether each filter's responses are averaged, reduced to their maximum, or averaged in each cell of a grid."""
 
     def extractor(self, corpus: Corpus, device: torch.device) -> Extractor:
         shape = patch_shape(corpus)
@@ -46,11 +46,12 @@ class Patches(Kernel):
 
 
 def patch_shape(corpus: Corpus) -> tuple[int, int, int]:
+    """Return the height, width and channels of the images that patches are taken from."""
     return *scaled((corpus.recipe.height, corpus.recipe.width), AREA, least_side=SIDE + GRID), corpus.recipe.channels
 
 
 def learn_filters(images: NDArray[np.uint8], device: torch.device) -> dict[str, Tensor]:
-    """Spherical k-means on normalised, whitened patches. The whitening is folded into the filters and their bias."""
+    """Learn filters by spherical k-means on whitened patches. The whitening is folded into the filters and the bias."""
     random = np.random.default_rng(0)
     x = planes(torch.tensor(images[np.sort(random.permutation(len(images))[:SAMPLED_IMAGES])], device=device))
     patches = F.unfold(x, SIDE, stride=2).transpose(1, 2).flatten(0, 1)
@@ -76,7 +77,7 @@ def learn_filters(images: NDArray[np.uint8], device: torch.device) -> dict[str, 
 
 
 def responses(x: Tensor, filters: Tensor, bias: Tensor, threshold: Tensor) -> tuple[Tensor, Tensor]:
-    """How far each patch of x [batch, C, H, W] matches each filter, and its negative, beyond the threshold."""
+    """Return by how much each patch of x [batch, C, H, W] matches each filter, and its negative, past the threshold."""
     mean, square = (F.avg_pool2d(power.mean(1, keepdim=True), SIDE, 1) for power in (x, x.square()))
     y = F.conv2d(x.contiguous(memory_format=torch.channels_last), filters)
     y = y.mul_((square - mean.square() + NOISE).rsqrt()).add_(bias[:, None, None])
@@ -84,6 +85,7 @@ def responses(x: Tensor, filters: Tensor, bias: Tensor, threshold: Tensor) -> tu
 
 
 def pool(maps: tuple[Tensor, Tensor], pooling: Pooling) -> Tensor:
+    """Pool both sets of response maps over their positions, and return features [batch, d]."""
     if pooling == "max":
         return torch.cat([F.adaptive_max_pool2d(part, 1).flatten(1) for part in maps], 1)
     cells = GRID if pooling == "grid" else 1

@@ -1,4 +1,4 @@
-"""The pixels themselves."""
+"""A kernel on the pixels themselves."""
 
 import torch
 

@@ -1,6 +1,7 @@
-"""A pretrained model's features."""
+"""Kernels on a pretrained model's features."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -15,18 +16,20 @@ from kcnn.trainer.priors.regions import region_targets
 from kcnn.trainer.priors.store import Rows
 
 SIDE_OF_STAGES = 128
-"""A convolutional network halves the image five times."""
+"""A convolutional network halves the image five times, so its stages need an input of this side."""
+_DESCRIBERS = WeakKeyDictionary[Corpus, dict[tuple[str, torch.device], Describer]]()
+"""The kernels of one model share one copy of it, for as long as their corpus is in use."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrained(Kernel):
     part: str
-    """`hf` is the model's embedding. `stages` are the means of a convolutional network's last four stages, the early
-    of which know textures. `strongest` is each feature's largest value over DINOv2's patches, which keeps a defect."""
+    """`hf` is the model's embedding. `stages` are the means of a convolutional network's last four stages, of which the
+    early ones capture textures. `strongest` is each feature's maximum over DINOv2's patches, which keeps a defect."""
 
     @property
     def favour(self) -> float:
-        """With 30 labels this gained 6 points on `ballscrew`'s pool and lost 1 on `aitex`'s."""
+        """With 30 labels, these values gained 6 points on `ballscrew`'s pool and lost 1 on `aitex`'s."""
         return {"hf": 6.0, "strongest": 4.0}.get(self.part, 1.0)
 
     def extractor(self, corpus: Corpus, device: torch.device) -> Extractor:
@@ -61,6 +64,12 @@ class Pretrained(Kernel):
         return region_targets(describer, corpus) if describer else None
 
     def _describer(self, corpus: Corpus, device: torch.device) -> Describer | None:
-        if hub.description(self.model)["model_type"] != "dinov2":  # It is trained to make each patch meaningful.
+        """Return the loaded model if it is a DINOv2, and otherwise None."""
+        if (
+            hub.description(self.model)["model_type"] != "dinov2"
+        ):  # Only DINOv2 is trained to make each patch meaningful.
             return None
-        return Describer(side_for(corpus.native_size), device, self.model)
+        loaded = _DESCRIBERS.setdefault(corpus, {})
+        if (self.model, device) not in loaded:
+            loaded[self.model, device] = Describer(side_for(corpus.native_size), device, self.model)
+        return loaded[self.model, device]

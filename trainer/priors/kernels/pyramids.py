@@ -1,4 +1,4 @@
-"""Features learnt without labels: SIFT coded by k-means words, then pooled on 1 × 1, 2 × 2 and 4 × 4 grids."""
+"""Kernels on SIFT descriptors that are coded by k-means words, and pooled on 1 × 1, 2 × 2 and 4 × 4 grids."""
 
 import warnings
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Codes(Kernel):
 def _extractor(
     name: str, count: int, pool: Callable[[Tensor, Tensor], Tensor], corpus: Corpus, device: torch.device, centred: bool
 ) -> Extractor:
-    """With `count` words, learnt on the corpus's own images."""
+    """Return an extractor that pools SIFT descriptors over `count` words, which it learns from the corpus."""
     shape = (*scaled(corpus.native_size, SIFT_AREA, least_side=64, multiple=8), 1)
 
     def learn() -> dict[str, Tensor]:
@@ -56,7 +56,7 @@ def _extractor(
 
 
 def learn_words(descriptors: Tensor, count: int) -> Tensor:
-    """k-means centres [count, 128] of descriptors [n, 128]."""
+    """Return the k-means centres [count, 128] of descriptors [n, 128]."""
     means = KMeans(min(count, len(descriptors)), init="random", n_init=1, max_iter=20, random_state=0)
     # With several threads the order of k-means' sums varies, and so would the model. Flat images repeat descriptors.
     with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -64,12 +64,12 @@ def learn_words(descriptors: Tensor, count: int) -> Tensor:
 
 
 def _closeness(descriptors: Tensor, words: Tensor) -> Tensor:
-    """-‖descriptor - word‖², less a term that is the same for all words."""
+    """Return -‖descriptor - word‖² for each pair, less a term that is the same for all words."""
     return F.linear(descriptors, 2 * words, -words.square().sum(1))
 
 
 def pyramid_histograms(descriptors: Tensor, words: Tensor) -> Tensor:
-    """The spatial pyramid of Lazebnik et al. 2006, [batch, 21 × words]: levels weighted ¼, ¼, ½; each row sums to 1."""
+    """Return the spatial pyramid of Lazebnik et al. 2006, as [batch, 21 × words]. The levels weigh ¼, ¼ and ½."""
     batch, rows, columns, _ = descriptors.shape
     down, across = (((torch.arange(n, device=words.device) + 0.5) * 4 / n).long() for n in (rows, columns))
     bins = ((down[:, None] * 4 + across) * len(words) + _closeness(descriptors, words).argmax(3)).flatten(1)
@@ -79,7 +79,7 @@ def pyramid_histograms(descriptors: Tensor, words: Tensor) -> Tensor:
 
 
 def pyramid_codes(descriptors: Tensor, words: Tensor) -> Tensor:
-    """[batch, 21 × words]: each descriptor is shared among its nearest words; a grid cell keeps each word's most."""
+    """Return [batch, 21 × words] of soft codes, in which each cell of the pyramid keeps each word's largest code."""
     codes = torch.softmax(_closeness(descriptors, words).mul_(SHARPNESS), 3).permute(0, 3, 1, 2)
     fine = F.adaptive_max_pool2d(codes, 4).sqrt()
     return F.normalize(torch.cat([F.max_pool2d(fine, side).flatten(1) for side in (4, 2, 1)], 1))

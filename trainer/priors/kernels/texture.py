@@ -1,4 +1,4 @@
-"""How much of each kind of edge and line an image has at each scale, wherever they lie."""
+"""A kernel on how much of each kind of edge and line an image has at each scale, wherever they lie."""
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +23,7 @@ LINES = (
     ((0, 0, -0.5), (0, 1, 0), (-0.5, 0, 0)),
 )
 FLOOR = 1e-3
-"""Added before a logarithm: a quarter of one grey level."""
+"""This quarter of one grey level is added before taking a logarithm."""
 
 
 class Texture(Kernel):
@@ -36,8 +36,11 @@ class Texture(Kernel):
 
 
 def filter_statistics(x: Tensor, filters: Tensor) -> Tensor:
-    """x: [batch, C, H, W] from 0 to 1. For each scale, opponent colour and filter, it gives the logarithms of the
-    mean response, of two measures of how sparse that is, and of the response's share among the filters."""
+    """Return statistics of each filter's response at each scale and in each opponent colour, for planes from 0 to 1.
+
+    The statistics are the logarithms of the mean response, of two measures of its sparsity, and of its share among the
+    filters.
+    """
     batch, x, features = len(x), opponents(x).flatten(0, 1)[:, None], []
     for scale in range(SCALES):
         x = F.avg_pool2d(x, 2) if scale else x
