@@ -55,3 +55,19 @@ def test_a_released_runs_settings_are_still_flags_and_it_can_be_trained_further(
     run = train(examples(seed=1), tmp_path, **flags | {"init": released.folder, "steps": 2, "learning_rate": 1e-6})
     assert run.architecture == released.architecture
     assert accuracy(run) > 0.9
+
+
+def test_a_new_run_holds_every_key_and_tensor_of_the_last_release(tmp_path):
+    released = Run.open(RELEASED / "3" / "run")
+    options = {name: released.settings[name] for name in ("arch", "kernel", "folds", "target_precision", "device")}
+    run = Run.open(train(examples(), tmp_path, steps=2, batch_size=16, **options).folder)
+    for part in (
+        lambda each: each.settings,
+        lambda each: each.plan,
+        lambda each: each.metrics,
+        lambda each: each.metrics["prior"],
+        lambda each: each.metrics["estimate"],
+        lambda each: each.read("samples"),
+        lambda each: each.read("weights"),
+    ):
+        assert part(run).keys() == part(released).keys()

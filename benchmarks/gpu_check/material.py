@@ -1,5 +1,6 @@
 """Made-up images and networks of random weights, so that the check runs on a machine that has nothing else."""
 
+import json
 from pathlib import Path
 from unittest.mock import patch
 
@@ -87,10 +88,13 @@ def write_stand_ins(folder: Path, depth: int = 12, heads: int = 6) -> None:
     import timm
 
     with devices.seeded(0), hub.library() as transformers:
-        config = transformers.Dinov2Config(hidden_size=64 * heads, num_attention_heads=heads, num_hidden_layers=depth)
-        for part in (transformers.Dinov2Model(config), transformers.BitImageProcessor()):
+        sizes = transformers.Dinov2Config(hidden_size=64 * heads, num_attention_heads=heads, num_hidden_layers=depth)
+        for part in (transformers.Dinov2Model(sizes), transformers.BitImageProcessor()):
             part.save_pretrained(folder / describing.TEACHER)
         backbone = timm.create_model(mobile.MODEL.removeprefix("timm/"), pretrained=False)
     _fit_norms(backbone, varied_images((96, 96, 3)).permute(0, 3, 1, 2) / 64 - 2)
     (folder / mobile.MODEL).mkdir(parents=True)
     save_file(backbone.state_dict(), folder / mobile.MODEL / "model.safetensors")
+    described = backbone.pretrained_cfg
+    config = {"architecture": described["architecture"], "num_classes": 1000, "pretrained_cfg": described}
+    (folder / mobile.MODEL / "config.json").write_text(json.dumps(config))

@@ -146,6 +146,7 @@ def test_auto_says_what_it_downloads_and_does_so_once(downloads, caplog):
     assert downloads == []
 
 
+@pytest.mark.report
 def test_a_run_that_cannot_download_says_so_in_its_last_lines_and_its_report(tmp_path, caplog):
     """The tests run with the hub's client offline."""
     with caplog.at_level(logging.INFO, "kcnn"):

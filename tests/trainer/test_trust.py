@@ -57,6 +57,7 @@ def test_the_report_is_one_file_in_which_labels_stay_text(run):
     assert "between {:.0%} and {:.0%}".format(*run.metrics["estimate"]["interval"]) in page
 
 
+@pytest.mark.report
 def test_the_report_says_why_there_is_no_accuracy(tmp_path):
     train(examples(), tmp_path, **QUICK | {"steps": 1})
     assert "Accuracy is not measured" in (tmp_path / "report.html").read_text(encoding="utf-8")

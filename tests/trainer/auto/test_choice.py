@@ -56,6 +56,7 @@ def data(tmp_path, monkeypatch):
     return data
 
 
+@pytest.mark.report
 def test_a_tuned_network_takes_over_from_a_weak_kernel_unless_that_was_asked_for(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = train(data, tmp_path / "auto", **OPTIONS)
