@@ -132,6 +132,7 @@ class Connection(HttpToolsProtocol):
         self._state.in_body = True
 
     def on_body(self, body: bytes) -> None:
+        """Count a piece of the body, and renew the allowance for the line that follows a chunk."""
         self._head_bytes_left = MAX_HEAD_BYTES
         self._body_bytes_left -= len(body)
         super().on_body(body)
@@ -226,6 +227,7 @@ class _LingeringTransport:
         self._unsent += data
 
     def _flush(self) -> None:
+        """Send the buffered small writes."""
         data, self._unsent = self._unsent, b""
         if data and not self.is_closing():
             self._transport.write(data)

@@ -19,6 +19,7 @@ def status_of(error: KcnnError) -> int:
 
 
 def busy_error(reason: str) -> RequestError:
+    """Return the 503 error that asks a client to try again, for a `reason` such as "its queue is full"."""
     return RequestError(503, f"The server is busy: {reason}. Try again in a second.")
 
 

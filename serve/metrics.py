@@ -56,6 +56,7 @@ class Metrics:
         return metric
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
+        """Count a request by its route and status, and record its duration if it succeeded."""
         self.requests.labels(route, status if status in STATUSES else "other").inc()
         if status == 200:
             self.duration.labels(route).observe(seconds)

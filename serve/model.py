@@ -85,4 +85,5 @@ def _flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _format_value(value: object) -> str:
+    """Return a short text for a property's value in the log."""
     return "none" if value is None else json.dumps(value, ensure_ascii=False)[:200]

@@ -96,6 +96,7 @@ def _similar_names(name: str, known: Collection[str]) -> list[str]:
 
 
 def _unknown_name_error(kind: str, name: str, known: Collection[str]) -> KcnnError:
+    """Return the error for an unknown parameter or field, with a suggestion or else the list of known names."""
     if nearest := _similar_names(name, known):
         return KcnnError(f"There is no {kind} {name[:40]!r}. Did you mean {nearest[0]}?")
     return KcnnError(f"There is no {kind} {name[:40]!r}. This route takes {', '.join(known) or 'none'}.")

@@ -120,6 +120,7 @@ class Supervisor:
                 signal.signal(number, handler)
 
     def _request_stop(self, number: int, frame: object) -> None:
+        """Handle SIGTERM or SIGINT by ending the loop in `run`."""
         self._stopping = True
 
     def _start_missing_gpus(self) -> None:

@@ -118,6 +118,7 @@ def read_images(tensor: InputTensor, binary: memoryview) -> list[bytes] | list[N
 
 
 def _flatten(data: list[Any]) -> list[Any]:
+    """Flatten nested lists level by level, for as long as every item is a list."""
     while data and all(type(item) is list for item in data):
         data = [value for item in data for value in item]
     return data
