@@ -13,8 +13,9 @@ def model_files(tmp_path_factory):
     return [write_model(folder / "colours.onnx"), other]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def client(model_files):
+    """An app in this process. A test that reads its metrics needs an app of its own."""
     with TestClient(create_app(model_files, device="cpu")) as client:
         yield client
 

@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from benchmarks.load.tools import metric
+from kcnn.decision import FLAGS
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.rejecting import Reject
@@ -23,9 +24,14 @@ FAINT_RED, WHITE = picture((150, 100, 100)), picture("white")
 ODD = 'a "b"\n\\ 猫'
 
 
-@pytest.fixture
-def client(tmp_path):
-    model = write_model(tmp_path / "m.onnx", ("red", "green", ODD), threshold=0.5, evidence=EVIDENCE, further=True)
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("deciding") / "m.onnx"
+    return write_model(path, ("red", "green", ODD), threshold=0.5, evidence=EVIDENCE, further=True)
+
+
+@pytest.fixture(scope="module")
+def client(model):
     with TestClient(create_app(model, device="cpu", limits=Limits(decode_memory_mb=4))) as client:
         yield client
 
@@ -134,16 +140,22 @@ def test_the_protocol_gives_every_output_or_those_that_are_named(client):
     assert "classification" in refusal(infer({"name": "embedding", "parameters": {"classification": 1}}), 400)
 
 
-def test_drift_metrics_count_every_route_by_the_models_own_threshold(client):
-    client.post("/predict?threshold=1", content=FAINT_RED)
-    client.post("/predict/batch", files=[("file", WHITE), ("file", picture("blue")), ("file", b"broken")])
-    client.post("/v2/models/m/infer", json={"inputs": [tensor()]})
-    client.post("/predict/thumbnail", content=WHITE)
-    text = client.get("/metrics").text
+def test_drift_metrics_count_every_route_by_the_models_own_threshold(model):
+    with TestClient(create_app(model, device="cpu")) as client:
+        client.post("/predict?threshold=1", content=FAINT_RED)
+        client.post("/predict/batch", files=[("file", WHITE), ("file", picture("blue")), ("file", b"broken")])
+        client.post("/v2/models/m/infer", json={"inputs": [tensor()]})
+        client.post("/predict/thumbnail", content=WHITE)
+        text = client.get("/metrics").text
     assert [metric(text, "kcnn_predictions_total", label=label) for label in ("red", "green", ODD)] == [3, 0, 2]
     assert [metric(text, "kcnn_flagged_total", flag=flag) for flag in ("uncertain", "unfamiliar")] == [1, 1]
     assert [metric(text, "kcnn_score_bucket", le=bound) for bound in ("0.4", "0.8", "0.99", "+Inf")] == [1, 2, 4, 5]
     assert metric(text, "kcnn_images_total", outcome="ok") == 5
+
+
+def test_the_api_describes_exactly_the_flags_that_a_decision_sets(client):
+    fields = client.get("/openapi.json").json()["components"]["schemas"]["Predicted"]["properties"]
+    assert {name for name, field in fields.items() if field["type"] == "boolean"} == {*FLAGS, "calibrated"}
 
 
 def test_a_deep_image_outside_the_models_levels_is_flagged(tmp_path):

@@ -96,3 +96,18 @@ def test_each_head_may_reach_the_limits_but_not_pass_them():
 def test_a_request_with_no_certain_meaning_is_refused(head):
     _, replies = serve(Connection, head + b"\r\n")
     assert replies.startswith(b"HTTP/1.1 400") and replies.count(b"HTTP/1.1 ") == 1
+
+
+def test_stopping_does_not_wait_for_a_refused_client_to_finish_sending():
+    transport = Mock(**{"get_extra_info.return_value": None, "is_closing.return_value": False})
+
+    async def refuse_and_stop():
+        config = uvicorn.Config(lambda scope, receive, send: None, ws="none", log_config=None, interface="asgi3")
+        connection = Connection(config, ServerState(), {})
+        connection.connection_made(transport)
+        connection.data_received(POST + b"Bad Header: 1\r\n\r\n")
+        assert transport.write_eof.called and not transport.abort.called
+        connection.shutdown()
+
+    asyncio.run(refuse_and_stop())
+    assert transport.abort.called
