@@ -1,1 +1,1 @@
-"""The server under load, beside plain FastAPI and LitServe."""
+"""Benchmarks of the server under load: against plain FastAPI and LitServe, and without each hand-made part."""

@@ -1,4 +1,4 @@
-"""Replies a second, processor time and latency of kcnn's server, plain FastAPI and LitServe, for files in forms."""
+"""Compare the throughput, CPU time and latency of kcnn's server, plain FastAPI and LitServe, for files in forms."""
 
 import contextlib
 import itertools
@@ -25,11 +25,14 @@ RIVALS = {
     "LitServe, one worker": ["litserve", "--workers=1"],
     "LitServe, one worker, batches": ["litserve", "--workers=1", "--batch=8", f"--api-servers={usable_cores()}"],
 }
-"""The arguments of `benchmarks.load.rivals` for each."""
+"""Each rival server's name maps to its arguments for `benchmarks.load.rivals`."""
 
 
 def compare(model: Path, files: Mapping[str, Sequence[bytes]], rounds: int, seconds: int) -> list[dict[str, Any]]:
-    """Each round runs bare `predict` on every core, then loads each server: on many connections, and then on one."""
+    """Return a row of measurements for each set of `files` and each server, with a value for each round.
+
+    A round runs bare `predict` on every core, then loads each server on many connections, and then on one.
+    """
     runs: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(cores := usable_cores()))
@@ -44,7 +47,7 @@ def compare(model: Path, files: Mapping[str, Sequence[bytes]], rounds: int, seco
             bare = sum(pool.starmap(_bare_rate, [(model, files[size], seconds)] * cores, chunksize=1))
             runs[size, BARE].append({"per_second": bare, "of_bare": 1, "cpu_ms": 1000 * cores / bare})
             for name, server in servers.items():
-                found = _loaded(server, requests[size], seconds)
+                found = _measure_server(server, requests[size], seconds)
                 runs[size, name].append(found | {"of_bare": found["per_second"] / bare})
     return [
         {"files": size, "server": name} | {key: [round(run[key], 3) for run in found] for key in found[0]}
@@ -53,7 +56,7 @@ def compare(model: Path, files: Mapping[str, Sequence[bytes]], rounds: int, seco
 
 
 def _bare_rate(model: Path, files: Sequence[bytes], seconds: int) -> float:
-    """Predictions a second in this process, with no server."""
+    """Return the predictions a second in this process, with no server."""
     classifier, inputs, count = Classifier(model, "cpu", threads=1), itertools.cycle(files), 0
     started = time.perf_counter()
     while (spent := time.perf_counter() - started) < seconds:
@@ -62,7 +65,8 @@ def _bare_rate(model: Path, files: Sequence[bytes], seconds: int) -> float:
     return count / spent
 
 
-def _loaded(server: Server, requests: Sequence[bytes], seconds: int) -> dict[str, float]:
+def _measure_server(server: Server, requests: Sequence[bytes], seconds: int) -> dict[str, float]:
+    """Return the server's throughput and CPU time a request under load, and its latency on one connection."""
     busy, alone = wrk(server, requests, CONNECTIONS, seconds), wrk(server, requests, 1, 1)
     if any(run["refused"] or run["broken"] for run in (busy, alone)):
         raise RuntimeError(f"A server failed requests: {busy}, {alone}\n{server.log}")
@@ -70,6 +74,7 @@ def _loaded(server: Server, requests: Sequence[bytes], seconds: int) -> dict[str
 
 
 def _check_answer(server: Server, model: Path, image: bytes) -> None:
+    """Raise RuntimeError unless the server predicts for `image` what a local `Classifier` does."""
     found = server.client.post("/predict", files={"file": image}).raise_for_status().json()
     expected = Classifier(model, "cpu", threads=1).predict(image)
     if found["label"] != expected["label"] or not math.isclose(found["score"], expected["score"], abs_tol=1e-4):
@@ -77,6 +82,7 @@ def _check_answer(server: Server, model: Path, image: bytes) -> None:
 
 
 def report(rows: list[dict[str, Any]]) -> str:
+    """Return the medians of `compare`'s rows as a Markdown table."""
     forms = {"per_second": ",.0f", "of_bare": ".2f", "cpu_ms": ".2f", "alone_ms": ".1f"}
     lines = [
         [row["files"], row["server"]]

@@ -1,4 +1,4 @@
-"""A `Classifier` behind LitServe's interface. LitServe's workers import this module."""
+"""Put a `Classifier` behind LitServe's interface. LitServe's workers import this module."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +20,7 @@ class Api(LitAPI):  # type: ignore[misc, unused-ignore]
         self.classifier = Classifier(self.path, "cpu", threads=1)
 
     def decode_request(self, request: Annotated[bytes, File(alias="file")]) -> bytes:
-        """With this annotation, LitServe sends a worker the file's bytes instead of the whole pickled form."""
+        """Return the uploaded file. The annotation makes LitServe send a worker its bytes, not the pickled form."""
         return request
 
     def predict(self, files: bytes | list[bytes]) -> Any:

@@ -1,4 +1,4 @@
--- wrk ... -- FOLDER COUNT: sends the whole HTTP requests in FOLDER/1 to FOLDER/COUNT in turn.
+-- Send the HTTP requests in the files FOLDER/1 to FOLDER/COUNT in turn. Run it as: wrk ... -- FOLDER COUNT
 local requests, turn = {}, 0
 
 function init(args)

@@ -1,6 +1,6 @@
-"""The servers that kcnn's is compared with. They all call `Classifier.predict`, and differ in the rest.
+"""Run one of the servers that kcnn's is compared with. Each calls `Classifier.predict`.
 
-All get uvloop and httptools, one ONNX Runtime thread in each worker, and no access log.
+Every server gets uvloop and httptools, one ONNX Runtime thread in each worker, and no access log.
 """
 
 import multiprocessing
@@ -19,24 +19,25 @@ from kcnn.hardware import usable_cores
 
 UVICORN: dict[str, Any] = {"log_level": "warning", "access_log": False, "proxy_headers": False, "server_header": False}
 BATCH_WAIT = 0.001
-"""Seconds that LitServe waits for a batch to fill."""
+"""LitServe waits this many seconds for a batch to fill."""
 
 
 def fastapi_worker(model: Path, kind: str, port: int) -> None:
+    """Serve `model` with plain FastAPI in this process. `kind` names the handler: `threaded` or `inline`."""
     classifier = Classifier(model, "cpu", threads=1)
     app = FastAPI()
 
     def threaded(file: UploadFile) -> JSONResponse:
-        """What FastAPI's docs advise for code that blocks."""
+        """Predict on FastAPI's thread pool, as its docs advise for code that blocks."""
         return JSONResponse(classifier.predict(file.file.read()))
 
     async def inline(file: UploadFile) -> JSONResponse:
-        """Faster, as no thread is involved, but it blocks the event loop."""
+        """Predict on the event loop, which saves a thread switch but blocks other requests."""
         return JSONResponse(classifier.predict(await file.read()))
 
     app.post("/predict")(threaded if kind == "threaded" else inline)
     app.get("/health")(lambda: "ok")
-    # A socket for each worker, as kcnn has. On the one that `uvicorn --workers` shares, connections spread less evenly.
+    # Each worker has its own socket, as in kcnn. The shared socket of `uvicorn --workers` spreads load less evenly.
     listener = socket.create_server((HOST, port), reuse_port=True)
     uvicorn.Server(uvicorn.Config(app, **UVICORN)).run([listener])
 

@@ -1,4 +1,4 @@
-"""Server processes on loopback, and wrk to load them. The server's tests use the first too."""
+"""Start server processes on loopback, and load them with wrk. The server's tests start their servers here too."""
 
 import contextlib
 import json
@@ -25,19 +25,19 @@ BOUNDARY = "kcnn7MA4YWxkTrZu0gW"
 
 
 class Server:
-    """`python -m MODULE ARGUMENTS --port N` in a process group of its own, which leaving the block kills."""
+    """Run `python -m MODULE ARGUMENTS --port N` in the folder `root`, and kill it when the `with` block ends."""
 
-    def __init__(self, module: str, *arguments: object, environment: Mapping[str, str] = {}) -> None:
+    def __init__(self, module: str, *arguments: object, environment: Mapping[str, str] = {}, root: Path = ROOT) -> None:
         with socket.create_server((HOST, 0)) as probe:
             self.port: int = probe.getsockname()[1]
         self.url = f"http://{HOST}:{self.port}"
         self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
-        self._temporary = tempfile.TemporaryDirectory()  # A killed server cannot remove its own.
+        self._temporary = tempfile.TemporaryDirectory()  # A killed server cannot remove its temporary files.
         environment = {**os.environ, "TMPDIR": self._temporary.name, **environment}
         command = [sys.executable, "-m", module, *map(str, arguments), "--port", str(self.port)]
         self.process = subprocess.Popen(
-            command, stdout=self._log, stderr=self._log, cwd=ROOT, env=environment, process_group=0
+            command, stdout=self._log, stderr=self._log, cwd=root, env=environment, process_group=0
         )
 
     def __enter__(self) -> Self:
@@ -55,7 +55,7 @@ class Server:
         return Path(self._log.name).read_text()
 
     def wait(self, announcement: str = "Serving") -> Self:
-        """Until the log has `announcement` and /health is 200."""
+        """Wait until the log has `announcement` and /health is 200."""
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(httpx.TransportError):
@@ -65,29 +65,37 @@ class Server:
         raise RuntimeError(f"The server did not start:\n{self.log}")
 
     def signal_all(self, number: int) -> None:
+        """Send the signal `number` to the server and all of its child processes."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
 
     def workers(self) -> list[psutil.Process]:
+        """Return the processes that the supervisor has started, including any for a GPU."""
         children = psutil.Process(self.process.pid).children()
         return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
 
     def cpu_seconds(self) -> float:
-        """Of all its processes."""
+        """Return the CPU time that all of the server's processes have used."""
         root = psutil.Process(self.process.pid)
         return sum(sum(process.cpu_times()[:2]) for process in (root, *root.children(recursive=True)))
 
     def memory_mb(self, field: str = "VmRSS") -> list[float]:
-        """Each worker's resident memory on Linux, or with `VmHWM` its peak."""
+        """Return each worker's resident memory on Linux, or its peak memory if `field` is `VmHWM`."""
         texts = (Path(f"/proc/{worker.pid}/status").read_text() for worker in self.workers())
         return [int(text.split(f"{field}:")[1].split()[0]) / 1024 for text in texts]
 
+    def wait_until_idle(self) -> None:
+        """Wait until kcnn's queue is empty, so that requests which wrk abandoned do not slow the next run."""
+        while self.metric("kcnn_queue_images"):
+            time.sleep(0.05)
+
     def metric(self, name: str, **labels: str) -> float:
+        """Scrape /metrics, and return the sum of the samples `name` that have these labels."""
         return metric(self.client.get("/metrics").text, name, **labels)
 
 
 def metric(exposition: str, name: str, **labels: str) -> float:
-    """The sum of the Prometheus samples `name` that have these labels."""
+    """Return the sum of the Prometheus samples `name` that have these labels."""
     samples = [sample for family in text_string_to_metric_families(exposition) for sample in family.samples]
     values = [sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()]
     if not values:
@@ -97,24 +105,27 @@ def metric(exposition: str, name: str, **labels: str) -> float:
 
 @contextlib.contextmanager
 def serving(*arguments: object, environment: Mapping[str, str] = {}) -> Iterator[Server]:
-    """`kcnn serve ARGUMENTS` on the CPU, ready."""
+    """Run `kcnn serve ARGUMENTS` on the CPU, and yield the server once it is ready."""
     with Server("kcnn", "serve", *arguments, "--device", "cpu", environment=environment) as server:
         yield server.wait()
 
 
-def http_request(image: bytes, multipart: bool) -> bytes:
-    """A whole `POST /predict`."""
+def http_request(image: bytes, multipart: bool, query: str = "") -> bytes:
+    """Return the bytes of a `POST /predict` request, with `image` in a form or as the raw body."""
     kind, body = "image/jpeg", image
     if multipart:
         head = f'--{BOUNDARY}\r\nContent-Disposition: form-data; name="file"; filename="photo.jpg"\r\n'
         body = f"{head}Content-Type: {kind}\r\n\r\n".encode() + image + f"\r\n--{BOUNDARY}--\r\n".encode()
         kind = f"multipart/form-data; boundary={BOUNDARY}"
-    head = f"POST /predict HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
-    return head.encode() + body
+    headers = f"Host: {HOST}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n"
+    return f"POST /predict{query} HTTP/1.1\r\n{headers}\r\n".encode() + body
 
 
 def wrk(server: Server, requests: Sequence[bytes], connections: int, seconds: int) -> dict[str, Any]:
-    """Send `requests` in turn on keep-alive connections. Each waits for its reply."""
+    """Send `requests` in turn on keep-alive connections, each of which waits for a reply before it sends again.
+
+    Return wrk's counts and latencies, with the good replies `per_second` and `per_core_second` of the server's CPU.
+    """
     with tempfile.TemporaryDirectory() as folder:
         for number, request in enumerate(requests, 1):
             Path(folder, str(number)).write_bytes(request)
