@@ -4,7 +4,9 @@ Each part is switched off in turn, wherever that changes the run. The networks a
 images in `train/`, which none of them trains on. No test image is used, because the table decides which parts stay.
 """
 
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,7 +19,7 @@ import torch
 from benchmarks import splits
 from benchmarks.accuracy.cells import Cell, Figures, Results, fill
 from benchmarks.accuracy.suite import DRAWS, LABELS, draw
-from benchmarks.reporting import RESULTS
+from benchmarks.reporting import RESULTS, table, update_page
 from benchmarks.sources import Sources
 from benchmarks.splits import Split
 from kcnn.settings import TrainSettings
@@ -41,6 +43,7 @@ RECIPE_PARTS: dict[str, Figures] = {
     "views": {"views": 1},
     "self-training": {"self_training": False},
 }
+NOISE = "Change from another seed"
 Arm = tuple[Teacher, Plan]
 
 
@@ -62,8 +65,8 @@ def _default_arms(request: Request, choice: Choice) -> Iterator[tuple[str, Arm]]
         yield "region targets", (teacher, plan.with_training(region_weight=0.0))
     hand_made = [name for name, kernel in teacher.features.kernels.items() if not kernel.pretrained]
     for name, dropped in {"hand-made kernels": hand_made, **{name: [name] for name in hand_made}}.items():
-        if set(dropped) & set(teacher.mix.weights):
-            others = {key: kernel for key, kernel in teacher.features.kernels.items() if key not in dropped}
+        others = {key: kernel for key, kernel in teacher.features.kernels.items() if key not in dropped}
+        if others and set(dropped) & set(teacher.mix.weights):
             weights = kernels.mix(replace(teacher.features, kernels=others), data.corpus, drop_graphs=True).weights
             yield name, (replace(teacher, mix=replace(teacher.mix, weights=weights)), plan)
 
@@ -117,20 +120,55 @@ def _of_digits(sources: Sources, seed: int, _: Path) -> Figures:
     return measure(splits.keep_labels(digits, LABELS, seed), TrainSettings(arch="compact", pretrained=False))
 
 
+def gains(cells: dict[str, Figures]) -> dict[str, dict[str, float]]:
+    """Return the points of accuracy that each part adds, by part and then by set, as a mean over the draws.
+
+    The reference is the mean of the default's seeds. A part gains 0 on a draw that does not use it.
+    """
+    found: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for name, cell in cells.items():
+        draws, data_set = cell["seeds"].values(), name.partition("/")[0]
+        for figures in draws:
+            accuracy = {arm: 100 * each["accuracy"] for arm, each in figures["arms"].items()}
+            seeds = [accuracy.pop(arm) for arm in ("default", "another seed") if arm in accuracy]
+            if len(seeds) == 2:
+                found[NOISE][data_set] += abs(seeds[0] - seeds[1]) / len(draws)
+            for part, without in accuracy.items():
+                found[part][data_set] += (statistics.mean(seeds) - without) / len(draws)
+    return found
+
+
+def publish(store: Results) -> None:
+    """Write the table into the docs. It leaves out the sets that lack a draw."""
+    found = gains({name: cell for name, cell in store.read().items() if len(cell["seeds"]) == DRAWS})
+    sets = sorted({name for by_set in found.values() for name in by_set})
+
+    def row(part: str) -> list[str]:
+        form = ".1f" if part == NOISE else "+.1f"
+        return [part, *(format(found[part][name], form) if name in found[part] else "" for name in sets)]
+
+    rows = map(row, sorted(found, key=lambda part: (part == NOISE, -max(found[part].values()))))
+    markdown = table(["Part", *(f"`{name}`" for name in sets)], rows)
+    update_page("docs/results.md", "parts", f"{markdown}\n\n{store.origin()}")
+
+
 def main(sets: Path, /, *, data: Path | None = None, only: str = "", results: Path | None = None) -> None:
-    """Measure the rows that the results file lacks.
+    """Measure the rows that the results file lacks, then write the table into the docs.
 
     Args:
         sets: A folder of data sets, each with train/CLASS/ and test/CLASS/.
         data: A folder that holds mnist/. Without it the digits are downloaded.
         only: A regular expression for the rows to measure, whose names are like flowers/default.
-        results: Another results file.
+        results: Another results file. The docs are then left alone.
     """
     cells = [Cell("mnist/compact", partial(_of_digits, Sources(data)), DRAWS)]
     for folder in sorted(path.parent for path in sets.glob("*/train")):
         for column, arch in (("default", "auto"), ("mobile-small", "mobile-small")):
             cells.append(Cell(f"{folder.name}/{column}", partial(_of_set, folder, TrainSettings(arch=arch)), DRAWS))
-    fill(cells, Results(results or RESULTS / "parts.json"), only, None)
+    store = Results(results or RESULTS / "parts.json")
+    fill(cells, store, only, None)
+    if results is None:
+        publish(store)
 
 
 if __name__ == "__main__":
