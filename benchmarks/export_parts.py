@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from benchmarks.reporting import RESULTS, provenance, table, write_json
+from benchmarks.reporting import RESULTS, provenance, table, update_page, write_json
 from benchmarks.splits import keep_labels
 from kcnn.datasets import Example, read_dataset
 from kcnn.export import ParityError
@@ -108,13 +108,18 @@ def _table_row(row: dict[str, Any]) -> list[str]:
     ]
 
 
+def markdown(results: dict[str, Any]) -> str:
+    header = ["Run", "Switched off", "RMS error", "Same label", "Accuracy over fp32's, points", "Gate", "kB", "Time"]
+    return f"{table(header, map(_table_row, results['rows']))}\n\nMeasured on {results['cpu']}, at {results['commit']}."
+
+
 def main(sets: Path, runs: Path, /, *, record: bool = False) -> None:
     """Train a short run on each of four sets, and print the figures of its int8 models.
 
     Args:
         sets: The folder that holds NAME/train for each set.
         runs: The folder for the runs. A run that is already there is not trained again.
-        record: Write benchmarks/results/export_parts.json.
+        record: Write benchmarks/results/export_parts.json, and the table in benchmarks/parts.md.
     """
     rows = []
     for name, arch in NETWORKS.items():
@@ -123,11 +128,11 @@ def main(sets: Path, runs: Path, /, *, record: bool = False) -> None:
         run = Run.open(folder) if folder.exists() else train(split.labelled, folder, **options)
         about = {"set": name, "network": str(run.architecture), "unseen_images": len(split.unlabelled)}
         rows += [about | figures for figures in measure(run, split.unlabelled)]
-    header = ["Run", "Switched off", "RMS error", "Same label", "Accuracy over fp32's, points", "Gate", "kB", "Time"]
-    print(table(header, map(_table_row, rows)))
+    results = {**provenance(), "training": {"labels_per_class": LABELS_PER_CLASS, **TRAINING}, "rows": rows}
+    print(markdown(results))
     if record:
-        settings = {"labels_per_class": LABELS_PER_CLASS, **TRAINING}
-        write_json(RESULTS / "export_parts.json", {**provenance(), "training": settings, "rows": rows})
+        write_json(RESULTS / "export_parts.json", results)
+        update_page("benchmarks/parts.md", "export", markdown(results))
 
 
 if __name__ == "__main__":

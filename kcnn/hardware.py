@@ -25,8 +25,13 @@ def usable_cores() -> int:
     """Return the number of cores in the affinity mask, or the container's CPU quota (rounded up) if that is less."""
     if sys.platform != "linux":
         return os.cpu_count() or 1
-    cores = len(os.sched_getaffinity(0))
-    return math.ceil(min(cores, cpu_quota(Path("/sys/fs/cgroup"), _read_or_empty(Path("/proc/self/cgroup")))))
+    return math.ceil(min(len(os.sched_getaffinity(0)), _own_quota()))
+
+
+@functools.cache
+def _own_quota() -> float:
+    """Return this process's CPU quota. It is read once, because reading a cgroup's files can take milliseconds."""
+    return cpu_quota(Path("/sys/fs/cgroup"), _read_or_empty(Path("/proc/self/cgroup")))
 
 
 def cpu_quota(mount: Path, membership: str) -> float:

@@ -24,7 +24,7 @@ import cyclopts
 
 from benchmarks.load.images import sample_jpegs
 from benchmarks.load.tools import Server, http_request, wrk
-from benchmarks.reporting import RESULTS, ROOT, provenance, write_json
+from benchmarks.reporting import RESULTS, ROOT, provenance, table, update_page, write_json
 
 PLAN = tomllib.loads(Path(__file__).with_name("parts.toml").read_text())
 RECORD = RESULTS / "serve_parts.json"
@@ -141,6 +141,18 @@ def _record(part: dict[str, Any], key: str, finding: object) -> None:
     ordered = {each["name"]: rows[each["name"]] for each in PLAN["parts"] if each["name"] in rows}
     loads = {name: load._asdict() for name, load in LOADS.items()}
     write_json(RECORD, provenance() | {"commit": PLAN["commit"], "method": METHOD, "loads": loads, "parts": ordered})
+    publish()
+
+
+def publish() -> None:
+    """Write the table of the recorded results into benchmarks/parts.md."""
+    results, rows = json.loads(RECORD.read_text()), []
+    for name, part in results["parts"].items():
+        replies = ", ".join(f"{part[load]['replies_ratio']:.2f}" for load in LOADS if load in part)
+        failing = len(part["failing_tests"]) if "failing_tests" in part else ""
+        rows.append([name + " (removed)" * part["removed"], part["stock"], replies, failing])
+    markdown = table(["Part", "Stock alternative", "Replies a second", "Tests that fail"], rows)
+    update_page("benchmarks/parts.md", "serve", f"{markdown}\n\nMeasured on {results['cpu']}, at {results['commit']}.")
 
 
 if __name__ == "__main__":
