@@ -1,11 +1,9 @@
-"""Convolution and max-pool in the Fourier domain, for training large filters on a CPU.
+"""Convolutions that are faster than `conv2d` to train on a CPU, with the same results and gradients.
 
-Both forms equal `max_pool2d(conv2d(x, weight), pool)`, gradients included. They rest on one identity: the circular
-cross-correlation of x with w has the spectrum X · conj(W), and its first `side - kernel + 1` values do not wrap round.
+The Fourier form rests on one identity: the circular cross-correlation of x with w has the spectrum X · conj(W), and its
+first `side - kernel + 1` values do not wrap round.
 """
 
-import math
-from functools import cache
 from typing import Any
 
 import torch
@@ -15,42 +13,31 @@ from torch import Tensor
 
 
 def conv_pool(x: Tensor, weight: Tensor, stride: int, padding: int, pool: int, bias: Tensor | None = None) -> Tensor:
-    """x: [batch, in, H, W], weight: [out, in, kh, kw]. Takes whichever form is fastest for these shapes."""
-    batch, inputs, height, width = x.shape
-    if weight.shape[2:] == (height, width) and not padding:
+    """Return `max_pool2d(conv2d(x, weight, ...), pool)`, computed in whichever form is fastest for these shapes."""
+    if weight.shape[2:] == x.shape[2:] and not padding:
         return F.linear(x.flatten(1), weight.flatten(1), bias)[:, :, None, None]
-    if x.device.type == "cpu" and stride == 1 and pool > 1:
-        if weight.shape[2] >= 11 and len(weight) % 2 == 0 and not x.requires_grad:
-            return _biased(fft_conv_pool(F.pad(x, [padding] * 4), weight, pool), bias)
-        if weight.shape[2] >= 5 and not padding and min(batch, inputs) >= 16 and max(height, width) <= 48:
-            return _biased(dft_conv_pool(x, weight, pool), bias)
+    suits_fft = weight.shape[2] >= 11 and len(weight) % 2 == 0 and stride == 1 and pool > 1
+    if suits_fft and x.device.type == "cpu" and not x.requires_grad:
+        y: Tensor = _FftConvPool.apply(F.pad(x, [padding] * 4), weight, pool)
+        return y if bias is None else y + bias[:, None, None]
     y = F.conv2d(x, weight, bias, stride=stride, padding=padding)
-    # Pooling vectorises only over channels, and a one-channel input leaves the layout open.
+    # Pooling is fast only with channels last, and a one-channel input does not give that layout by itself.
     return F.max_pool2d(y.contiguous(memory_format=torch.channels_last), pool) if pool > 1 else y
 
 
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else y + bias[:, None, None]
-
-
 def depthwise(x: Tensor, weight: Tensor, stride: int, padding: int, bias: Tensor | None = None) -> Tensor:
-    """weight: [channels, 1, kh, kw]. With a stride, a CPU's backward pass is over 20 times slower in bf16."""
+    """Apply depthwise filters [channels, 1, kh, kw]. With a stride a CPU uses fp32, as bf16 trains 20 times slower."""
     if stride == 1 or x.device.type != "cpu":
         return F.conv2d(x, weight, bias, stride, padding, groups=len(weight))
     with torch.autocast("cpu", enabled=False):
         return F.conv2d(x.to(weight.dtype), weight, bias, stride, padding, groups=len(weight)).to(x.dtype)
 
 
-def fft_conv_pool(x: Tensor, weight: Tensor, pool: int) -> Tensor:
-    """For a first layer with an even number of large filters: x gets no gradient."""
-    y: Tensor = _FftConvPool.apply(x, weight, pool)
-    return y
-
-
 class _FftConvPool(torch.autograd.Function):
-    """One image at a time, so that its spectra stay in cache. Only they and the pool's choices are kept.
+    """Convolution and max-pool by FFT, for a first layer with an even number of large filters. x gets no gradient.
 
-    Two output maps travel as the real and imaginary parts of one complex map, which is faster than real transforms.
+    Images are processed one at a time, so that their spectra stay in the CPU's cache. Two output maps are computed as
+    the real and imaginary parts of one complex map, which is faster than real transforms.
     """
 
     @staticmethod
@@ -62,7 +49,7 @@ class _FftConvPool(torch.autograd.Function):
         filters = torch.fft.ifft2(torch.complex(weight[0::2], weight[1::2]).transpose(0, 1), s=size).contiguous()
         y = x.new_empty(batch, outputs // 2, rows, columns, 2)
         chosen = torch.empty(y.shape, dtype=torch.long)
-        # Places in one image's maps, [pairs, height, width, 2] flattened: each window's corner, and steps down it.
+        # These index one image's flattened maps [pairs, height, width, 2]: each window's corner, and its rows.
         places = torch.arange(outputs * height * width).view(-1, height, width, 2)
         corners = places[:, : rows * pool : pool, : columns * pool : pool].contiguous()
         down = places[0, :pool, 0, 0]
@@ -95,44 +82,3 @@ class _FftConvPool(torch.autograd.Function):
             total.addcmul_(torch.fft.ifft2(torch.view_as_complex(maps), norm="forward"), spectrum[:, None])
         correlation = torch.view_as_real(torch.fft.ifft2(total)[:, :, :kh, :kw])
         return None, correlation.permute(1, 4, 0, 2, 3).flatten(0, 1), None
-
-
-def dft_conv_pool(x: Tensor, weight: Tensor, pool: int) -> Tensor:
-    """For small maps with many channels: the transforms and each frequency's channel mixing are matrix products."""
-    batch, _, height, width = x.shape
-    outputs, _, kh, kw = weight.shape
-    rows, columns = height - kh + 1, (width - kw + 1) // pool * pool
-    real, imaginary = _transform(x.permute(3, 2, 0, 1), height, width).unbind(1)
-    left = torch.cat([torch.cat([real, imaginary], 2), torch.cat([imaginary, -real], 2)], 1)
-    product = left @ _transform(weight.permute(3, 2, 1, 0), height, width).flatten(1, 2)
-
-    across, down = _bases(height, width, rows, columns, x.dtype)
-    frequencies = width // 2 + 1
-    counts = torch.tensor([1 if 2 * f % width == 0 else 2 for f in range(frequencies)], dtype=x.dtype)
-    across = across * counts.repeat_interleave(2)[:, None] / (height * width)  # Each stands for its conjugate too.
-    y = down.T.expand(frequencies, -1, -1) @ product.view(frequencies, 2 * height, -1)
-    y = (across.T @ y.view(2 * frequencies, -1)).view(-1, pool, rows, batch * outputs)
-    y = F.max_pool2d(y.permute(0, 3, 1, 2), pool).permute(0, 2, 3, 1).reshape(columns // pool, -1, batch, outputs)
-    return y.permute(2, 1, 0, 3).contiguous().permute(0, 3, 1, 2)
-
-
-def _transform(x: Tensor, height: int, width: int) -> Tensor:
-    """[columns, rows, a, b], padded with zeros to height x width, to [frequencies, real and imaginary, a, b]."""
-    columns, rows, a, b = x.shape
-    across, down = _bases(height, width, rows, columns, x.dtype)
-    half = (across @ x.reshape(columns, -1)).view(-1, 2 * rows, a * b)
-    return (down.expand(len(half), -1, -1) @ half).view(-1, 2, a, b)
-
-
-@cache
-def _bases(height: int, width: int, rows: int, columns: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The DFT of real values across, [(f, part), columns], and of complex ones down, [(f, part), (part, rows)]."""
-
-    def cos_sin(frequencies: int, positions: int, period: int) -> tuple[Tensor, Tensor]:
-        angles = torch.outer(torch.arange(frequencies), torch.arange(positions)).double() * (2 * math.pi / period)
-        return angles.cos().to(dtype), angles.sin().to(dtype)
-
-    cos, sin = cos_sin(width // 2 + 1, columns, width)
-    across = torch.stack([cos, -sin], 1).flatten(0, 1)
-    cos, sin = cos_sin(height, rows, height)
-    return across, torch.stack([torch.cat([cos, sin], 1), torch.cat([-sin, cos], 1)], 1).flatten(0, 1)

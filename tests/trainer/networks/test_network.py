@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from kcnn.errors import KcnnError
 from kcnn.trainer.networks import FAMILIES, preset
 from kcnn.trainer.networks.architecture import Architecture
-from kcnn.trainer.networks.convolution import conv_pool, dft_conv_pool, fft_conv_pool
+from kcnn.trainer.networks.convolution import conv_pool
 from kcnn.trainer.networks.layers import fold_gradients, gradient_filters
 from kcnn.trainer.networks.network import Network
 
@@ -14,19 +14,18 @@ def random(*shape):
     return torch.randn(*shape, dtype=torch.float64, generator=torch.Generator().manual_seed(sum(shape)))
 
 
-@pytest.mark.parametrize("fast", [fft_conv_pool, dft_conv_pool])
 @pytest.mark.parametrize(
-    ("size", "kernel", "pool"), [((30, 30), 16, 5), ((25, 25), 6, 5), ((14, 14), 5, 2), ((23, 34), 11, 3)]
+    ("size", "kernel", "pool"), [((30, 30), 16, 5), ((31, 31), 12, 5), ((20, 20), 11, 2), ((23, 34), 11, 3)]
 )
-def test_fourier_forms_match_conv2d_with_their_gradients(fast, size, kernel, pool):
-    x = random(3, 5, *size).requires_grad_(fast is dft_conv_pool)
-    weight = random(4, 5, kernel, kernel).requires_grad_()
-    inputs = [tensor for tensor in (x, weight) if tensor.requires_grad]
-    slow, quick = F.max_pool2d(F.conv2d(x, weight), pool), fast(x, weight, pool)
+def test_the_fourier_form_matches_conv2d_with_its_gradient(size, kernel, pool, monkeypatch):
+    x, weight = random(3, 5, *size), random(4, 5, kernel, kernel).requires_grad_()
+    slow = F.max_pool2d(F.conv2d(x, weight), pool)
+    monkeypatch.delattr(F, "conv2d")
+    quick = conv_pool(x, weight, 1, 0, pool)
     torch.testing.assert_close(quick, slow)
     upstream = random(*slow.shape)
     torch.testing.assert_close(
-        torch.autograd.grad(quick, inputs, upstream), torch.autograd.grad(slow, inputs, upstream)
+        torch.autograd.grad(quick, weight, upstream), torch.autograd.grad(slow, weight, upstream)
     )
 
 
