@@ -1,4 +1,4 @@
-"""Where training runs: the device, the processes that `torchrun` started, and random seeds."""
+"""Choosing the device, coordinating the processes that `torchrun` started, and seeding random numbers."""
 
 import ctypes
 import logging
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def choose_device(name: str) -> torch.device:
+    """Return this process's device for --device `name`, and limit PyTorch's threads to the usable cores."""
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())  # torch does not look at a container's quota.
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
@@ -38,7 +39,7 @@ def choose_device(name: str) -> torch.device:
             f"Each of {here} processes needs a GPU, and this machine has {gpus}. Give --nproc-per-node {gpus}."
         )
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    if not (fault := _fault_of(device)):
+    if not (fault := _try_gpu(device)):
         return device
     if name != "auto" or int(os.environ.get("WORLD_SIZE", 1)) > 1:  # Processes cannot mix CPUs and GPUs.
         raise KcnnError(f"{fault} Or use --device cpu.")
@@ -46,10 +47,10 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
-def _fault_of(gpu: torch.device) -> str | None:
-    """Make it the current GPU and have it compute, since PyTorch calls it available even where it cannot."""
+def _try_gpu(gpu: torch.device) -> str | None:
+    """Make `gpu` current and compute on it. Return a message if that fails, as it can on an "available" GPU."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # PyTorch's own account of an old GPU fills a screen.
+        with warnings.catch_warnings(action="ignore"):  # PyTorch's own warning about an old GPU fills a screen.
             torch.cuda.set_device(gpu)
             torch.ones(1, device=gpu).item()
     except RuntimeError as error:
@@ -66,40 +67,41 @@ def _fault_of(gpu: torch.device) -> str | None:
 
 @cache
 def cpu_has_bf16() -> bool:
-    """Other CPUs emulate it, slowly."""
+    """Return whether the CPU has bf16 instructions."""
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the device computes in bf16 itself. Emulation is slower than fp32."""
+    """Return whether the device computes in bf16 natively. Emulated bf16 is slower than fp32."""
     if device.type != "cpu":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return cpu_has_bf16()
 
 
 def free_memory(gpu: torch.device) -> int:
-    torch.cuda.empty_cache()  # The driver counts what an earlier fold freed as used, for as long as PyTorch caches it.
+    """Return the GPU's free memory in bytes."""
+    torch.cuda.empty_cache()  # The driver counts memory as used for as long as PyTorch caches it.
     return torch.cuda.mem_get_info(gpu)[0]
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it maps each step's activations anew, and page faults cost a third."""
+    """Make glibc reuse large blocks. Otherwise page faults on each step's activations take a third of the time."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # From malloc.h.
+        trim_threshold, mmap_max = -1, -4  # These option numbers come from malloc.h.
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 1 << 30)
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy to the device without waiting for it."""
+    """Copy an array to the device without waiting for the copy to finish."""
     tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type != "cpu" else tensor
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch for the block, then give the caller's random state back."""
+    """Seed PyTorch for the block, then restore the caller's random state."""
     with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
         torch.manual_seed(seed)
         yield
@@ -107,17 +109,19 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    """Join the other processes, where `torchrun` started several."""
+    """Connect to the other processes for the block, if `torchrun` started several."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
         yield
         return
     # One process may compute a prior for hours while the others wait.
     dist.init_process_group("gloo" if device.type == "cpu" else "nccl", timeout=timedelta(hours=24))
     yield
-    dist.destroy_process_group()  # Not after an error: under NCCL it waits for the others, who wait for this one.
+    # An error skips this call. Under NCCL it would wait for the other processes, which are waiting for this one.
+    dist.destroy_process_group()
 
 
 def rank() -> int:
+    """Return this process's number. The first process, or the only one, is 0."""
     return dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK", 0))
 
 
@@ -131,7 +135,7 @@ def barrier() -> None:
 
 
 def from_first_process(compute: Callable[[], T]) -> T:
-    """What `compute` gives in the first process, for a decision that all must share."""
+    """Call `compute` in the first process only, and return its result in every process."""
     if processes() == 1:
         return compute()
     box: list[Any] = [compute() if rank() == 0 else None]
@@ -146,7 +150,7 @@ def as_in_first_process(value: T) -> T:
 
 
 def mean_over_processes(values: Tensor) -> Tensor:
-    """The mean of each process's `values`, through which gradients flow."""
+    """Return the mean of `values` over all processes. Gradients flow through the mean."""
     mean: Tensor = _Mean.apply(values) if processes() > 1 else values
     return mean
 

@@ -1,38 +1,40 @@
-"""Files from the Hugging Face hub, by its own client, but with little patience and with advice for each refusal."""
+"""Downloading files with the Hugging Face hub's client, with short retries and with advice for each failure."""
 
 import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import httpx2
 import huggingface_hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
-from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars
 
 from kcnn.errors import KcnnError
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 15
-"""Seconds in which a file is asked for again. Left alone, the client waits out a rate limit five times: 23 minutes."""
+RETRY_SECONDS = 15
+"""Retries stop after this long. By itself, the client would wait out a rate limit five times, or 23 minutes."""
 TRIES = 3
 BUSY = {408, 429, 500, 502, 503, 504}
-"""The replies after which the client would sleep."""
+"""The client would sleep and retry after a reply with one of these statuses."""
 
 
 class _BusyError(Exception):
+    """The server replied with a `BUSY` status, and asked for a wait of `seconds`, which may be 0."""
+
     def __init__(self, response: httpx2.Response) -> None:
         limit, after = parse_ratelimit_headers(response.headers), response.headers.get("Retry-After", "")
         self.status = response.status_code
         self.seconds = limit.reset_in_seconds if limit and not limit.remaining else int(after) if after.isdigit() else 0
 
 
-def file_of(model: str, name: str, revision: str | None) -> Path | None:
-    """Where the file lies in the hub's cache, once downloaded. None if the model has no such file."""
+def download_file(model: str, name: str, revision: str | None) -> Path | None:
+    """Download one file of a model, and return its path in the hub's cache, or None if the model has no such file."""
     started, attempt = time.monotonic(), 0
     while True:
         attempt += 1
@@ -42,8 +44,8 @@ def file_of(model: str, name: str, revision: str | None) -> Path | None:
             return None
         except Exception as error:  # The client raises its HTTP library's errors as well as its own.
             wait = max(attempt, error.seconds if isinstance(error, _BusyError) else 0)
-            passing = isinstance(error, _BusyError | httpx2.NetworkError | httpx2.RemoteProtocolError)
-            if not passing or attempt == TRIES or time.monotonic() + wait > started + PATIENCE:
+            transient = isinstance(error, _BusyError | httpx2.NetworkError | httpx2.RemoteProtocolError)
+            if not transient or attempt == TRIES or time.monotonic() + wait > started + RETRY_SECONDS:
                 raise KcnnError(f"{model} cannot be downloaded: {_advice(model, error)}") from error
             if isinstance(error, _BusyError):
                 log.info("%s is busy (HTTP %d). Trying again in %d s.", host(), error.status, wait)
@@ -55,13 +57,15 @@ def host() -> str:
 
 
 def _download(model: str, name: str, revision: str | None) -> Path:
-    with _never_sleeping(), _bars_only_on_a_terminal():
-        # This asks once. The download itself would wait six minutes for a network that does not answer.
+    hide_bars = not (sys.stderr.isatty() or are_progress_bars_disabled())
+    with _raising_when_busy(), disable_progress_bars() if hide_bars else nullcontext():
+        # This request fails at once if the network does not answer. The download would wait for six minutes.
         huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, name, revision=revision))
         return Path(huggingface_hub.hf_hub_download(model, name, revision=revision))
 
 
 def _advice(model: str, error: Exception) -> str:
+    """Return the reason that a download failed, and what the user can do about it."""
     page = f"{constants.ENDPOINT}/{model}"
     by_hand = f"copy the files of {page} to DIR/{model} and set KCNN_MODELS=DIR"
     match error:
@@ -92,7 +96,9 @@ def _advice(model: str, error: Exception) -> str:
 
 
 @contextmanager
-def _never_sleeping() -> Iterator[None]:
+def _raising_when_busy() -> Iterator[None]:
+    """Make the hub's client raise `_BusyError` during the block, where it would otherwise sleep and retry."""
+
     def interrupt(response: httpx2.Response) -> None:
         if response.status_code in BUSY:
             raise _BusyError(response)
@@ -103,15 +109,3 @@ def _never_sleeping() -> Iterator[None]:
         yield
     finally:
         hooks.remove(interrupt)
-
-
-@contextmanager
-def _bars_only_on_a_terminal() -> Iterator[None]:
-    hide = not (sys.stderr.isatty() or are_progress_bars_disabled())
-    if hide:
-        disable_progress_bars()
-    try:
-        yield
-    finally:
-        if hide:
-            enable_progress_bars()

@@ -22,15 +22,16 @@ REVISIONS = {
     "timm/mobilenetv4_conv_small.e2400_r224_in1k": "331fb803779522b685cf942e15f914fb6741c1eb",
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 }
-"""The commits that kcnn's own choices were measured with. Any other model is taken from its main branch."""
+"""kcnn's defaults were measured with these commits. Any other model is taken from its main branch."""
 
 
 def installed() -> bool:
+    """Return whether the libraries of the `hub` extra are installed."""
     return all(importlib.util.find_spec(name) for name in ("transformers", "timm"))
 
 
-def _folder(model: str) -> Path | None:
-    """The folder that holds all of `model`, if this machine has one."""
+def _local_folder(model: str) -> Path | None:
+    """Return the folder on this machine that holds all of `model`, or None if there is none."""
     from huggingface_hub import errors, try_to_load_from_cache
 
     if model and (models := os.environ.get("KCNN_MODELS")) and (Path(models) / model).is_dir():
@@ -43,23 +44,23 @@ def _folder(model: str) -> Path | None:
         return Path(path) if isinstance(path, str) else None
 
     try:
-        return _gathered(model, cached)
+        return _collect_files(model, cached)
     except errors.HFValidationError:
         raise KcnnError(f"hf:{model} is neither a folder nor a model's ID, which has the form OWNER/NAME.") from None
     except KcnnError:
         return None
 
 
-def _gathered(model: str, file: Callable[[str], Path | None]) -> Path:
-    """The folder of the files that loading needs. Each is asked for by name, as some mirrors cannot list a model."""
+def _collect_files(model: str, file: Callable[[str], Path | None]) -> Path:
+    """Ask `file` for each file that loading needs, and return their folder. Some mirrors cannot list the files."""
     if not (config := file("config.json")):
         raise KcnnError(f"{model} has no config.json. Check its spelling, or give a model for Transformers or timm.")
-    describes_images = "pretrained_cfg" in _read(config)  # As timm's does.
+    describes_images = "pretrained_cfg" in _read_json(config)  # A timm model keeps its preprocessing in config.json.
     if not (describes_images or file("preprocessor_config.json") or file("processor_config.json")):
         raise KcnnError(f"{model} is no image model: it has no preprocessor_config.json. Give another.")
     if not file("model.safetensors"):
         index = file("model.safetensors.index.json")
-        if not index or not all(file(shard) for shard in set(_read(index)["weight_map"].values())):
+        if not index or not all(file(shard) for shard in set(_read_json(index)["weight_map"].values())):
             raise KcnnError(
                 f"{model} has no safetensors weights, and other formats can run code. Give another model, or load "
                 "this one yourself and give the folder that its save_pretrained writes."
@@ -67,7 +68,7 @@ def _gathered(model: str, file: Callable[[str], Path | None]) -> Path:
     return config.parent
 
 
-def _read(path: Path) -> Any:
+def _read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
@@ -75,42 +76,47 @@ def _read(path: Path) -> Any:
 
 
 def is_local(model: str) -> bool:
-    return _folder(model) is not None
+    """Return whether `model` can be loaded without a download."""
+    return _local_folder(model) is not None
 
 
 def fetch(model: str, megabytes: int | None = None, advice: str = "") -> Path:
-    """The folder that holds `model`. Unless this machine has it, it is downloaded, and the user is told."""
+    """Return the folder that holds `model`. If a download is needed, first log its size and the `advice`."""
     with needs_extra("hub"):
         from kcnn.trainer import downloads
 
-    if folder := _folder(model):
+    if folder := _local_folder(model):
         return folder
     size = f" ({megabytes} MB)" if megabytes else ""
     log.info("Downloading %s%s from %s.%s", model, size, downloads.host(), advice and f" {advice}")
-    return _gathered(model, lambda name: downloads.file_of(model, name, REVISIONS.get(model)))
+    return _collect_files(model, lambda name: downloads.download_file(model, name, REVISIONS.get(model)))
 
 
 def weights(model: str) -> dict[str, Tensor]:
+    """Return the tensors in the model's safetensors file, by name."""
     folder = fetch(model)
     try:
         return load_file(folder / "model.safetensors")
     except (OSError, SafetensorError) as error:
-        raise KcnnError(f"The weights of {model} cannot be read: {first_line(error)} {_mending(folder)}") from error
+        raise KcnnError(
+            f"The weights of {model} cannot be read: {first_line(error)} {_repair_advice(folder)}"
+        ) from error
 
 
-def _mending(folder: Path) -> str:
+def _repair_advice(folder: Path) -> str:
     if folder.parent.name == "snapshots":
         return f"Delete {folder.parents[1]} to have it downloaded again."
     return f"Check that {folder} holds all of the model's files, whole."
 
 
 def first_line(error: Exception) -> str:
+    """Return the first line of an error's message, as a sentence."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."
 
 
 @contextmanager
-def library() -> Iterator[Any]:
-    """The library, which is slow to import, with its progress bars and load reports turned off."""
+def quiet_transformers() -> Iterator[Any]:
+    """Import Transformers, which is slow, and yield it with its progress bars and load reports turned off."""
     with needs_extra("hub"):
         import transformers
 
@@ -126,16 +132,19 @@ def library() -> Iterator[Any]:
 
 
 def load(kind: str, model: str, **options: Any) -> Any:
-    """Transformers is given a folder, never an ID, which it may send to a service that converts weights."""
+    """Load `model` with the Transformers class named `kind`, such as "AutoModel".
+
+    Transformers gets a folder and never an ID, because it may send an ID to a service that converts weights.
+    """
     folder = fetch(model)
     if kind == "AutoModel":
-        options["use_kernels"] = False  # Or else, on CUDA, it fetches compiled code from the hub.
-    with library() as transformers:
+        options["use_kernels"] = False  # Otherwise, on CUDA, Transformers fetches compiled code from the hub.
+    with quiet_transformers() as transformers:
         try:
             loader = getattr(transformers, kind)
             return loader.from_pretrained(str(folder), trust_remote_code=False, local_files_only=True, **options)
         except (OSError, SafetensorError) as error:
-            raise KcnnError(f"hf:{model} cannot be loaded: {first_line(error)} {_mending(folder)}") from error
+            raise KcnnError(f"hf:{model} cannot be loaded: {first_line(error)} {_repair_advice(folder)}") from error
         except (ValueError, RuntimeError, ImportError) as error:
             raise KcnnError(
                 f"hf:{model} cannot be loaded: {first_line(error)} kcnn takes the image models that Transformers "
@@ -144,13 +153,14 @@ def load(kind: str, model: str, **options: Any) -> Any:
 
 
 def configuration(model: str) -> Any:
-    """The model's own, or that of its vision tower if it also reads text."""
+    """Return the model's Transformers configuration, or that of its vision tower if the model also reads text."""
     config = load("AutoConfig", model)
-    (getattr(config, "model_args", None) or {}).pop("num_classes", None)  # timm saves it, and Transformers sets it too.
+    # timm saves `num_classes`, and Transformers passes the same argument again.
+    (getattr(config, "model_args", None) or {}).pop("num_classes", None)
     return getattr(config, "vision_config", None) or config
 
 
 def description(model: str) -> dict[str, Any]:
-    """All that is needed to build the model's layers again, with no download."""
+    """Return the model's configuration as a dictionary, from which its layers can be rebuilt with no download."""
     fields: dict[str, Any] = configuration(model).to_dict()
     return {k: v for k, v in fields.items() if k not in ("_name_or_path", "id2label", "label2id", "label_names")}

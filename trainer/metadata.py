@@ -1,4 +1,4 @@
-"""The metadata that a run's model has, whether it is exported or the run predicts by itself."""
+"""Building a model's metadata from its run, both for export and for predicting with the run itself."""
 
 from dataclasses import replace
 from pathlib import PurePath
@@ -13,7 +13,7 @@ from kcnn.trainer.runs.run import Run
 
 
 def metadata_of(run: Run, temperature: float) -> Metadata:
-    """A run of format version 1 kept neither its answers for unseen images nor a record of the others."""
+    """Return the metadata of the run's model. A run of format version 1 has no `evidence` and no `trained_on`."""
     kept, evidence, seen = run.read("samples"), None, None
     if "margins" in kept:
         units = kept["margin_units"].numpy() if "margin_units" in kept else None
@@ -33,7 +33,7 @@ def metadata_of(run: Run, temperature: float) -> Metadata:
 
 
 def _provenance(run: Run) -> dict[str, Any]:
-    """Names, and no paths: a model is passed to people who should not learn where things lie."""
+    """Return where the model came from. It has names but no paths, because a model is passed on to other people."""
     data, estimate = run.settings.get("data"), run.metrics.get("estimate")
     return {
         "run": replace(run, folder=run.folder.resolve()).home.name,

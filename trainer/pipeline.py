@@ -112,7 +112,7 @@ def choose(request: Request, dataset: Dataset, budget: Budget) -> Choice:
         # The pretrained models add little here, so the whole pool is worth more than they are.
         teacher = _kernel_teacher(request, dataset, Downloads(missed=teacher.mix.missed), budget)
     corpus = teacher.dataset.corpus
-    if summary := groups.summary(corpus, corpus.units):
+    if summary := groups.summary(corpus):
         log.info("%s", summary)
 
     training_set = TrainingSet(corpus, corpus.targets, request.device, request.earlier)
@@ -124,7 +124,7 @@ def choose(request: Request, dataset: Dataset, budget: Budget) -> Choice:
 def _kernel_teacher(request: Request, dataset: Dataset, downloads: Downloads, budget: Budget) -> Teacher:
     """Run the stages that give a teacher of kernels: the features, the groups, and the mix."""
     features = kernels.compute_features(request, dataset, downloads, budget)
-    units = devices.from_first_process(lambda: groups.joined(dataset.corpus, features.embeddings()))
+    units = devices.from_first_process(lambda: groups.merge_similar(dataset.corpus, features.embeddings()))
     return of_kernels(request, dataset.with_units(units), features, budget)
 
 

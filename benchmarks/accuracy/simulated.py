@@ -24,8 +24,8 @@ from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.groups.folds import folds_to_test, without
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits, estimate
 from kcnn.trainer.review.choosing import next_round
+from kcnn.trainer.review.embedding import Embedder, unit_vectors
 from kcnn.trainer.review.guessing import fit_head
-from kcnn.trainer.review.pile import Pile, directions
 
 SHIFT = 0.06
 ROUNDS = (3, 2)
@@ -33,8 +33,8 @@ ROUNDS = (3, 2)
 
 
 def described(examples: Sequence[Example], pretrained: bool) -> dict[str, Tensor]:
-    pile = Pile(examples, DataSettings(), pretrained=pretrained, recipe=Recipe(64, 64, 3))
-    rows, features = pile.sample(len(examples))
+    embedder = Embedder(examples, DataSettings(), pretrained=pretrained, recipe=Recipe(64, 64, 3))
+    rows, features = embedder.sample(len(examples))
     return {examples[row].name: each for row, each in zip(rows, features, strict=True)}
 
 
@@ -74,10 +74,10 @@ class Simulator:
         known = self.features | (described(new, self.pretrained) if new else {})
         corpus = corpus_of(examples)
         features = torch.stack([known[example.name] for example in corpus.examples + self.test])
-        corpus = corpus.with_units(groups.joined(corpus, features[: len(corpus)] if self.pretrained else None))
+        corpus = corpus.with_units(groups.merge_similar(corpus, features[: len(corpus)] if self.pretrained else None))
         folds, centre = folds_to_test(corpus, TrainSettings().folds, seed), features[: len(corpus)].mean(0)
         views = [np.s_[:, :], np.s_[:1, :], np.s_[-1:, :], np.s_[:, ::2]]
-        tried = [_cross_validated(corpus, directions(features[:, *view], centre[view]), folds) for view in views]
+        tried = [_cross_validated(corpus, unit_vectors(features[:, *view], centre[view]), folds) for view in views]
         measured, answers = max(tried, key=lambda each: estimate(each[0]).mean_class_accuracy)
         found = asdict(estimate(measured))
         truth = np.array([corpus.labels.index(e.label) if e.label in corpus.labels else -1 for e in self.test])
@@ -88,7 +88,7 @@ class Simulator:
 
     def suggested(self, examples: Sequence[Example], units: Indices, seed: int) -> list[Example]:
         """`examples`, with labels only on those that the rounds of `suggest` ask for."""
-        points = directions(torch.stack([self.features[example.name] for example in examples]))
+        points = unit_vectors(torch.stack([self.features[example.name] for example in examples]))
         labels, truth = np.unique([example.label or "" for example in examples], return_inverse=True)
         targets, words, random = np.full(len(truth), -1), dict[int, str](), np.random.default_rng(seed)
         for count in ROUNDS:
@@ -100,7 +100,7 @@ class Simulator:
     def accuracy(self, labelled: Sequence[Example]) -> float:
         """On the test images. With labels of one class, that is the only answer."""
         centre = torch.stack([self.features[example.name] for example in self.train]).mean(0)
-        points = directions(torch.stack([self.features[example.name] for example in [*labelled, *self.test]]), centre)
+        points = unit_vectors(torch.stack([self.features[example.name] for example in [*labelled, *self.test]]), centre)
         labels, targets = np.unique([example.label or "" for example in labelled], return_inverse=True)
         head = fit_head(points[: len(targets)], targets, len(labels), np.arange(len(targets)))
         answers = head.scores(points[len(targets) :]).argmax(1).numpy() if head else np.zeros(len(self.test), int)

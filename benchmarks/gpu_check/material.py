@@ -87,7 +87,7 @@ def write_stand_ins(folder: Path, depth: int = 12, heads: int = 6) -> None:
     """The default models' layers, which take the same time as with their real weights."""
     import timm
 
-    with devices.seeded(0), hub.library() as transformers:
+    with devices.seeded(0), hub.quiet_transformers() as transformers:
         sizes = transformers.Dinov2Config(hidden_size=64 * heads, num_attention_heads=heads, num_hidden_layers=depth)
         for part in (transformers.Dinov2Model(sizes), transformers.BitImageProcessor()):
             part.save_pretrained(folder / describing.TEACHER)

@@ -61,7 +61,7 @@ def label(
         with suppress(KeyboardInterrupt), selector.worker.running():  # On exit, this waits for the teacher to finish.
             with suppress(KeyboardInterrupt):
                 server.server_for(app).run([listener])
-            selector.worker.pile.report_failures()
+            selector.worker.embedder.report_failures()
             selector.labels.refresh()
             if saved := selector.counts_by_choice().total():
                 print(printable(f"{sheet} holds {counted(saved, 'label')}. Next: {next_command()}"), flush=True)

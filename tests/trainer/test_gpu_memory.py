@@ -59,15 +59,15 @@ def test_tune_and_suggest_say_what_to_do(tmp_path, monkeypatch):
         tune(examples(6, 2), tmp_path / "tuned.json", **BRIEF)
     check_message(str(raised.value), "--device cpu", "--batch-size")
 
-    monkeypatch.setattr("kcnn.trainer.review.pile.Pile.chunks", run_out)
+    monkeypatch.setattr("kcnn.trainer.review.embedding.Embedder.chunks", run_out)
     with pytest.raises(KcnnError) as raised:
         suggest(write_folder(tmp_path / "pile", 1), pretrained=False)
     check_message(str(raised.value), "CUDA_VISIBLE_DEVICES")
 
 
 def test_labelling_goes_on_after_one_line(caplog):
-    pile = SimpleNamespace(examples=[None], shuffled=np.arange(1), chunks=run_out)
-    worker = FeatureWorker(pile, lambda: np.zeros(1, np.int64))
+    embedder = SimpleNamespace(examples=[None], shuffled=np.arange(1), chunks=run_out)
+    worker = FeatureWorker(embedder, lambda: np.zeros(1, np.int64))
     worker.run(threading.Event())
     (message,) = caplog.messages
     check_message(message, "CUDA_VISIBLE_DEVICES")

@@ -8,10 +8,10 @@ from scipy import ndimage
 from kcnn import likeness
 from kcnn.datasets import Example
 from kcnn.trainer import groups
-from kcnn.trainer.data.bursts import by_pixels
+from kcnn.trainer.data.bursts import burst_pairs
 from kcnn.trainer.data.copies import units_of
 from kcnn.trainer.data.matching import Details
-from kcnn.trainer.groups.joining import by_teacher
+from kcnn.trainer.groups.joining import merge_by_features
 from tests.trainer.data.sets import prepared
 
 SIDE = 48
@@ -42,7 +42,7 @@ def with_part(scene, random):
 
 def found(images, targets, units=None):
     units = np.arange(len(images)) if units is None else units
-    pairs = by_pixels(np.stack(images), np.asarray(targets), units)
+    pairs = burst_pairs(np.stack(images), np.asarray(targets), units)
     return units_of(len(images), [(units[first], units[second]) for first, second in pairs])[units]
 
 
@@ -110,10 +110,10 @@ def test_look_alikes_join_the_users_groups_and_are_counted():
     lots = {0: "lot", 4: "lot"}
     data = [Example(f"{k:02}", shot(scenes[k // 2], random), "ab"[k // 2 % 2], lots.get(k)) for k in range(24)]
     corpus = prepared(data, size="48x48")[0]
-    units = groups.joined(corpus, None)
+    units = groups.merge_similar(corpus, None)
     assert same(units, np.where(np.arange(24) // 2 == 2, 0, np.arange(24) // 2))
-    assert groups.summary(corpus, units).startswith("24 labels show 11 different things")
-    assert groups.summary(corpus, np.arange(24)) is None
+    assert groups.summary(corpus).startswith("24 labels show 11 different things")
+    assert groups.summary(corpus.with_units(np.arange(24))) is None
 
 
 def views(things, spread, random):
@@ -126,7 +126,7 @@ def test_the_teacher_joins_close_views_and_distant_ones_only_where_pixels_found_
     random, things, rows = np.random.default_rng(0), np.arange(120) // 4, np.arange(120)
 
     def joined(features, units):
-        return by_teacher(features, rows, things % 3, units, np.ones(120, bool))
+        return merge_by_features(features, things % 3, units, np.ones(120, bool))
 
     assert same(joined(views(things, 0.3, random), rows), things)
     distant = views(things, 0.9, random)
@@ -136,7 +136,7 @@ def test_the_teacher_joins_close_views_and_distant_ones_only_where_pixels_found_
 
 def test_the_teacher_does_not_take_a_tight_class_for_one_thing():
     targets, rows = np.arange(60) % 3, np.arange(60)
-    units = by_teacher(views(targets, 0.3, np.random.default_rng(0)), rows, targets, rows, np.ones(60, bool))
+    units = merge_by_features(views(targets, 0.3, np.random.default_rng(0)), targets, rows, np.ones(60, bool))
     assert same(units, rows)
 
 

@@ -2,24 +2,23 @@
 
 import logging
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
 
 from kcnn import Classifier
 from kcnn.errors import KcnnError
 from kcnn.export import export
-from kcnn.trainer import Run, hub, pipeline, train
+from kcnn.trainer import devices, hub, pipeline, train
 from kcnn.trainer.auto import kernels, teacher
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.priors.describing import TOKEN
 from tests.trainer.interruption import train_until_first_checkpoint
 from tests.trainer.pretrained import CONFIGS, save
-from tests.trainer.shapes import QUICK, accuracy, chosen, data_of, examples, plan_of, task_of, write_folder
+from tests.trainer.shapes import QUICK, accuracy, chosen, data_of, examples, plan_of, task_of
 
 PRETRAINED = [name for names in kernels.DOWNLOADS.values() for name in names]
 
@@ -85,16 +84,17 @@ def test_freeze_trains_only_the_head_with_few_classes_too(tmp_path):
     assert run.metrics["estimate"]["mean_class_accuracy"] > 0.8
 
 
-def test_two_processes_train_a_model_with_a_parameter_that_gets_no_gradient(tmp_path):
-    """DINOv2's mask token."""
-    save(tmp_path / "source", "dinov2")
-    flags = f"--arch hf:{tmp_path / 'source'} --size 28 --steps 3 --batch-size 16 --device cpu --kernel none --folds 0"
-    torchrun = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    data = write_folder(tmp_path / "data", 6)
-    command = f"{torchrun} --local-addr 127.0.0.1 -m kcnn train {data} --out {tmp_path / 'run'} {flags}"
-    result = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    assert Run.open(tmp_path / "run").metrics["steps"] == 3
+def test_distributed_training_allows_a_parameter_that_gets_no_gradient(tmp_path, monkeypatch):
+    """DINOv2's mask token is such a parameter. PyTorch would refuse the second step, even in a group of one process."""
+    save(tmp_path, "dinov2")
+    task = task_of(arch=f"hf:{tmp_path}", size="28", steps=3, batch_size=16, kernel="none")
+    plan = plan_of(task)
+    monkeypatch.setattr(devices, "processes", lambda: 2)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert fit(plan, data_of(task), task.prior(plan)).position.step == 3
+    finally:
+        dist.destroy_process_group()
 
 
 def test_dinov2_gives_each_region_a_target_that_the_network_learns(tmp_path):
@@ -122,7 +122,7 @@ def downloads(tmp_path, monkeypatch):
         return tmp_path / "models" / model / name
 
     monkeypatch.setenv("KCNN_MODELS", str(tmp_path / "models"))
-    monkeypatch.setattr("kcnn.trainer.downloads.file_of", send)
+    monkeypatch.setattr("kcnn.trainer.downloads.download_file", send)
     return asked
 
 

@@ -1,1 +1,1 @@
-"""What training keeps between runs, under `kcnn.files.cache_folder()`."""
+"""The files that training keeps between runs, under `kcnn.files.cache_folder()`."""

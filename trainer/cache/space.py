@@ -1,4 +1,4 @@
-"""The cache's files: who may write one, how much room they take together, and what killed runs leave behind."""
+"""Naming and locking the cache's files, keeping them within the size limit, and cleaning up after killed runs."""
 
 import hashlib
 import math
@@ -19,13 +19,13 @@ from kcnn.files import cache_folder, cache_section, writing
 
 SECTIONS = ("images", "priors")
 GIGABYTES = 10.0
-_OWN = re.compile(r"(?:\.kcnn-[0-9a-f]{8}\.)?([0-9a-f]{32})\.(?:npy|npz|records|tensors|rows|json)")
-"""An entry's files, whole or half written. `KCNN_CACHE` may name a folder that holds the user's files too."""
+_ENTRY_NAME = re.compile(r"(?:\.kcnn-[0-9a-f]{8}\.)?([0-9a-f]{32})\.(?:npy|npz|records|tensors|rows|json)")
+"""Only files with such a name are ever removed, because `KCNN_CACHE` may hold the user's files too."""
 
 
 @contextmanager
 def entry(section: str, key: object, suffix: str) -> Iterator[Path]:
-    """The file for `key`, which need not exist. No other process writes or removes it during the block."""
+    """Yield the path of the cache file for `key`, which need not exist, and lock it against other processes."""
     folder = cache_section(section)
     path = folder / (hashlib.sha256(repr((key, suffix)).encode()).hexdigest()[:32] + suffix)
     with _lock(folder, path.stem, blocking=True):
@@ -39,9 +39,9 @@ def _lock(folder: Path, name: str, *, blocking: bool) -> FileLock:
 
 
 def scratch(blocks: Iterable[NDArray[Any]]) -> NDArray[Any]:
-    """The blocks end to end, as a read-only memory map. Its file has no name, so it goes with its last reader."""
+    """Concatenate `blocks` into a read-only memory map, whose temporary file is deleted with its last reader."""
     folder, count = cache_section(""), 0
-    # Plain writes, not a writable map: on a full disk they raise an error, where a map kills the process.
+    # On a full disk a plain write raises an error, whereas a write to a memory map kills the process.
     with writing(folder), tempfile.TemporaryFile(dir=folder) as file:
         for block in blocks:
             file.write(np.ascontiguousarray(block).data)
@@ -51,7 +51,7 @@ def scratch(blocks: Iterable[NDArray[Any]]) -> NDArray[Any]:
 
 
 def limit() -> float:
-    """In bytes."""
+    """Return the cache's size limit in bytes, from `KCNN_CACHE_GB`."""
     text = os.environ.get("KCNN_CACHE_GB") or str(GIGABYTES)
     with suppress(ValueError):
         if 0 <= (gigabytes := float(text)) <= math.inf:
@@ -60,17 +60,17 @@ def limit() -> float:
 
 
 def trim() -> None:
-    """Remove half-written files, then the entries that were used longest ago, until the rest fit the limit."""
+    """Remove half-written files, then the least recently used entries, until the rest fit the limit."""
     room, entries = limit(), dict[tuple[Path, str], dict[Path, os.stat_result]]()
     for path in (path for section in SECTIONS for path in (cache_folder() / section).glob("*")):
         with suppress(OSError):
-            if (own := _OWN.fullmatch(path.name)) and path.is_file():
+            if (own := _ENTRY_NAME.fullmatch(path.name)) and path.is_file():
                 entries.setdefault((path.parent, own[1]), {})[path] = path.stat()
 
-    def used(item: tuple[object, dict[Path, os.stat_result]]) -> int:
+    def last_used(item: tuple[object, dict[Path, os.stat_result]]) -> int:
         return max(status.st_mtime_ns for status in item[1].values())
 
-    for (folder, name), files in sorted(entries.items(), key=used, reverse=True):
+    for (folder, name), files in sorted(entries.items(), key=last_used, reverse=True):
         whole = {path for path in files if not path.name.startswith(".")}
         size = sum(files[path].st_size for path in whole)
         kept, room = (whole, room - size) if size <= room else (set(), room)
@@ -82,7 +82,7 @@ def trim() -> None:
 
 @contextmanager
 def within_limit() -> Iterator[None]:
-    """For a run: trim before it, and after it however it ends."""
+    """Trim the cache before the block, and again after it, however the block ends."""
     trim()
     try:
         yield

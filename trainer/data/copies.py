@@ -1,7 +1,8 @@
-"""Finding the images that belong on one side of a split: copies, near copies and groups.
+"""Finding the images that must stay on one side of a split: copies, near copies and groups.
 
-A near copy is the same picture saved again, resized or brightened. A small distance does not show one, since the 1s
-of MNIST are all alike, as are the images of a fixed camera: it must also be far smaller than those to the neighbours.
+A near copy is the same picture saved again, resized or brightened. A small distance alone does not prove a near copy,
+since the 1s of MNIST are all alike, as are the images of a fixed camera. The distance must also be far smaller than the
+distances to the image's other neighbours.
 """
 
 import math
@@ -9,38 +10,38 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 Pairs = list[tuple[int, int]]
 
 _SIDE = 16
 _NEIGHBOURS = 12
 _MAX_DISTANCE = 0.15
-"""Between thumbnails of unit length: a correlation of about 0.99."""
+"""The unit-length thumbnails of near copies are at most this far apart, which is a correlation of about 0.99."""
 _MAX_RATIO = 0.2
-"""Of the distance to the furthest of the neighbours."""
+"""A near copy's distance is at most this share of the distance to the furthest of the `_NEIGHBOURS`."""
 _EXACT_ROWS = 4096
+"""With more images than this, the search for neighbours is approximate."""
 
 
 def equal_pairs(values: Iterable[object]) -> Pairs:
-    """Pairs (first row with a value, a later row with it). None equals nothing."""
+    """Return a pair (first row with the value, row) for each row that repeats a value. None equals nothing."""
     firsts: dict[object, int] = {}
     pairs = ((firsts.setdefault(value, row), row) for row, value in enumerate(values) if value is not None)
     return [(first, row) for first, row in pairs if first != row]
 
 
 def units_of(count: int, pairs: Pairs) -> NDArray[np.int64]:
-    """[count]: a number for each row, which the rows that `pairs` connect have in common."""
+    """Return a group number for each of `count` rows. Rows that a chain of `pairs` connects get the same number."""
     if not pairs:
         return np.arange(count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     graph = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1], np.int64)
 
 
 def near_copies(pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """Pairs [count, 2] of rows of `pixels` [m, H, W, C] that are near copies."""
+    """Return the pairs [count, 2] of rows of `pixels` [m, H, W, C] that are near copies."""
     import faiss
 
     points = _thumbnails(pixels)
@@ -58,7 +59,7 @@ def near_copies(pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
 
 
 def _thumbnails(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """[m, features], each with zero mean and unit length."""
+    """Return a flattened thumbnail [m, features] of each image, with zero mean and unit length."""
     count, height, width, channels = pixels.shape
     down, across = _averaging(height), np.kron(_averaging(width), np.eye(channels, dtype=np.float32))
     points = np.empty((count, len(down) * len(across)), np.float32)
@@ -72,7 +73,7 @@ def _thumbnails(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 def _averaging(length: int) -> NDArray[np.float32]:
-    """The matrix that averages `length` values into at most _SIDE."""
+    """Return the matrix that shrinks `length` values to at most `_SIDE`, by averaging neighbours."""
     cells = min(_SIDE, length)
     member = np.arange(length) * cells // length == np.arange(cells)[:, None]
     return np.asarray(member / member.sum(axis=1, keepdims=True), np.float32)

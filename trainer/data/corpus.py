@@ -1,4 +1,4 @@
-"""The images of one side of a split, decoded."""
+"""The decoded images of one side of a split."""
 
 import hashlib
 from collections.abc import Callable
@@ -17,88 +17,81 @@ from kcnn.trainer.data.store import Decoded, Store, digest_of
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
+    """A corpus is a list of m decoded images with their labels: a run's training images, or its held-out ones.
+
+    A row is an image's position in that list. A unit is a group of rows that no split or fold may separate.
+    """
+
     examples: list[Example] = field(repr=False)
-    """In the order of their paths, whichever of them have labels."""
+    """The images in the order of their paths, so that labelling an image does not move any row."""
     labels: tuple[str, ...]
     targets: NDArray[np.int64] = field(repr=False)
-    """[m]: the index of each row's label, or -1."""
+    """The index [m] in `labels` of each row's label, or -1 for an unlabelled image."""
     recipe: Recipe
     native_size: tuple[int, int]
-    """The median height and width of the images (of their region, where there is one) before resizing."""
+    """The median height and width of the images before resizing, or of their --region if there is one."""
     _store: Store = field(repr=False)
     _decoded: Decoded = field(repr=False)
     _rows: NDArray[np.int64] = field(repr=False)
+    """The position [m] of each row in `_store` and `_decoded`, which may hold other images too."""
     _units: Callable[[], NDArray[np.int64]] = field(repr=False)
-    _resized: dict[Recipe, NDArray[np.uint8]] = field(default_factory=dict, init=False, repr=False)
+    _resized: dict[tuple[int, int, int], NDArray[np.uint8]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.examples)
 
     @property
     def label_count(self) -> int:
-        """How many of the images have a label."""
+        """The number of images that have a label."""
         return int((self.targets >= 0).sum())
 
     @cached_property
     def pixels(self) -> NDArray[np.uint8]:
-        """[m, H, W, C], a read-only memory map."""
-        return self._select(self._decoded)
-
-    @cached_property
-    def units(self) -> NDArray[np.int64]:
-        """[m]: a number that copies, near copies and the images of one group have in common."""
-        return self._units()[self._rows]
-
-    @property
-    def hashes(self) -> NDArray[np.uint64]:
-        """[m], of each row's pixels."""
-        return self._decoded.hashes[self._rows]
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of the images' content and order, and of the recipe. Labels and paths have no part in it."""
-        return self.digest_at(self.recipe.height, self.recipe.width, self.recipe.channels)
-
-    def digest_at(self, height: int, width: int, channels: int) -> str:
-        """The same for `resized`, so that networks of any input size share what is computed from it."""
-        recipe = replace(self.recipe, height=height, width=width, channels=channels)
-        hashes = self.hashes_at(height, width, channels)
-        # The hashes answer for the bands, and a released run recorded its digest without them.
-        return digest_of(hashlib.sha256(hashes.tobytes()).hexdigest(), replace(recipe, bands=None).to_dict())
-
-    def hashes_at(self, height: int, width: int, channels: int) -> NDArray[np.uint64]:
-        """[m], of each row of `resized`."""
-        recipe = replace(self.recipe, height=height, width=width, channels=channels)
-        return (self._decoded if recipe == self.recipe else self._store.decode(recipe)).hashes[self._rows]
-
-    def resized(self, height: int, width: int, channels: int) -> NDArray[np.uint8]:
-        """The same rows at another size, decoded from their sources with the same fit, region and levels."""
-        recipe = replace(self.recipe, height=height, width=width, channels=channels)
-        if recipe not in self._resized:
-            self._resized[recipe] = self.pixels if recipe == self.recipe else self._select(self._store.decode(recipe))
-        return self._resized[recipe]
-
-    def with_units(self, units: NDArray[np.int64]) -> "Corpus":
-        placed = np.full(len(self._decoded.hashes), -1)
-        placed[self._rows] = units
-        return replace(self, _units=lambda: placed)
-
-    def only(self, rows: NDArray[np.int64]) -> "Corpus":
-        """These rows, so that the others are never decoded at another size."""
-        examples, units = [self.examples[row] for row in rows], self.units[rows]
-        store = Store([example.source for example in examples])
-        some = replace(self, examples=examples, targets=self.targets[rows], _rows=np.arange(len(rows)))
-        return replace(some, _store=store, _decoded=store.decode(self.recipe), _units=lambda: units)
-
-    def at(self, height: int, width: int, channels: int) -> "Corpus":
-        """The same rows for a network with another input."""
-        recipe = replace(self.recipe, height=height, width=width, channels=channels)
-        return self if recipe == self.recipe else replace(self, recipe=recipe, _decoded=self._store.decode(recipe))
-
-    def _select(self, decoded: Decoded) -> NDArray[np.uint8]:
+        """The images [m, H, W, C], as a read-only memory map."""
+        decoded = self._decoded
         if lost := [cause for row, cause in decoded.failures.items() if row in self._rows]:
             raise KcnnError(f"An image that was read before cannot be read now. {lost[0]}")
         if len(self) in (0, len(decoded.pixels)):
             return decoded.pixels[: len(self)]
         step = max(1, 2**24 // decoded.pixels[0].size)
         return scratch(decoded.pixels[self._rows[start : start + step]] for start in range(0, len(self), step))
+
+    @cached_property
+    def units(self) -> NDArray[np.int64]:
+        """Each row's group number [m]. Copies, look-alikes and the images of one named group share a number."""
+        return self._units()[self._rows]
+
+    @property
+    def hashes(self) -> NDArray[np.uint64]:
+        """The hash [m] of each row's pixels."""
+        return self._decoded.hashes[self._rows]
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the images' content and order, and of the recipe. Labels and paths have no part in it."""
+        # The hashes already depend on the bands, and released runs recorded their digest without the bands.
+        return digest_of(hashlib.sha256(self.hashes.tobytes()).hexdigest(), replace(self.recipe, bands=None).to_dict())
+
+    def resized(self, height: int, width: int, channels: int) -> NDArray[np.uint8]:
+        """Return the pixels at another size, decoded from their sources with the same fit, region and levels."""
+        if (shape := (height, width, channels)) not in self._resized:
+            self._resized[shape] = self.at(*shape).pixels
+        return self._resized[shape]
+
+    def with_units(self, units: NDArray[np.int64]) -> "Corpus":
+        """Return the corpus with these group numbers [m]."""
+        placed = np.full(len(self._decoded.hashes), -1)
+        placed[self._rows] = units
+        return replace(self, _units=lambda: placed)
+
+    def subset(self, rows: NDArray[np.int64]) -> "Corpus":
+        """Return a corpus of only these rows. The other images are then never decoded at another size."""
+        examples, units = [self.examples[row] for row in rows], self.units[rows]
+        store = Store([example.source for example in examples])
+        some = replace(self, examples=examples, targets=self.targets[rows], _rows=np.arange(len(rows)))
+        return replace(some, _store=store, _decoded=store.decode(self.recipe), _units=lambda: units)
+
+    def at(self, height: int, width: int, channels: int) -> "Corpus":
+        """Return the corpus with its images decoded at another size."""
+        recipe = replace(self.recipe, height=height, width=width, channels=channels)
+        return self if recipe == self.recipe else replace(self, recipe=recipe, _decoded=self._store.decode(recipe))

@@ -29,7 +29,7 @@ class Dataset:
         if not 0 < pool_limit < len(pool):
             return self
         kept = pool[np.argsort(self.corpus.hashes[pool], kind="stable")[:pool_limit]]
-        corpus = self.corpus.only(np.sort(np.r_[np.flatnonzero(targets >= 0), kept]))
+        corpus = self.corpus.subset(np.sort(np.r_[np.flatnonzero(targets >= 0), kept]))
         return replace(self, corpus=corpus, pool_limit=pool_limit)
 
     def with_units(self, units: Indices) -> Self:

@@ -15,6 +15,8 @@ MOST_SIGNATURES = 3000
 
 @dataclass(frozen=True)
 class Exposure:
+    """A record by which the images that a run trained on can be recognised later."""
+
     hashes: Indices
     """The hashes of the images, and of the names of their groups."""
     signatures: likeness.Bytes

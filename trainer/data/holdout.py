@@ -1,4 +1,4 @@
-"""Which labels are kept, and which images are held out for validation."""
+"""Choosing which labels to keep, and which images to hold out for validation."""
 
 import logging
 import math
@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 
 def keep_labels(targets: Indices, among: Mask, per_class: int, rng: np.random.Generator) -> Indices:
-    """`targets`, with all but `per_class` of each class's rows `among` set to -1. A larger count keeps a superset."""
+    """Return `targets` with only `per_class` random labels of each class left `among` these rows.
+
+    With the same seed, a larger `per_class` keeps all the labels that a smaller one does.
+    """
     order = rng.permutation(np.flatnonzero(among))
     kept, shuffled = targets.copy(), targets[order]
     for target in range(targets.max() + 1):
@@ -23,7 +26,7 @@ def keep_labels(targets: Indices, among: Mask, per_class: int, rng: np.random.Ge
     return kept
 
 
-def divide(
+def split_validation(
     examples: list[Example],
     targets: Indices,
     training: Mask,
@@ -32,12 +35,16 @@ def divide(
     find_copies: Callable[[], Pairs],
     rng: np.random.Generator,
 ) -> tuple[Mask, Mask]:
-    """The training rows and the held-out ones: the `given` val split, or else a `share` of the `training` labels."""
+    """Return masks of the training rows and of the held-out rows. No group or copy has rows in both.
+
+    The held-out rows are the `given` val split, or else a `share` of the labelled `training` rows. A share of None
+    means about a tenth. `find_copies` is slow, so it is called only if something is held out.
+    """
     labelled, held = training & (targets >= 0), given & (targets >= 0)
     if unusable := (given & ~held).sum():
         log.warning("Left out of validation, for having no label or one that training lacks: %s.", counted(unusable))
     total = int(labelled.sum())
-    if share is None:  # Under 150 labels, even 30 would be more than a fifth.
+    if share is None:  # With under 150 labels, even 30 held-out images would be more than a fifth.
         count, most = min(2000, max(30, round(total / 10))) if total >= 150 else 0, total // 4
     else:
         count, most = math.ceil(round(share * total, 6)), math.ceil(max(share, 0.5) * total)
@@ -50,7 +57,7 @@ def divide(
         _report_leaks(examples, leaked, labelled, copies)
         held &= ~leaked
     if count and not held.any():
-        held = labelled & np.isin(units, _draw(targets[labelled], units[labelled], count, most, rng))
+        held = labelled & np.isin(units, _draw_units(targets[labelled], units[labelled], count, most, rng))
         if not held.any():
             log.warning("Nothing is held out: there are too few groups or distinct images to spare any.")
     if len(classes := {examples[row].label for row in np.flatnonzero(held)}) == 1:
@@ -62,6 +69,7 @@ def divide(
 
 
 def _report_leaks(examples: list[Example], leaked: Mask, labelled: Mask, copies: Pairs) -> None:
+    """Warn of the validation images that have a copy or a member of their group among the training labels."""
     partners = {row: other for pair in copies for row, other in (pair, pair[::-1]) if labelled[other]}
     causes = []
     for row in np.flatnonzero(leaked).tolist():
@@ -77,8 +85,11 @@ def _report_leaks(examples: list[Example], leaked: Mask, labelled: Mask, copies:
     )
 
 
-def _draw(targets: Indices, units: Indices, count: int, most: int, rng: np.random.Generator) -> list[int]:
-    """Units with about `count` rows and no more than `most`, stratified. Every class keeps a row outside them."""
+def _draw_units(targets: Indices, units: Indices, count: int, most: int, rng: np.random.Generator) -> list[int]:
+    """Return random groups with about `count` rows in all, and at most `most`, in the proportions of the classes.
+
+    Every class keeps at least one row outside these groups.
+    """
     sizes = np.bincount(targets)
     quotas = _apportion(sizes, count, rng)
     order = np.argsort(units, kind="stable")
@@ -97,11 +108,11 @@ def _draw(targets: Indices, units: Indices, count: int, most: int, rng: np.rando
                 break
         elif new_error < nearest_error:
             nearest, nearest_error = [names[unit]], new_error
-    return chosen or nearest  # The latter where every group is far larger than the share.
+    return chosen or nearest  # `nearest` serves if every group is far larger than `count`.
 
 
 def _apportion(sizes: Indices, count: int, rng: np.random.Generator) -> Indices:
-    """`count` shared out in proportion to `sizes`. A rare class of 5 or more gets one, so that it is measured."""
+    """Divide `count` among classes in proportion to `sizes`. A rare class of 5 or more gets at least one."""
     shares = sizes * count / sizes.sum()
     quotas = np.maximum(shares.astype(np.int64), (sizes >= 5) & (count >= len(sizes)))
     order = np.lexsort((rng.random(len(sizes)), quotas - shares))

@@ -1,4 +1,4 @@
-"""From a data set and its settings to the training and held-out images, with a report of what is amiss."""
+"""Turning a data set and its settings into training and held-out images, with warnings about faults in the data."""
 
 import logging
 from collections import Counter
@@ -17,10 +17,10 @@ from kcnn.errors import KcnnError
 from kcnn.images.batches import failure_report
 from kcnn.recipe import Recipe
 from kcnn.text import counted, lines, some
-from kcnn.trainer.data.bursts import by_pixels
+from kcnn.trainer.data.bursts import burst_pairs
 from kcnn.trainer.data.copies import Pairs, equal_pairs, near_copies, units_of
 from kcnn.trainer.data.corpus import Corpus
-from kcnn.trainer.data.holdout import divide, keep_labels
+from kcnn.trainer.data.holdout import keep_labels, split_validation
 from kcnn.trainer.data.sources import Data, gather
 from kcnn.trainer.data.store import Decoded, Store, digest_of
 from kcnn.trainer.data.survey import Survey
@@ -40,15 +40,15 @@ def prepare(
     values_as: Recipe | None = None,
     hold_out: bool = True,
 ) -> tuple[Corpus, Corpus]:
-    """The training images and the held-out ones, of which there may be none.
+    """Return the training images and the held-out images, of which there may be none.
 
-    `default_size` maps the data's median (height, width) to the input's. A given `recipe` is used as it is.
-    A resumed run goes on with the bands and levels of `values_as`, however it came to them.
-    Without `hold_out`, only a val split or `--validation` holds labels out.
+    `default_size` maps the data's median (height, width) to the input size. A given `recipe` is used unchanged.
+    `values_as` is a resumed run's recipe, whose bands and levels are kept. If `hold_out` is false, labels are held out
+    only by a val split or `--validation`.
     """
     examples = gather(data, settings)
     title = str(data) if isinstance(data, Path | str) else "The data"
-    _classes(examples, title)  # Refuse before the decoding, where that is possible.
+    _classes(examples, title)  # This refuses a data set with too few classes before the slow decoding.
     store = Store([example.source for example in examples])
     given_recipe = recipe or values_as
     survey = Survey(store, given_recipe.bands if given_recipe else parse_bands(settings.bands))
@@ -72,9 +72,9 @@ def prepare(
 
     @cache
     def copies() -> Pairs:
-        near = store.remember(f"copies-{digest_of(recipe.to_dict())}", lambda: near_copies(decoded.pixels))
+        near = store.cached(f"copies-{digest_of(recipe.to_dict())}", lambda: near_copies(decoded.pixels))
         found = exact + [(first, second) for first, second in near.tolist() if usable[first] and usable[second]]
-        return found + by_pixels(decoded.pixels, targets, units_of(len(examples), found + grouped))
+        return found + burst_pairs(decoded.pixels, targets, units_of(len(examples), found + grouped))
 
     @cache
     def units() -> NDArray[np.int64]:
@@ -90,11 +90,12 @@ def prepare(
         return Corpus(chosen, labels, targets[rows], recipe, native_size, store, decoded, rows, units)
 
     share = settings.validation if hold_out else settings.validation or 0
-    training, held = divide(examples, targets, usable & ~given, usable & given, share, copies, split_rng)
+    training, held = split_validation(examples, targets, usable & ~given, usable & given, share, copies, split_rng)
     return corpus(training), corpus(held)
 
 
 def _classes(examples: Iterable[Example], title: str) -> tuple[str, ...]:
+    """Return the names of the training split's classes, in order. Raise an error if there are fewer than two."""
     labels = in_order(example.label for example in examples if example.label and example.split == "train")
     if len(labels) < 2:
         raise KcnnError(
@@ -105,6 +106,7 @@ def _classes(examples: Iterable[Example], title: str) -> tuple[str, ...]:
 
 
 def _readable(decoded: Decoded, skip: bool) -> Mask:
+    """Return a mask of the images that were decoded. Unreadable images are an error, or a warning with `skip`."""
     if decoded.failures:
         report = failure_report(list(decoded.failures.values()), len(decoded.hashes))
         if len(decoded.failures) == len(decoded.hashes):
@@ -116,6 +118,7 @@ def _readable(decoded: Decoded, skip: bool) -> Mask:
 
 
 def _report_labels(examples: list[Example], labels: tuple[str, ...]) -> None:
+    """Warn of classes that have no readable training image, and of labels that differ only in case."""
     if lost := in_order({example.label for example in examples if example.label} - set(labels)):
         log.warning("The model will lack these classes, which have no readable training image: %s", some(lost))
     spellings = Counter(label.casefold() for label in labels)
@@ -124,6 +127,7 @@ def _report_labels(examples: list[Example], labels: tuple[str, ...]) -> None:
 
 
 def _report_conflicts(examples: list[Example], exact: Pairs) -> None:
+    """Warn of identical images that have different labels. `exact` pairs the rows with identical pixels."""
     same: dict[int, list[Example]] = {}
     for first, row in exact:
         same.setdefault(first, [examples[first]]).append(examples[row])

@@ -1,4 +1,4 @@
-"""One list of images out of the data set, the further labels and the unlabelled images."""
+"""Gathering one list of images from the data set, --more-labels and --unlabeled."""
 
 import functools
 import logging
@@ -29,7 +29,7 @@ Data = Path | str | Iterable[Example | Pair | Path | str]
 
 
 def gather(data: Data, settings: DataSettings) -> list[Example]:
-    """Each image that takes part, once, in the order of the paths."""
+    """Return each image that takes part in training or validation, once, in the order of the paths."""
     if isinstance(data, Path | str):
         examples, places = _read_main(Path(data), settings), [Path(data), *settings.unlabeled]
     else:
@@ -53,7 +53,7 @@ def gather(data: Data, settings: DataSettings) -> list[Example]:
 
 
 def _example(number: int, item: Any) -> Example:
-    """An item of a list, as people write them: an `Example`, a pair of an image and its label, or a path alone."""
+    """Convert item `number` of a user's list: an `Example`, a pair of an image and its label, or a path alone."""
     if isinstance(item, Example):
         example = item
     elif isinstance(item, str | os.PathLike):
@@ -69,8 +69,9 @@ def _example(number: int, item: Any) -> Example:
     elif not isinstance(source, np.ndarray | Frame):
         raise KcnnError(f"Item {number} of the data has a {type(source).__name__} for its image. Give a path or array.")
     try:
-        label = label.tolist() if hasattr(label, "tolist") else label  # NumPy's and PyTorch's numbers.
-        label, group = (None if str(v) == "<NA>" else tidy(text_of(v)) for v in (label, example.group))  # pandas' gap.
+        label = label.tolist() if hasattr(label, "tolist") else label  # This unwraps NumPy's and PyTorch's numbers.
+        # pandas writes a missing value as <NA>.
+        label, group = (None if str(v) == "<NA>" else tidy(text_of(v)) for v in (label, example.group))
     except CellError as error:
         raise KcnnError(f"Item {number} of the data: {error}") from error
     name = str(example.name or path_of(source) or f"item {number:07}")
@@ -78,14 +79,14 @@ def _example(number: int, item: Any) -> Example:
 
 
 def _read_main(path: Path, settings: DataSettings) -> list[Example]:
-    """The data set. A folder in it that is given as unlabelled is not a class."""
+    """Read the data set at `path`. A subfolder that is also given as --unlabeled is not a class."""
     pools = {pool.absolute().name for pool in settings.unlabeled if pool.absolute().parent.resolve() == path.resolve()}
     examples = read_dataset(path, settings)
     return [replace(example, label=None) if example.label in pools else example for example in examples]
 
 
 def _merge(examples: list[Example]) -> list[Example]:
-    """Join the entries of each file: the last label wins, and so does a val or test split."""
+    """Return one entry for each file, sorted by path. The last label wins, and a val or test split wins over train."""
     real_folder = functools.cache(os.path.realpath)
     merged: dict[str, Example] = {}
     relabelled = []
@@ -93,7 +94,7 @@ def _merge(examples: list[Example]) -> list[Example]:
         source, key = example.source, identity(example, real_folder)
         earlier = merged.get(key)
         if earlier and isinstance(source, np.ndarray) and not np.array_equal(source, np.asarray(earlier.source)):
-            key += f"\0{number:012}"  # Two arrays that only share a name.
+            key += f"\0{number:012}"  # These are different arrays with the same name.
         elif earlier:
             if earlier.label and example.label and earlier.label != example.label:
                 relabelled.append(f"{earlier.name} ({earlier.label}, then {example.label})")
@@ -101,7 +102,7 @@ def _merge(examples: list[Example]) -> list[Example]:
                 earlier,
                 label=example.label or earlier.label,
                 group=earlier.group or example.group,
-                # To correct a label does not change how its image came to be labelled.
+                # Correcting a label does not change how its image was chosen for labelling.
                 chosen=earlier.chosen
                 if earlier.label and example.label
                 else combine_chosen(earlier.chosen, example.chosen),
@@ -114,6 +115,7 @@ def _merge(examples: list[Example]) -> list[Example]:
 
 
 def _report_groups(examples: list[Example]) -> None:
+    """Warn of images that have no group while others do, and of groups in both the train and the test split."""
     trained = {example.group for example in examples if example.group and example.split == "train"}
     if not trained:
         return

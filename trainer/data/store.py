@@ -1,4 +1,4 @@
-"""Images decoded once. The cache holds each by its file and the recipe, so a new image costs only its own decoding."""
+"""Decoding images through the cache. Each is cached by its file and the recipe, so only new images are decoded."""
 
 import hashlib
 import io
@@ -24,26 +24,27 @@ from kcnn.trainer.cache.space import entry, scratch
 
 
 def digest_of(*parts: object) -> str:
+    """Return a short hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def pixel_hash(pixels: bytes) -> int:
-    """Never 0, which stands for an unreadable image."""
+    """Return a 64-bit hash of an image's pixels. It is never 0, which stands for an unreadable image."""
     return int.from_bytes(hashlib.blake2b(pixels, digest_size=8).digest()) or 1
 
 
 @dataclass(frozen=True)
 class Decoded:
     pixels: NDArray[np.uint8]
-    """[m, H, W, C]. The row of an unreadable image is black."""
+    """The images [m, H, W, C]. The row of an unreadable image is black."""
     hashes: NDArray[np.uint64]
-    """[m], of each row's pixels."""
+    """The `pixel_hash` [m] of each row."""
     failures: dict[int, str]
-    """Why each unreadable row is so."""
+    """The error message for each unreadable row."""
 
 
 class Store:
-    """One list of images, through the cache. A file that has changed in any way counts as a new one."""
+    """Cached access to one list of images. A file that has changed in any way counts as a new file."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
@@ -51,8 +52,8 @@ class Store:
         self._key = __version__, hashlib.sha256(b"".join(self._names)).hexdigest()
         self._decoded: dict[Recipe, Decoded] = {}
 
-    def remember(self, name: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        """The array that `compute` gives for the whole list, which runs only if the cache lacks it."""
+    def cached(self, name: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """Return the array that is cached under `name` for this list of images. Compute and store it if missing."""
         with entry("images", (self._key, name), ".npy") as path:
             with suppress(OSError):
                 stored = path.read_bytes()
@@ -64,6 +65,7 @@ class Store:
         return array
 
     def decode(self, recipe: Recipe) -> Decoded:
+        """Return every image, preprocessed by `recipe`. Only the images that the cache lacks are decoded."""
         if recipe not in self._decoded:
             shape = (recipe.height, recipe.width, recipe.channels)
             with records("images", (__version__, recipe.to_dict()), np.uint8, shape) as known:
@@ -72,7 +74,7 @@ class Store:
 
     def _decode(self, recipe: Recipe, known: Records) -> Decoded:
         hashes, failures = np.zeros(len(self.sources), np.uint64), {}
-        # An unreadable image is tried again at each run: a fault may have passed, as a network drive's does.
+        # An unreadable image is tried again at each run, because a fault such as a network drive's may have passed.
         missing = [row for row, name in enumerate(self._names) if known.get(name) is None]
         images = try_each(lambda source: load_image(source, recipe), [self.sources[row] for row in missing], "Decoding")
         for row, image in zip(missing, images, strict=True):

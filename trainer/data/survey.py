@@ -1,4 +1,4 @@
-"""The recipe that suits a list of images."""
+"""Choosing the preprocessing recipe that suits a list of images."""
 
 import logging
 from collections.abc import Callable
@@ -22,19 +22,19 @@ from kcnn.trainer.data.store import Store
 
 log = logging.getLogger(__name__)
 
-# Those of a Description. An unreadable image has a height of 0.
+# These are the fields of a `Description`. An unreadable image has a height of 0.
 _FIELDS = np.dtype([("height", "i8"), ("width", "i8"), ("grey", "?"), ("animated", "?"), ("span", "f8", 4)])
 _GREY_TOLERANCE = 3
 _FULL_DEPTH = 2**14
-"""Values from this on use all of 16 bits."""
+"""An image whose values reach this level is taken to use the whole 16-bit range."""
 
 
 class Survey:
-    """What the images' headers say, and the range of the values of those with more than 8 bits."""
+    """A table of what the images' headers say, with the range of values of each image that has more than 8 bits."""
 
     def __init__(self, store: Store, bands: Bands = ()) -> None:
         self.store, self.bands = store, bands
-        self.table = store.remember(f"survey of bands {bands}", self._describe)
+        self.table = store.cached(f"survey of bands {bands}", self._describe)
         self.readable = self.table[self.table["height"] > 0]
 
     def _describe(self) -> NDArray[Any]:
@@ -44,6 +44,7 @@ class Survey:
         )
 
     def native_size(self, region: Region | None) -> tuple[int, int]:
+        """Return the median height and width of the images, or of their `region`, in pixels."""
         left, top, right, bottom = region or (0, 0, 1, 1)
         height, width = (np.median(self.readable[side]) if len(self.readable) else 1 for side in ("height", "width"))
         return max(1, round(height * (bottom - top))), max(1, round(width * (right - left)))
@@ -51,6 +52,7 @@ class Survey:
     def recipe(
         self, settings: DataSettings, default_size: Callable[[int, int], tuple[int, int]], default_channels: int | None
     ) -> Recipe:
+        """Return the recipe that the settings ask for. The defaults and the images decide what the settings omit."""
         region = self._region(settings.region) if settings.region and len(self.readable) else None
         height, width = parse_size(settings.size) if settings.size else default_size(*self.native_size(region))
         recipe = Recipe(int(height), int(width), 3, settings.fit, region, self._levels(), bands=self.bands)
@@ -58,15 +60,12 @@ class Survey:
             log.warning("Only the first frame is used of each animation (%s).", counted(int(animated), "file"))
         channels = settings.channels or default_channels
         if channels is None:
-            channels = (
-                1
-                if self.store.remember(f"grey in bands {self.bands}", lambda: np.array(self._all_grey(recipe.levels)))
-                else 3
-            )
+            grey = self.store.cached(f"grey in bands {self.bands}", lambda: np.array(self._all_grey(recipe.levels)))
+            channels = 1 if grey else 3
         return replace(recipe, channels=channels)
 
     def _region(self, text: str) -> Region:
-        """The region as shares of the sides, so that it is the same part of a scaled copy."""
+        """Return --region as fractions of the sides, so that it is the same part of a scaled copy."""
         (left, top, right, bottom), in_pixels = parse_region(text)
         if not in_pixels:
             return left, top, right, bottom
@@ -82,6 +81,7 @@ class Survey:
         return left / width, top / height, right / width, bottom / height
 
     def _levels(self) -> tuple[float, float] | None:
+        """Return the values that become black and white in images of over 8 bits, or None if none need scaling."""
         spans = self.readable["span"][~np.isnan(self.readable["span"][:, 0])]
         if not len(spans):
             return None
@@ -95,7 +95,7 @@ class Survey:
         return black, white
 
     def _all_grey(self, levels: tuple[float, float] | None) -> bool:
-        """Grey pictures are often saved as RGB, so look at the pixels. A colour set ends this at its first image."""
+        """Return whether every image is grey. Grey pictures are often saved as RGB, so this checks the pixels."""
         for row in np.flatnonzero(~self.table["grey"]).tolist():
             with suppress(ImageError):
                 pixels = load_image(self.store.sources[row], Recipe(128, 128, levels=levels, bands=self.bands))

@@ -1,4 +1,4 @@
-"""The turns and zooms that are tried on an image, besides its reflections."""
+"""The rotations and zooms under which images are compared in the search for look-alikes."""
 
 from functools import cache
 
@@ -8,19 +8,19 @@ from scipy.sparse import csr_array
 from kcnn.likeness import SIDE, Floats
 
 _DEGREES = [sign * 5.6 * step for step in range(1, 9) for sign in (1, -1)]
-"""A match survives a turn of 3°, and the reflections supply the quarter turns."""
+"""The steps are small enough because a match survives a rotation of 3°. Reflections supply the quarter turns."""
 _ZOOMS = [1.08, 1.17, 1.26, 1.36]
 WARPS = [(degrees, 1.0) for degrees in _DEGREES] + [(0.0, zoom) for zoom in _ZOOMS]
 
 
 def warped(details: Floats, aspect: float) -> Floats:
-    """[n, len(WARPS), SIDE, SIDE], from details [n, SIDE, SIDE] of images that are `aspect` times as wide as high."""
+    """Return each of `details` [n, SIDE, SIDE] under every warp, [n, warps, SIDE, SIDE]. `aspect` is width / height."""
     return np.asarray(_matrix(aspect) @ details.reshape(len(details), -1).T).T.reshape(len(details), -1, SIDE, SIDE)
 
 
 @cache
 def _matrix(aspect: float) -> csr_array:
-    """Bilinear interpolation, with zero outside the image."""
+    """Return the sparse matrix that applies every warp by bilinear interpolation, with zero outside the image."""
     middle, count = (SIDE - 1) / 2, len(WARPS) * SIDE**2
     y, x = np.mgrid[:SIDE, :SIDE].reshape(2, -1) - middle
     places = np.concatenate([(x * aspect + 1j * y) * np.exp(1j * np.radians(turn)) / zoom for turn, zoom in WARPS])

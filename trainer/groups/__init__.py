@@ -1,5 +1,5 @@
-"""Which images show the same thing, and the splits and folds that keep them together."""
+"""Finding which images show the same object, and making folds that keep those images together."""
 
-from kcnn.trainer.groups.joining import joined, summary
+from kcnn.trainer.groups.joining import merge_similar, summary
 
-__all__ = ["joined", "summary"]
+__all__ = ["merge_similar", "summary"]

@@ -11,21 +11,23 @@ from kcnn.trainer.data.targets import LEFT_OUT, Indices, evenly
 
 ENOUGH_TESTED = 500
 ENOUGH_UNITS = 20
+"""Cross-validation skips the remaining folds once it has tested `ENOUGH_TESTED` images from this many groups."""
 
 
 def assign_folds(corpus: Corpus, count: int, seed: int, most: int | None = None) -> Indices:
-    """[m]: the fold of up to `most` labelled images, and -1 for the others.
+    """Return each row's fold [m]. Up to `most` labelled images get a fold, and the other rows get -1.
 
-    Classes are spread evenly over the folds, and a group or a set of copies stays in one. With fewer such units than
-    `count`, or fewer labels in every class, there are fewer folds.
+    Classes are spread evenly over the folds, and each group stays in one fold. There are fewer than `count` folds if
+    there are fewer groups than that, or fewer labels in every class.
     """
     random, rows = np.random.default_rng(seed), evenly(corpus.targets, most or len(corpus))
     names, units = np.unique(corpus.units[rows], return_inverse=True)
     targets, folds = corpus.targets[rows], np.full(len(corpus), -1)
     folds[rows] = 0
-    targets = targets * (np.bincount(targets).max() > 1)  # Single labels cannot be spread.
+    targets = targets * (np.bincount(targets).max() > 1)  # If every class has one label, treat all as one class.
     if (count := min(count, len(names), np.bincount(targets).max())) > 1:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # That a class is not in every fold.
+        # scikit-learn warns if a class is too small to be in every fold.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             splits = StratifiedGroupKFold(count).split(rows, targets, random.permutation(len(names))[units])
             for fold, tested in enumerate(tested for _, tested in splits if len(tested)):
                 folds[rows[tested]] = fold
@@ -33,7 +35,7 @@ def assign_folds(corpus: Corpus, count: int, seed: int, most: int | None = None)
 
 
 def folds_to_test(corpus: Corpus, count: int, seed: int) -> list[Indices]:
-    """The rows of as many of `count` folds as it takes to test enough of each class. With many labels, that is one."""
+    """Return the rows of as many of `count` folds as it takes to test enough of each class: one, with many labels."""
     classes, assigned = len(corpus.labels), assign_folds(corpus, count, seed)
     sizes = np.bincount(corpus.targets[assigned >= 0], minlength=classes)
     wanted, tested = np.minimum(sizes, math.ceil(ENOUGH_TESTED / classes)), np.zeros(classes)
@@ -51,5 +53,5 @@ def folds_to_test(corpus: Corpus, count: int, seed: int) -> list[Indices]:
 
 
 def without(corpus: Corpus, targets: Indices, rows: Indices) -> Indices:
-    """`targets` with `rows` left out, and their copies and groups too. Even unlabelled, these would be memorised."""
+    """Return `targets` with `rows` and their groups marked `LEFT_OUT`. Even unlabelled, those would be memorised."""
     return np.where(np.isin(corpus.units, corpus.units[rows]), LEFT_OUT, targets)

@@ -1,4 +1,4 @@
-"""The groups that every score leaves out whole: the user's, joined with look-alikes by pixels and by the teacher."""
+"""Merging groups of images whose features, from the teacher, suggest that they show the same object."""
 
 from collections import Counter
 
@@ -12,38 +12,32 @@ from torch import Tensor
 from kcnn.datasets.clips import has_given_group
 from kcnn.text import counted
 from kcnn.trainer.data import Corpus
-from kcnn.trainer.data.bursts import MOST_COMPARED, is_too_large, merged, safe_links
-from kcnn.trainer.data.targets import Indices, labelled_first
+from kcnn.trainer.data.bursts import MOST_COMPARED, allowed_links, is_too_large, merge_units
+from kcnn.trainer.data.targets import Indices, Mask, labelled_first
 
 TIGHT = 0.25
-"""In the teacher's cosine distance. A cluster this tight is one thing if all else is twice as far."""
+"""A cluster within this cosine distance is one object if every other image is at least twice as far away."""
 REPEATED = 0.05
-"""Where this share of the images has a look-alike by its pixels, things were probably shot from other sides too."""
+"""If this share of the images has a look-alike by its pixels, objects were probably shot from other sides too."""
 OTHER_SIDES = 0.45
-"""How far apart those views may be."""
+"""Views of one object from different sides are at most this cosine distance apart."""
 RECOGNISED = 0.4
-"""If the teacher puts even those repeats further apart, as it does on steel and screws, it cannot judge views."""
+"""If the teacher puts known look-alikes further apart than this, as on steel and screws, it cannot judge views."""
 
 
-def joined(corpus: Corpus, features: Tensor | None, rows: Indices | None = None) -> Indices:
-    """[m]: a number that the images of one thing have in common.
-
-    `features` [n, 2, width] are the teacher's, of `rows` or else of every image.
-    """
+def merge_similar(corpus: Corpus, features: Tensor | None) -> Indices:
+    """Return the corpus's group numbers [m], merged by the teacher's `features` [m, 2, width] if there are any."""
     if features is None:
         return corpus.units
-    rows = np.arange(len(corpus)) if rows is None else rows
-    ungrouped = np.array([not has_given_group(corpus.examples[row]) for row in rows])
-    return by_teacher(features, rows, corpus.targets, corpus.units, ungrouped)
+    ungrouped = np.array([not has_given_group(example) for example in corpus.examples])
+    return merge_by_features(features, corpus.targets, corpus.units, ungrouped)
 
 
-def by_teacher(
-    features: Tensor, rows: Indices, targets: Indices, units: Indices, ungrouped: NDArray[np.bool_]
-) -> Indices:
-    """`units` [m], joined by average linkage. `ungrouped` [n] marks the `rows` that the user put in no group."""
-    some = labelled_first(targets[rows])[:MOST_COMPARED]
-    points = F.normalize(F.normalize((features[some] - features.mean(0)).float(), dim=2).flatten(1)).cpu().numpy()
-    _, firsts, members = np.unique(units[rows[some]], return_index=True, return_inverse=True)
+def merge_by_features(features: Tensor, targets: Indices, units: Indices, ungrouped: Mask) -> Indices:
+    """Return `units` [m], merged by average linkage. `ungrouped` [m] marks the rows that the user put in no group."""
+    rows = labelled_first(targets)[:MOST_COMPARED]
+    points = F.normalize(F.normalize((features[rows] - features.mean(0)).float(), dim=2).flatten(1)).cpu().numpy()
+    _, firsts, members = np.unique(units[rows], return_index=True, return_inverse=True)
     if (count := len(firsts)) < 3:
         return units
     means = np.zeros((count, points.shape[1]), np.float32)
@@ -51,37 +45,36 @@ def by_teacher(
     tree = linkage(squareform((1 - means @ means.T).clip(0), checks=False), "average")
     children, heights = tree[:, :2].astype(np.int64), tree[:, 2]
 
-    above = np.zeros(2 * count - 1)
-    above[children] = heights[:, None]
-    sizes, held = Counter(targets[targets >= 0].tolist()), [Counter[int]() for _ in range(count)]
-    for member, target in zip(members, targets[rows[some]].tolist(), strict=True):
-        held[member][target] += target >= 0
+    parent_heights = np.zeros(2 * count - 1)
+    parent_heights[children] = heights[:, None]
+    sizes, label_counts = Counter(targets[targets >= 0].tolist()), [Counter[int]() for _ in range(count)]
+    for member, target in zip(members, targets[rows].tolist(), strict=True):
+        label_counts[member][target] += target >= 0
     for left, right in children:
-        held.append(held[left] + held[right])
-    one_thing = (heights <= TIGHT) & (2 * heights < above[count:])
-    one_thing[one_thing] = [not is_too_large(held[count + node], sizes) for node in np.flatnonzero(one_thing)]
-    one_thing |= heights < _reach(points[ungrouped[some]], members[ungrouped[some]])
-    for node in np.flatnonzero(heights <= TIGHT)[::-1]:
-        one_thing[children[node][children[node] >= count] - count] |= one_thing[node]
-    stands_for = rows[some[firsts]].tolist()
+        label_counts.append(label_counts[left] + label_counts[right])
+    merges = (heights <= TIGHT) & (2 * heights < parent_heights[count:])
+    merges[merges] = [not is_too_large(label_counts[count + node], sizes) for node in np.flatnonzero(merges)]
+    merges |= heights < _view_distance(points[ungrouped[rows]], members[ungrouped[rows]])
+    for node in np.flatnonzero(heights <= TIGHT)[::-1]:  # Merging a cluster merges the clusters inside it too.
+        merges[children[node][children[node] >= count] - count] |= merges[node]
+    representatives = rows[firsts].tolist()
     for left, _ in children:
-        stands_for.append(stands_for[left])
-    return merged(units, np.array(safe_links(np.array(stands_for)[children[one_thing]], targets, units)))
+        representatives.append(representatives[left])
+    return merge_units(units, np.array(allowed_links(np.array(representatives)[children[merges]], targets, units)))
 
 
-def summary(corpus: Corpus, units: Indices) -> str | None:
-    """What to tell the user, unless every label shows a thing of its own."""
-    labelled = units[corpus.targets >= 0]
-    if (things := len(np.unique(labelled))) == len(labelled):
+def summary(corpus: Corpus) -> str | None:
+    """Return a message that says how many groups the labelled images form, or None if each is its own group."""
+    if (count := len(np.unique(corpus.units[corpus.targets >= 0]))) == corpus.label_count:
         return None
     return (
-        f"{counted(len(labelled), 'label')} show {counted(things, 'different thing')}. "
+        f"{counted(corpus.label_count, 'label')} show {counted(count, 'different thing')}. "
         "Images of one thing count once, and are never tested on each other."
     )
 
 
-def _reach(points: NDArray[np.float32], members: Indices) -> float:
-    """How far apart other views of one thing may be, judged from the repeats that the pixels showed."""
+def _view_distance(points: NDArray[np.float32], members: Indices) -> float:
+    """Return how far apart two views of one object may be, judged from the points that already share a group."""
     repeated = np.bincount(members)[members] > 1
     if repeated.sum() < max(10, REPEATED * len(members)):
         return 0.0

@@ -1,4 +1,4 @@
-"""From hinge margins to scores that can be trusted: a temperature, and a threshold for "not sure"."""
+"""Calibrating a network's scores: the softmax temperature, and the threshold under which a prediction is uncertain."""
 
 import logging
 import math
@@ -19,8 +19,8 @@ from kcnn.thresholds import threshold_for_precision
 
 log = logging.getLogger(__name__)
 
-EVERYTHING = 1.001
-"""A threshold that no score reaches."""
+FLAG_EVERYTHING = 1.001
+"""No score reaches this threshold."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,18 @@ class Answers:
     targets: NDArray[np.int64]
     labels: tuple[str, ...]
     units: NDArray[np.int64] | None = None
-    """A number that the images of one group have in common. By default each stands alone."""
+    """Each image's group number. With None, each image is its own group."""
 
     def scored(self, temperature: float) -> Scored:
+        """Return the class probabilities at this temperature, with the true classes and the groups."""
         units = np.arange(len(self.targets)) if self.units is None else self.units
         return Scored(torch.softmax(self.margins.double() / temperature, 1).numpy(), self.targets, units)
 
 
 def fit_temperature(margins: Tensor, targets: Tensor) -> float:
-    """The T at which softmax(margins / T) has the least log loss.
+    """Return the temperature T at which softmax(margins / T) has the least log loss.
 
-    The targets are smoothed by one example's worth, as Platt's are, so that T stays finite when all are right.
+    The targets are smoothed by one example's worth, as in Platt scaling, so T stays above 0 when every answer is right.
     """
 
     def loss(log_temperature: float) -> float:
@@ -52,12 +53,16 @@ def fit_temperature(margins: Tensor, targets: Tensor) -> float:
 
 
 def evidence(held_out: Answers, temperature: float) -> Evidence:
+    """Return the held-out results that a model stores, so that export can choose thresholds from them later."""
     tops = Evidence.of(*predictions(held_out.margins, temperature), held_out.targets, len(held_out.labels))
     return replace(tops, images=held_out.scored(temperature).kept())
 
 
 def choose_threshold(held_out: Answers, temperature: float, precision: float | None) -> float | None:
-    """A target that cannot be shown flags everything, so that no prediction passes for one that meets it."""
+    """Return the score above which predictions reach the target `precision`, or None if there is no target.
+
+    If the held-out answers cannot show that any threshold reaches the target, warn and return `FLAG_EVERYTHING`.
+    """
     if precision is None:
         return None
     try:
@@ -68,11 +73,11 @@ def choose_threshold(held_out: Answers, temperature: float, precision: float | N
             "Give `kcnn export` another --target-precision, which needs no retraining.",
             error,
         )
-        return EVERYTHING
+        return FLAG_EVERYTHING
 
 
 def assess(held_out: Answers, temperature: float, threshold: float | None) -> dict[str, Any]:
-    """The figures of `kcnn eval`, with the calibration error at T = 1."""
+    """Return the figures of `kcnn eval` for these answers, and the calibration error at a temperature of 1."""
     truths = [held_out.labels[target] for target in held_out.targets]
 
     def figures_at(temperature: float) -> dict[str, Any]:
@@ -87,6 +92,6 @@ def assess(held_out: Answers, temperature: float, threshold: float | None) -> di
 
 
 def predictions(margins: Tensor, temperature: float) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Each image's top score and class."""
+    """Return each image's top score and top class."""
     scores, classes = torch.softmax(margins / temperature, 1).max(1)
     return scores.numpy(), classes.numpy()

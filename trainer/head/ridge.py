@@ -1,4 +1,4 @@
-"""Ridge regression, with each row's answer from a fit that left out its whole group."""
+"""Kernel ridge regression, which also gives each row's answer from a fit that left out the row's whole group."""
 
 from typing import NamedTuple
 
@@ -9,33 +9,30 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-NEVER = -30.0
-UNTOLD_SCALE = 8.0
-"""Logits for each unit of the regression's output, where each class has one group and so nothing can be left out."""
-
-
-class Solution(NamedTuple):
-    coefficients: Tensor
-    """a = G⁻¹y [n, outputs]. The answer for a new row is its similarities to these rows, times a."""
-    left_out: Tensor
-    """[n, outputs]"""
+ABSENT_LOGIT = -30.0
+"""A class with no labels gets this logit."""
+DEFAULT_SCALE = 8.0
+"""The regression's output times this is a logit, if each class has only one group and so no scale can be fitted."""
 
 
 class Classification(NamedTuple):
     coefficients: Tensor
-    """[n, classes]. The logits of a new row are its similarities to these rows, times this, plus `bias`."""
+    """The logits of a new row are its similarities [n] to the fitted rows, times these [n, classes], plus `bias`."""
     bias: Tensor
     left_out: Tensor
-    """Logits [n, classes]."""
+    """Each fitted row's logits [n, classes], from the fit without its group."""
 
 
 def inverse(gram: Tensor, noise: Tensor) -> Tensor:
-    """G⁻¹, where G is `gram` [n, n] with `noise` [n] on its diagonal."""
+    """Return G⁻¹, where G is the kernel matrix `gram` [n, n] with `noise` [n] added to its diagonal."""
     return torch.cholesky_inverse(torch.linalg.cholesky(gram + noise.diag()))
 
 
-def solve(gram: Tensor, y: Tensor, noise: Tensor, units: NDArray[np.int64]) -> Solution:
-    """Rows with the same number in `units` [n] are a group g. Without it, its answers are y_g - (G⁻¹_gg)⁻¹ a_g."""
+def solve(gram: Tensor, y: Tensor, noise: Tensor, units: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
+    """Return the coefficients a = G⁻¹y, and each row's answer from a fit without its group. Both are [n, outputs].
+
+    Rows with the same number in `units` [n] form a group g, whose left-out answers are y_g - (G⁻¹_gg)⁻¹ a_g.
+    """
     g_inverse = inverse(gram, noise)
     a, left_out = g_inverse @ y, y.clone()
     order = np.argsort(units, kind="stable")
@@ -43,34 +40,39 @@ def solve(gram: Tensor, y: Tensor, noise: Tensor, units: NDArray[np.int64]) -> S
     for size in np.unique(sizes):  # Groups of one size are solved together.
         rows = torch.from_numpy(order[starts[sizes == size, None] + np.arange(size)])
         left_out[rows] -= torch.linalg.solve(g_inverse[rows[:, :, None], rows[:, None, :]], a[rows])
-    return Solution(a, left_out)
+    return a, left_out
 
 
 def coefficients(gram: Tensor, y: Tensor, noise: Tensor) -> Tensor:
-    """`solve`'s coefficients alone."""
+    """Return only the coefficients of `solve`, computed in double precision."""
     return torch.cholesky_solve(y.double(), torch.linalg.cholesky(gram.double() + noise.diag())).to(y.dtype)
 
 
 def classify(gram: Tensor, wanted: Tensor, units: NDArray[np.int64], noise: float) -> Classification:
-    """Regress class probabilities `wanted` [n, classes], so that each class counts the same and so that the logits of
-    rows that are left out have the least log loss. A class that nothing stands for is never given."""
+    """Fit a classifier to the class probabilities `wanted` [n, classes], with each class counting the same.
+
+    The logits are scaled so that the left-out answers have the least log loss. A class with no rows is never predicted.
+    """
     present = wanted.sum(0) >= 0.5
     p, totals = wanted[:, present], wanted.sum(0)[present]
     sizes = p @ totals
-    a, left_out = solve(gram + 1, p - 1 / p.shape[1], noise * sizes / totals.median(), units)  # 1: a bias.
-    # The only group of a class says nothing of the scale: without it, the class cannot be given.
+    # Adding 1 to the kernel gives the regression a bias.
+    a, left_out = solve(gram + 1, p - 1 / p.shape[1], noise * sizes / totals.median(), units)
+    # A class with one group says nothing about the scale, because no fit without that group can predict the class.
     groups = np.unique(np.stack([units, p.argmax(1).numpy()]), axis=1)[1]
-    telling = torch.from_numpy(np.bincount(groups, minlength=p.shape[1]) > 1)[p.argmax(1)]
+    informative = torch.from_numpy(np.bincount(groups, minlength=p.shape[1]) > 1)[p.argmax(1)]
 
     def loss(log_scale: float) -> float:
         losses = F.cross_entropy(2**log_scale * left_out, p, reduction="none", label_smoothing=1 / len(p))
-        return float((losses / sizes)[telling].sum())
+        return float((losses / sizes)[informative].sum())
 
-    scale = 2 ** minimize_scalar(loss, bounds=(0, 6), options={"xatol": 0.03}).x if telling.any() else UNTOLD_SCALE
+    scale = 2 ** minimize_scalar(loss, bounds=(0, 6), options={"xatol": 0.03}).x if informative.any() else DEFAULT_SCALE
 
-    def spread(values: Tensor, absent: float) -> Tensor:
+    def for_all_classes(values: Tensor, absent: float) -> Tensor:
         return values.new_full((len(values), len(present)), absent).index_copy_(1, present.nonzero()[:, 0], values)
 
     return Classification(
-        spread(scale * a, 0), spread(scale * a.sum(0)[None], NEVER)[0], spread(scale * left_out, NEVER)
+        for_all_classes(scale * a, 0),
+        for_all_classes(scale * a.sum(0)[None], ABSENT_LOGIT)[0],
+        for_all_classes(scale * left_out, ABSENT_LOGIT),
     )

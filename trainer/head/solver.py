@@ -1,4 +1,4 @@
-"""The last step of training: with the features fixed, solving for β on the labelled images as they are."""
+"""The last step of training: with the features fixed, solving for the head β on the unaugmented labelled images."""
 
 import numpy as np
 import torch
@@ -8,15 +8,15 @@ from torch import Tensor, nn
 from kcnn.trainer.head.losses import hinge
 
 PENALTY = 0.5
-"""λ, for features centred and scaled to a mean length of 1: an SVM's usual C = 1."""
+"""This λ is an SVM's usual C = 1, for features that are centred and scaled to a mean length of 1."""
 ITERATIONS = 60
 
 
 def refit(beta: nn.Linear, phi: Tensor, targets: NDArray[np.int64], counts: NDArray[np.int64], always: bool) -> None:
-    """Minimise L1 over β, for labelled images that count `counts` times.
+    """Replace the head `beta` by the best one for the features `phi` [n, q], whose rows count `counts` times.
 
-    A head that the steps have trained is usually better, since they also saw augmented and unlabelled images. So
-    unless `always`, β is replaced only if the steps left it nearer to chance than to what the features allow.
+    A head from gradient steps is usually better, since the steps also saw augmented and unlabelled images. So unless
+    `always` is set, the head is replaced only if its accuracy is nearer to chance than to the solved head's.
     """
     truth, weights = (torch.tensor(values, device=phi.device) for values in (targets, counts))
     sizes, chance = truth.bincount()[truth] * len(truth.unique()), 1 / beta.out_features
@@ -33,7 +33,7 @@ def refit(beta: nn.Linear, phi: Tensor, targets: NDArray[np.int64], counts: NDAr
 
 
 def solve(phi: Tensor, targets: Tensor, weights: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """β₁ [classes, q] and β₀ [classes] for phi [n, q], whose rows count `weights` times."""
+    """Return the β₁ [classes, q] and β₀ [classes] that minimise L1 for phi [n, q], whose rows count `weights` times."""
     mean = phi.mean(0)
     scale = (phi - mean).norm(dim=1).mean().clamp(min=1e-6)
     x = (phi - mean) / scale

@@ -41,7 +41,7 @@ def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, mea
         threshold = calibration.choose_threshold(answers, temperature, settings.target_precision)
         found, figures = estimate(measured), calibration.assess(answers, temperature, threshold)
     else:
-        threshold, found, figures = calibration.EVERYTHING if settings.target_precision else None, None, None
+        threshold, found, figures = calibration.FLAG_EVERYTHING if settings.target_precision else None, None, None
     missed = (f"This run went on without a teacher, and may be less accurate. {cause}" for cause in mix.missed)
     warnings = (*diagnose(trained, prior, found, settings.minutes), *missed)
     return Verdict(temperature, threshold, warnings, measured, found, figures)

@@ -32,7 +32,7 @@ def new_learner(plan: Plan, data: TrainingSet, prior: Prior) -> Learner:
     """Return an untrained learner, with its losses weighted as the plan says."""
     network = initial_network(plan.architecture, data, plan.seed)
     if plan.training.fine_tune:
-        network.body.steady(plan.training.fixed_layers)
+        network.body.freeze_for_tuning(plan.training.fixed_layers)
     # With every label left out, the prior keeps the weight that it will have when they are back.
     m, n = int((data.targets != LEFT_OUT).sum()), int((data.targets >= 0).sum()) or data.corpus.label_count
     gamma = plan.training.gamma * plan.training.kernel_share

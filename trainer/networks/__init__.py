@@ -16,7 +16,7 @@ FAMILIES: dict[str, Family] = {
 
 
 def family_named(arch: str) -> Family:
-    """The family that has the network `arch`."""
+    """Return the family of the network that `--arch` calls `arch`."""
     for family in FAMILIES.values():
         if family.has(arch):
             return family
@@ -25,10 +25,10 @@ def family_named(arch: str) -> Family:
 
 
 def preset(arch: str, height: int, width: int, channels: int) -> Architecture:
-    """The network `arch`, for an input of this shape."""
+    """Return the architecture of the network `arch`, for an input of this shape."""
     return family_named(arch).describe(arch, height, width, channels)
 
 
 def multiply_adds(architecture: Architecture) -> int:
-    """For one image, without the head."""
+    """Return the number of multiply-adds that the network needs for one image, without the head."""
     return FAMILIES[architecture.family].multiply_adds(architecture)

@@ -1,4 +1,4 @@
-"""Descriptions of networks. A run folder stores one whole, since a preset's name may come to mean another."""
+"""Descriptions of networks. A run folder stores the whole description, since a preset may change in a later release."""
 
 import math
 from dataclasses import asdict, dataclass, replace
@@ -11,11 +11,11 @@ Pooling = Literal["grid", "average", "max", "quarters", "strongest"]
 
 @dataclass(frozen=True)
 class Layer:
-    """Convolution, max-pool, batch norm, an earlier input if `residual`, activation: in that order."""
+    """One layer applies, in order: convolution, max-pool, batch norm, an optional residual sum, and the activation."""
 
     channels: int
     kernel: int | None
-    """The side of the filters. None covers the whole input, which makes a linear layer."""
+    """The side of the filters. With None a filter covers the whole input, which makes a linear layer."""
     stride: int = 1
     padding: int = 0
     pool: int = 1
@@ -24,13 +24,14 @@ class Layer:
     """The share of the input channels that each filter sees."""
     residual: bool = False
     span: int = 1
-    """How many layers, this one included, a residual connection goes round."""
+    """The number of layers, this one included, that the residual connection skips."""
     depthwise: bool = False
     """Whether each filter sees only its own channel."""
     averaged: bool = False
-    """Whether its input is first averaged over positions."""
+    """Whether the layer's input is first averaged over positions."""
 
     def output_side(self, side: int) -> int:
+        """Return the height or width of the layer's output, for an input with this height or width."""
         if self.kernel is None or self.averaged:
             return 1
         return ((side + 2 * self.padding - self.kernel) // self.stride + 1) // self.pool
@@ -38,6 +39,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Architecture:
+    """A network's input shape, layers and pooling, without any weights."""
+
     name: str
     height: int
     width: int
@@ -46,12 +49,12 @@ class Architecture:
     gradients: bool = False
     """Whether the grey image's two gradients join the input planes."""
     backbone: dict[str, Any] | None = None
-    """The configuration of a pretrained network, which stands in place of `layers`."""
+    """The configuration of a pretrained model that is used in place of `layers`."""
     family: str = "compact"
-    """The key, in `FAMILIES`, of the family that builds it."""
+    """The key, in `FAMILIES`, of the family that builds the network."""
     pooling: Pooling = "grid"
-    """Whether the head sees each position of the last layer, their average, or each channel's strongest: in the whole
-    image, in each of its quarters, or as the mean of the 2 × 2 neighbouring positions that are strongest together."""
+    """What the head sees of each channel of the last layer: every position (`grid`), their `average`, their `max`, the
+    maximum in each of the `quarters`, or the largest mean of 2 × 2 neighbouring positions (`strongest`)."""
 
     def __str__(self) -> str:
         return f"{self.name} at {self.width} x {self.height}"
@@ -61,7 +64,7 @@ class Architecture:
         return self.height, self.width, self.channels
 
     def shapes(self) -> list[tuple[int, int, int]]:
-        """The (channels, height, width) of each layer's input, then of the last one's output."""
+        """Return the (channels, height, width) of each layer's input, and then of the last layer's output."""
         shapes = [(self.channels + 2 * self.gradients, self.height, self.width)]
         for layer in self.layers:
             _, height, width = shapes[-1]
@@ -71,22 +74,22 @@ class Architecture:
         return shapes
 
     def quarters(self) -> tuple[list[int], list[int]]:
-        """The size and stride of the windows that halve the last layer both ways. They share a middle row or column."""
+        """Return the window size and stride for `quarters` pooling. On an odd side, the windows share the middle."""
         _, *sides = self.shapes()[-1]
         return [(side + 1) // 2 for side in sides], [max(1, side // 2) for side in sides]
 
     def neighbours(self) -> list[int]:
-        """The window that `strongest` averages over."""
+        """Return the size of the window that `strongest` pooling averages over."""
         return [min(2, side) for side in self.shapes()[-1][1:]]
 
     def features(self) -> int:
-        """How many values the head sees."""
+        """Return q, the number of features that the head sees."""
         channels, *sides = self.shapes()[-1]
         most = {"grid": math.inf, "quarters": 2}.get(self.pooling, 1)
         return channels * int(math.prod(min(side, most) for side in sides))
 
     def multiply_adds(self) -> int:
-        """For one image, without the head."""
+        """Return the number of multiply-adds that the layers need for one image."""
         return sum(
             (1 if layer.depthwise else inputs)
             * (layer.kernel**2 if layer.kernel else height * width)

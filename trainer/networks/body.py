@@ -1,4 +1,4 @@
-"""What training and export need of a network's layers, whichever family built them."""
+"""The interface that training and export need of a network's layers, whichever family built them."""
 
 from typing import NamedTuple
 
@@ -14,33 +14,33 @@ class Fused(NamedTuple):
     weight: Tensor
     bias: Tensor
     size: tuple[int, int]
-    """The height and width of its input."""
+    """The height and width of the layer's input."""
 
 
 class Body(nn.Sequential):
-    """Normalised images [batch, C, H, W] to features [batch, q]."""
+    """The layers before the head. They map normalised images [batch, C, H, W] to features [batch, q]."""
 
     q: int
     feature_scale: float
-    """Brings the features to a length near 1."""
+    """Multiplying the features by this brings their length near 1."""
     gains_from_bf16: bool = False
 
-    def steady(self, fixed_layers: int) -> None:
-        """From now on, batch norm keeps its statistics in training too, and the first layers stay as they are."""
+    def freeze_for_tuning(self, fixed_layers: int) -> None:
+        """Freeze batch norm's statistics in every layer, and all the weights of the first `fixed_layers` layers."""
         raise NotImplementedError
 
     def with_maps(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The features, and the maps [batch, q, rows, columns] that they are pooled from, unless they are a grid."""
+        """Return the features, and the maps [batch, channels, rows, columns] they are pooled from, if there are any."""
         return self(x), None
 
     def filters(self) -> list[nn.Parameter]:
-        """The parameters that Muon steps. AdamW steps the rest."""
+        """Return the parameters that the Muon optimiser updates. AdamW updates the rest."""
         return []
 
     def first_filters(self) -> Tensor:
-        """[out, in, kh, kw], for the report."""
+        """Return the first layer's filters [out, in, kh, kw], which the report draws."""
         raise NotImplementedError
 
     def fused(self) -> list[Fused]:
-        """The layers for export to rewrite. With none, export traces the module."""
+        """Return the layers for export to rewrite. If the list is empty, export traces the module instead."""
         return []

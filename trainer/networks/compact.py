@@ -14,8 +14,9 @@ WIDTHS = {
     "compact-small": (16, 32, 48, 96),
     "compact-large": (32, 64, 128, 128, 192),
 }
-LADDER = ("compact-small", "compact")
+AUTO_PRESETS = ("compact-small", "compact")
 DETAIL_SIDES = (128, 192)
+"""`--arch auto` also tries these larger inputs if the task depends on small marks."""
 
 
 class Compact(Family):
@@ -30,7 +31,7 @@ class Compact(Family):
     )
 
     def input_size(self, arch: str, height: int, width: int) -> tuple[int, int]:
-        """The images' proportions and at most their size, to the nearest 16."""
+        """Return a size with the images' proportions, no larger than the images, rounded to a multiple of 16."""
         return scaled((height, width), self.preset(arch).side ** 2, least_side=16, multiple=16)
 
     def describe(self, arch: str, height: int, width: int, channels: int) -> Architecture:
@@ -44,25 +45,27 @@ class Compact(Family):
             size = scaled(images.native_size, side**2, least_side=16, multiple=16)
             return Candidate(self.pooled(self.describe(name, *size, images.channels), pooling), usual)
 
-        candidates = [candidate(name, self.preset(name).side, images.pooling, name == "compact") for name in LADDER]
-        if images.detail:  # A grid keeps the strongest of each cell already.
+        candidates = [
+            candidate(name, self.preset(name).side, images.pooling, name == "compact") for name in AUTO_PRESETS
+        ]
+        if images.detail:  # A grid already keeps the maximum of each cell.
             pooling: Pooling = "grid" if images.pooling == "grid" else "max"
             candidates += [candidate("compact", side, pooling, not images.pretrained) for side in DETAIL_SIDES]
         return list(dict.fromkeys(candidates))
 
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:
-        """A head that averages cannot relate the parts of an image, so the last layer then looks at more of it."""
+        """Apply this pooling. Without a grid the head cannot relate positions, so the last layer gets a wider view."""
         *first, inner, last = architecture.layers
         if pooling != "grid" and last.pool > 1 and inner.pool == 1 and not inner.residual:
             _, *sides = architecture.shapes()[-3]
-            inner, last = _covering(replace(inner, pool=2), sides), Layer(last.channels, 3, padding=1)
+            inner, last = _padded_to_cover(replace(inner, pool=2), sides), Layer(last.channels, 3, padding=1)
         return replace(architecture, layers=(*first, inner, last), pooling=pooling)
 
 
 def _layers(widths: tuple[int, ...], height: int, width: int) -> tuple[Layer, ...]:
-    """3 × 3 convolutions that halve the image down to 5 to 10 pixels a side, then 1 × 1 filters and one more pool.
+    """Return 3 × 3 convolutions that halve the image down to 5 to 10 pixels a side, then 1 × 1 filters and a pool.
 
-    On a CPU a weight costs as much time as arithmetic does, so there is no linear layer before the head.
+    On a CPU, reading weights costs as much time as arithmetic does, so there is no linear layer before the head.
     """
     *inner, last = widths
     halvings = max(0, int(math.log2(math.sqrt(height * width) / 4.8)))
@@ -73,12 +76,14 @@ def _layers(widths: tuple[int, ...], height: int, width: int) -> tuple[Layer, ..
     sides = [height, width]
     for i, channels in enumerate(inner):
         layer = Layer(channels, 3, stride if i == 0 else 1, padding=1, pool=2 if i < pools else 1)
-        layers.append(_covering(replace(layer, residual=i >= pools and i > 0 and channels == inner[i - 1]), sides))
+        layers.append(
+            _padded_to_cover(replace(layer, residual=i >= pools and i > 0 and channels == inner[i - 1]), sides)
+        )
         sides = [layers[-1].output_side(side) for side in sides]
-    return (*layers, _covering(Layer(last, 1, pool=2 if max(sides) > 4 else 1), sides))
+    return (*layers, _padded_to_cover(Layer(last, 1, pool=2 if max(sides) > 4 else 1), sides))
 
 
-def _covering(layer: Layer, sides: list[int]) -> Layer:
-    """With more padding where the pool would leave out the last row or column."""
+def _padded_to_cover(layer: Layer, sides: list[int]) -> Layer:
+    """Return the layer with more padding if its pool would drop the last row or column of an input of these `sides`."""
     uneven = any(replace(layer, pool=1).output_side(side) % layer.pool for side in sides)
     return replace(layer, padding=layer.padding + uneven)

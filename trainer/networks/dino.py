@@ -1,13 +1,13 @@
-"""The teacher, DINOv2, as the network. It stays frozen, and is made faster by giving it smaller images.
+"""The teacher, DINOv2, used as the network. It stays frozen, and runs faster on smaller images.
 
-Only its head is fitted, to the labels and to the teacher's guesses. Tuning its last blocks too gained nothing.
+Only the head is fitted, to the labels and to the teacher's guesses. Tuning the last blocks too gains nothing.
 """
 
 from dataclasses import replace
 from types import MappingProxyType
 
 from kcnn.trainer import hub
-from kcnn.trainer.geometry import scaled
+from kcnn.trainer.geometry import with_area
 from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.family import Candidate, ImageFacts
 from kcnn.trainer.networks.pretrained import PRESET, Pretrained
@@ -18,7 +18,7 @@ PATCH = 14
 SIDE = 98
 """DINOv2 was trained on crops of this size too. They take about a fifth of its usual time."""
 SMALLER_SIDES = (84, SIDE, 140)
-"""The sides that `--max-ms` may take, below the one that the teacher sees."""
+"""`--max-ms` may choose one of these sides, if it is smaller than the side that the teacher sees."""
 
 
 class Dino(Pretrained):
@@ -52,5 +52,5 @@ class Dino(Pretrained):
 
 
 def _in_patches(size: tuple[int, int], side: int) -> tuple[int, int]:
-    """About `side` pixels squared in the proportions of `size`, in whole patches."""
-    return scaled((size[0] * side**2, size[1] * side**2), side**2, least_side=2 * PATCH, multiple=PATCH)
+    """Return the input size, in whole patches, with about the area of a square of this `side`."""
+    return with_area(size, side, least_side=2 * PATCH, multiple=PATCH)

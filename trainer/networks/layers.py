@@ -17,18 +17,18 @@ NORM_EPSILON = 1e-5
 MOMENTUM = 0.1
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "tanh": torch.tanh, "none": lambda y: y}
 FEATURE_SCALES = {"grid": 2, "average": 4, "max": 1, "quarters": 1, "strongest": 1}
-"""Over the root of their count. An average varies less from image to image than one position does."""
+"""The features are multiplied by this over √q. An average varies less between images than one position does."""
 
 
 def gradient_filters(channels: int) -> Tensor:
-    """[2, channels, 3, 3]: central differences of the mean of the channels, across and down."""
+    """Return filters [2, channels, 3, 3] that give the grey image's central differences, across and down."""
     filters = torch.zeros(2, channels, 3, 3)
     filters[0, :, 1, :] = filters[1, :, :, 1] = torch.tensor([-1.0, 0.0, 1.0]) / channels
     return filters
 
 
 def fold_gradients(weight: Tensor) -> Tensor:
-    """Filters on the image alone, one pixel wider all round, that equal `weight` on the image and its two gradients."""
+    """Turn filters for an image and its two gradient planes into equivalent, larger filters for the image alone."""
     direct, across, down = weight[:, :-2], weight[:, -2:-1], weight[:, -1:]
     differences = F.pad(across, [2, 0, 1, 1]) - F.pad(across, [0, 2, 1, 1])
     differences += F.pad(down, [1, 1, 2, 0]) - F.pad(down, [1, 1, 0, 2])
@@ -36,7 +36,7 @@ def fold_gradients(weight: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
-    """One `Layer`. Batch norm follows the pool, where it is cheap; its gain is positive, so it still folds."""
+    """The module for one `Layer`. Batch norm is cheap after the pool, and still folds because its gain is positive."""
 
     mask: Tensor | None
     mean: Tensor
@@ -60,16 +60,17 @@ class Block(nn.Module):
         self.register_buffer("mask", mask)
 
     def filters(self) -> Tensor:
+        """Return the weights, with zeros for the connections that a sparse layer lacks."""
         return self.weight if self.mask is None else self.weight * self.mask
 
     def folded(self) -> tuple[Tensor, Tensor]:
-        """The weight [out, in, kh, kw] and bias [out] of one convolution that includes the batch norm."""
+        """Return the weight [out, in, kh, kw] and bias [out] of one convolution that includes the batch norm."""
         gain = self.log_gain.exp() * (self.variance + NORM_EPSILON).rsqrt()
         gain = gain.detach() if self.layer.depthwise else gain
         return self.filters() * gain[:, None, None, None], self.bias - self.mean * gain
 
     def forward(self, x: Tensor, skipped: Tensor) -> Tensor:
-        """`skipped` is what a residual layer adds."""
+        """Apply the layer to `x`. A residual layer adds `skipped`, which is the input of an earlier layer."""
         layer, padding = self.layer, self.layer.padding
         weight, bias = (self.filters(), None) if self.training else self.folded()
         if layer.averaged:
@@ -84,6 +85,7 @@ class Block(nn.Module):
         return ACTIVATIONS[layer.activation](y + skipped if layer.residual else y)
 
     def _normalise(self, y: Tensor) -> Tensor:
+        """Apply batch norm in training mode, and update the running statistics."""
         gain = self.log_gain.exp()
         if devices.processes() == 1:
             return F.batch_norm(y, self.mean, self.variance, gain, self.bias, True, MOMENTUM, NORM_EPSILON)
@@ -106,19 +108,19 @@ class Layers(Body):
         self.blocks, self.shapes, self.pooling = blocks, shapes, architecture.pooling
         self.q, self.quarters = architecture.features(), architecture.quarters()
         self.feature_scale = FEATURE_SCALES[self.pooling] / math.sqrt(self.q)
-        self.neighbours, self.is_steady = architecture.neighbours(), False
-        # Large filters train in the Fourier domain, in fp32. Small images have too little arithmetic to gain.
+        self.neighbours, self.statistics_frozen = architecture.neighbours(), False
+        # Large filters may train in the Fourier domain, in fp32. Small images have too little arithmetic to gain.
         small_filters = all(layer.kernel in (1, 3) or layer.depthwise for layer in architecture.layers)
         self.gains_from_bf16 = small_filters and architecture.height * architecture.width >= 28 * 28
 
-    def steady(self, fixed_layers: int) -> None:
+    def freeze_for_tuning(self, fixed_layers: int) -> None:
         for block in self.blocks[:fixed_layers]:
             block.requires_grad_(False)
-        self.is_steady = True
+        self.statistics_frozen = True
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(mode and not self.is_steady)
+        return super().train(mode and not self.statistics_frozen)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.with_maps(x)[0]

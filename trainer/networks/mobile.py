@@ -1,4 +1,4 @@
-"""The first blocks of a pretrained MobileNetV4, fine-tuned. A network that is cut in depth keeps much of what it knows.
+"""The first blocks of a pretrained MobileNetV4, fine-tuned. Its features stay useful without the later blocks.
 
 The layers are written out here, so a run folder and its export need neither the hub nor timm.
 """
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from kcnn.errors import KcnnError
 from kcnn.trainer import hub
-from kcnn.trainer.geometry import scaled
+from kcnn.trainer.geometry import with_area
 from kcnn.trainer.networks.architecture import Architecture, Layer, Pooling
 from kcnn.trainer.networks.body import Body
 from kcnn.trainer.networks.family import Candidate, Family, ImageFacts
@@ -26,13 +26,13 @@ MODEL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 MEGABYTES = 15
 MEAN, STD = 255 * torch.tensor([0.485, 0.456, 0.406]), 255 * torch.tensor([0.229, 0.224, 0.225])
 DEPTHS = {"mobile-tiny": 1, "mobile-small": 6, "mobile": 6, "mobile-detail": 6, "mobile-large": 12, "mobile-whole": 13}
-"""How many inverted bottlenecks each keeps. It ends on the 1 × 1 filters that follow them. One more than the 12 that
-there are stands for the layer after the average."""
+"""The number of inverted bottlenecks that each network keeps, before it ends on the next 1 × 1 filters. MobileNetV4 has
+12, and 13 means that the layer after the global average is kept too."""
 STAGES = {
     "2": (96, [(5, 3, 5), (0, 2, 3), (0, 2, 3), (0, 2, 3), (0, 2, 3), (3, 4, 0)]),
     "3": (128, [(3, 6, 3), (5, 4, 5), (0, 4, 5), (0, 3, 5), (0, 4, 3), (0, 4, 3)]),
 }
-"""A stage's width, and for each bottleneck: its first depthwise filter, its expansion, and its second. 0 is none."""
+"""Each stage's width, then each bottleneck's first depthwise side, expansion and second side. 0 means no layer."""
 
 
 class HubLayer(NamedTuple):
@@ -44,6 +44,8 @@ class HubLayer(NamedTuple):
 
 
 class Mobile(Family):
+    """The family of small, fast networks that are cut from MobileNetV4 and trained for a long run."""
+
     name = "mobile"
     presets = MappingProxyType(
         {
@@ -60,11 +62,11 @@ class Mobile(Family):
         return enlarged((height, width), self.preset(arch).side)
 
     def describe(self, arch: str, height: int, width: int, channels: int) -> Architecture:
-        layers = tuple(part.layer for part in parts(DEPTHS[arch]))
+        layers = tuple(part.layer for part in hub_layers(DEPTHS[arch]))
         return self.pooled(Architecture(arch, height, width, channels, layers, family=self.name), "grid")
 
     def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
-        """It soon memorises its images, so it is shown blends of them, and its weights decay fast in a long run too."""
+        """Return the long recipe with mixup and strong weight decay, since this network soon memorises its images."""
         recipe = long_recipe(self.preset(architecture.name), architecture, job)
         blends, regions = recipe.augment == "strong", float(recipe.region_weight > 0)
         return replace(recipe, blends=blends, weight_decay=0.4, distillation=4.0, region_weight=regions)
@@ -75,7 +77,7 @@ class Mobile(Family):
         return [Candidate(self.pooled(network, images.pooling), usual=False) for network in networks]
 
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:
-        """Its last features each see most of the image, so a coarse grid is enough."""
+        """Use `quarters` in place of `grid`. The last features each see most of the image, so 2 × 2 cells suffice."""
         return replace(architecture, pooling="quarters" if pooling == "grid" else pooling)
 
     def fetch(self, advice: str = "") -> None:
@@ -88,17 +90,18 @@ class Mobile(Family):
         if architecture.channels == 1 and (stem := tensors.get("conv_stem.weight")) is not None:
             mean, std = MEAN.mean()[None], STD.mean()[None]
             tensors["conv_stem.weight"] = (stem * (std / STD)[:, None, None]).sum(1, keepdim=True)
-        for block, part in zip(body.blocks, parts(DEPTHS[architecture.name]), strict=True):
-            _load(block, part, tensors)
+        for block, part in zip(body.blocks, hub_layers(DEPTHS[architecture.name]), strict=True):
+            _load_block(block, part, tensors)
         return mean, std
 
 
 def enlarged(size: tuple[int, int], side: int) -> tuple[int, int]:
-    """`side` pixels squared in the proportions of `size`, to the nearest 16. The filters expect no less."""
-    return scaled((size[0] * side**2, size[1] * side**2), side**2, least_side=32, multiple=16)
+    """Return the input size with the area of a square of this `side`. Small images are enlarged to suit the filters."""
+    return with_area(size, side, least_side=32, multiple=16)
 
 
-def parts(depth: int) -> list[HubLayer]:
+def hub_layers(depth: int) -> list[HubLayer]:
+    """Return the layers of MobileNetV4, cut after `depth` bottlenecks. See `DEPTHS`."""
     stem = {"0.0": _layer(32, 3, 2), "0.1": _layer(32), "1.0": _layer(96, 3, 2), "1.1": _layer(64)}
     found = [HubLayer("conv_stem", "bn1", _layer(32, 3, 2))]
     found += [HubLayer(f"blocks.{name}.conv", f"blocks.{name}.bn1", layer) for name, layer in stem.items()]
@@ -110,6 +113,7 @@ def parts(depth: int) -> list[HubLayer]:
 
 
 def _bottlenecks() -> Iterator[list[HubLayer]]:
+    """Yield the layers of each inverted bottleneck, in order."""
     inputs = 64
     for stage, (width, blocks) in STAGES.items():
         for number, (first, expansion, second) in enumerate(blocks):
@@ -130,7 +134,8 @@ def _layer(channels: int, kernel: int = 1, stride: int = 1, **options: Any) -> L
 
 
 @torch.no_grad()
-def _load(block: Block, part: HubLayer, tensors: dict[str, Tensor]) -> None:
+def _load_block(block: Block, part: HubLayer, tensors: dict[str, Tensor]) -> None:
+    """Copy one layer's convolution and batch norm from the hub's `tensors` into `block`."""
     weight = tensors.get(f"{part.convolution}.weight")
     if weight is None or weight.shape != block.weight.shape:
         raise KcnnError(f"The weights found for {MODEL} are another network's: they differ at {part.convolution}.")

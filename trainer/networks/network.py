@@ -16,6 +16,8 @@ BATCH = 64
 
 
 class Network(nn.Module):
+    """A family's body with the linear head `beta`, the input's normalisation and the softmax temperature."""
+
     pixel_mean: Tensor
     pixel_std: Tensor
     temperature: Tensor
@@ -31,26 +33,31 @@ class Network(nn.Module):
         self.register_buffer("temperature", torch.ones(()))
 
     def features(self, pixels: Tensor) -> Tensor:
-        """φ [batch, q] of pixels [batch, H, W, C], from 0 to 255."""
+        """Return the features φ [batch, q] of pixels [batch, H, W, C] from 0 to 255."""
         return self.features_and_maps(pixels)[0]
 
     def features_and_maps(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        # The constants span a row: broadcasting over three channels at a time is several times slower.
+        """Return the features φ, and the maps that they are pooled from, as `Body.with_maps` does."""
+        # The constants are repeated along a row, as broadcasting over three channels is several times slower.
         mean, std = (values.repeat(pixels.shape[2], 1) for values in (self.pixel_mean, self.pixel_std))
         phi, maps = self.body.with_maps(((pixels.to(mean.dtype) - mean) / std).permute(0, 3, 1, 2))
         return phi * self.body.feature_scale, maps
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Class probabilities [batch, classes]: what the exported graph must give."""
+        """Return the class probabilities [batch, classes]. The exported graph must give the same values."""
         return torch.softmax(self.beta(self.features(pixels)) / self.temperature, 1)
 
     def features_of(self, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
-        """φ [count, q] of these `rows`, or of all, on the network's device, as at prediction."""
+        """Return φ [count, q] for these `rows` of `pixels`, or for all, in evaluation mode on the network's device."""
         return self._in_batches(self.features, pixels, rows)
 
     def margins_of(self, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
-        """βᵀφ + β₀ [count, classes], on the CPU."""
+        """Return the margins βᵀφ + β₀ [count, classes] for these `rows` of `pixels`, or for all, on the CPU."""
         return self._in_batches(lambda batch: self.beta(self.features(batch)), pixels, rows).cpu()
+
+    def logits_of(self, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
+        """Return the margins divided by the temperature. Their softmax is the model's scores."""
+        return self.margins_of(pixels, rows) / float(self.temperature)
 
     @torch.no_grad()
     def _in_batches(

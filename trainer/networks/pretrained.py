@@ -22,12 +22,14 @@ PRESET = Preset(112, 1500, 1e-4, 100)
 
 
 class Backbone(Body):
+    """A body that is a hub model followed by batch norm."""
+
     gains_from_bf16 = True
 
     def __init__(self, architecture: Architecture) -> None:
         assert architecture.backbone is not None
-        encoder = Encoder.described(architecture.backbone)
-        q = encoder.width(architecture.height, architecture.width)
+        encoder = Encoder.from_description(architecture.backbone)
+        q = encoder.output_width(architecture.height, architecture.width)
         super().__init__(encoder, nn.BatchNorm1d(q))
         self.q, self.feature_scale = q, 2 / math.sqrt(q)
 
@@ -48,24 +50,25 @@ class Pretrained(Family):
         return PRESET
 
     def model(self, arch: str) -> str:
-        """The model's ID on the hub, or its folder."""
+        """Return the model's ID on the hub, or its folder."""
         return arch.removeprefix(PREFIX)
 
     def input_size(self, arch: str, height: int, width: int) -> tuple[int, int]:
-        side = Encoder.described(hub.description(self.model(arch))).usable_side(PRESET.side)
+        side = Encoder.from_description(hub.description(self.model(arch))).usable_side(PRESET.side)
         return side, side
 
     def describe(self, arch: str, height: int, width: int, channels: int) -> Architecture:
         if channels != 3:
             raise KcnnError(f"{arch} takes colour images. Leave out --channels: grey ones are converted.")
         backbone = hub.description(self.model(arch))
-        Encoder.described(backbone).width(height, width)  # Refuses a size, before the prior is paid for.
+        # This refuses an unusable size before any time is spent on the teacher.
+        Encoder.from_description(backbone).output_width(height, width)
         return Architecture(arch, height, width, channels, backbone=backbone, family=self.name)
 
     @torch.no_grad()
     def multiply_adds(self, architecture: Architecture) -> int:
         assert architecture.backbone is not None
-        encoder = Encoder.described(architecture.backbone).eval().requires_grad_(False)
+        encoder = Encoder.from_description(architecture.backbone).eval().requires_grad_(False)
         with FlopCounterMode(display=False) as counter:
             encoder(torch.zeros(1, 3, architecture.height, architecture.width))
         return int(counter.get_total_flops()) // 2

@@ -1,4 +1,4 @@
-"""MobileNetV4 at sizes too costly for a long run. It is tuned briefly and gently, so it keeps what it knows."""
+"""MobileNetV4 at sizes too costly for a long run. Brief tuning at a low learning rate preserves its features."""
 
 from dataclasses import replace
 from types import MappingProxyType
@@ -11,18 +11,18 @@ from kcnn.trainer.networks.training import Job, Preset, TrainingRecipe, fine_tun
 
 
 class Whole(Mobile):
-    """Every layer but ImageNet's classifier. It suits photos."""
+    """MobileNetV4 with every layer but ImageNet's classifier. This network suits photos."""
 
     name = "whole"
     presets = MappingProxyType({"mobile-whole": Preset(160, 400, 3e-5, 1800)})
     SIDES = MappingProxyType({64: False, 96: True, 128: False, 160: True, 224: True})
-    """With whether each is likely."""
+    """The input sides to offer, each with whether it is tried by default."""
 
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:
         return replace(architecture, pooling="average")
 
     def candidates(self, images: ImageFacts) -> list[Candidate]:
-        """Images are enlarged no further than to the nearest likely size, unless --max-ms allows it."""
+        """Return one network for each side. Only the default sides up to the one nearest the images' are `usual`."""
         nearest = min((side for side, usual in self.SIDES.items() if usual), key=lambda s: abs(s - images.side))
         (name,), candidates = self.presets, []
         for side, usual in self.SIDES.items() if images.pretrained else ():
@@ -36,7 +36,7 @@ class Whole(Mobile):
 
 
 class Detail(Mobile):
-    """The first stages, near full resolution, with each feature taken from its strongest places. It suits defects."""
+    """The first stages, near full resolution, with each feature taken where it is strongest. This suits defects."""
 
     name = "detail"
     presets = MappingProxyType({"mobile-detail": Preset(256, 100, 2e-4, 110)})
@@ -45,7 +45,7 @@ class Detail(Mobile):
     """Smaller images have no detail that `compact` misses."""
 
     def input_size(self, arch: str, height: int, width: int) -> tuple[int, int]:
-        """The images' proportions and at most their size, to the nearest 16."""
+        """Return a size with the images' proportions, no larger than the images, rounded to a multiple of 16."""
         return scaled((height, width), self.preset(arch).side ** 2, least_side=32, multiple=16)
 
     def pooled(self, architecture: Architecture, pooling: Pooling) -> Architecture:

@@ -118,7 +118,7 @@ class Builder:
 
     def _extracted(self, kernel: Kernel, extractor: Extractor, deadline: float) -> Source:
         """Run the extractor over the corpus, and reduce the features to their leading directions if it asks for that."""
-        m, key = len(self.corpus), (self.corpus.digest_at(*extractor.shape), extractor.key, extractor.shape)
+        m, key = len(self.corpus), (self.corpus.at(*extractor.shape).digest, extractor.key, extractor.shape)
         name, chunk, extract = kernel.name, min(4096, 4 * extractor.batch), partial(self._extract, extractor)
 
         @cache
@@ -127,7 +127,7 @@ class Builder:
                 images = self.corpus.resized(*extractor.shape)
                 return scratch_rows(m, chunk, lambda rows: stored(images[rows]), name, deadline)
             if kernel.pretrained:
-                with by_image(key[1:], self.corpus.hashes_at(*extractor.shape), extract) as features:
+                with by_image(key[1:], self.corpus.at(*extractor.shape).hashes, extract) as features:
                     return scratch_rows(m, chunk, features, name, deadline)
             if extractor.blocks:  # Such features are quick to compute, so only their reduction is cached.
                 return scratch_rows(m, chunk, extract, name, deadline)

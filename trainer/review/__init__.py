@@ -1,1 +1,1 @@
-"""Looking into a finished run: measuring it, auditing its labels, explaining its answers, and labelling more."""
+"""Working with a finished run: predicting, auditing its labels, explaining its answers, and labelling more images."""

@@ -1,4 +1,4 @@
-"""A run's audit.json: its labels, the most doubtful first. Training writes it, and `kcnn audit` reads it."""
+"""A run's audit.json lists its labels, the most doubtful first. Training writes it, and `kcnn audit` reads it."""
 
 import functools
 import json
@@ -27,32 +27,38 @@ SUSPECT = 0.5
 
 @dataclass(frozen=True)
 class Finding:
+    """One labelled image, with the class that was guessed for it without its label, and that guess's score."""
+
     path: str
-    """Absolute, though the file has it from the run folder. If not `is_file`, only a name."""
+    """The absolute path, or only a name if not `is_file`. audit.json stores paths relative to the run folder."""
     label: str
     guess: str
     score: float
     doubt: float
     """The estimated chance that the label is wrong."""
     is_file: bool = True
-    """False for an array, such as an image inside an IDX file."""
+    """Whether the image is a file of its own, and not an array such as an image inside an IDX file."""
 
 
 @dataclass(frozen=True)
 class Audit:
     findings: list[Finding]
     unchecked: int
-    """How many labels have no finding, since no answer was given for their images without seeing them."""
+    """The number of labels with no finding, because no model predicted their images without training on them."""
 
     @property
     def suspects(self) -> list[Finding]:
+        """The findings whose label is more likely wrong than right."""
         return [finding for finding in self.findings if finding.doubt > SUSPECT]
 
 
 def record(run: Run, dataset: Dataset, factors: Sequence[Rows], measured: Measured | None) -> Audit:
-    """`factors` are the teacher's, [m, 1, p] each. They must not have learnt from the labels, and there may be none."""
+    """Estimate how likely each label is to be wrong, write the run's audit.json, and return the audit.
+
+    `factors` are the teacher's kernel factors, [m, 1, p] each, and may be empty. They must not depend on the labels.
+    """
     corpus, held_out = dataset.corpus, dataset.held_out
-    examples, logits = _unseen_answers(corpus, factors, measured)
+    examples, logits = _left_out_logits(corpus, factors, measured)
     numbers = {label: number for number, label in enumerate(run.labels)}
     targets = torch.tensor([numbers[example.label or ""] for example in examples], dtype=torch.long)
     odds, (scores, guesses) = doubt.log_odds(logits, targets), logits.softmax(1).max(1)
@@ -67,14 +73,14 @@ def record(run: Run, dataset: Dataset, factors: Sequence[Rows], measured: Measur
     findings = [findings[row] for row in order if sizes[numbers[findings[row].label]] > 1]
     audit = Audit(findings, int(sizes.sum()) - len(findings))
     columns = [field.name for field in fields(Finding)]
-    stored = _moved(findings, lambda folder: relative_path(Path(folder), run.home))
+    stored = _map_folders(findings, lambda folder: relative_path(Path(folder), run.home))
     with atomic(run.folder / FILE) as path:
         path.write_text(json.dumps({"unchecked": audit.unchecked, "columns": columns, "rows": [*map(astuple, stored)]}))
     return audit
 
 
 def read(run: Run, data: Path | None = None) -> Audit:
-    """`data` is the run's data set, if it has moved without the run."""
+    """Return the run's stored audit. `data` is the data set's new place, if it has moved without the run."""
     path = run.folder / FILE
     if run.plan is None:
         raise KcnnError(f"{run.folder} is from kcnn 0.1, which kept nothing to audit its labels with. Train it again.")
@@ -83,28 +89,31 @@ def read(run: Run, data: Path | None = None) -> Audit:
         rows = (dict(zip(stored["columns"], row, strict=True)) for row in stored["rows"])
         # Format 2 has no `is_file`, and gives each file an absolute path.
         findings = [Finding(is_file=row.pop("is_file", bool(PureWindowsPath(row["path"]).root)), **row) for row in rows]
-        return Audit(_moved(findings, lambda folder: relocated(run, folder, data)), stored["unchecked"])
+        return Audit(_map_folders(findings, lambda folder: relocated(run, folder, data)), stored["unchecked"])
 
 
 def path_of(example: Example) -> str:
+    """Return the image's absolute path, or its name if it is not a file."""
     if (path := sources.path_of(example.source)) is None:
         return Path(example.name).name if Path(example.name).is_absolute() else example.name
     return str(path.parent.resolve() / path.name if ".." in path.parts else path.absolute())
 
 
-def _moved(findings: Sequence[Finding], place_of: Callable[[str], Path | str]) -> list[Finding]:
-    """With each file's folder written as `place_of` gives it, which is asked once a folder."""
-    place_of = functools.cache(place_of)
+def _map_folders(findings: Sequence[Finding], convert: Callable[[str], Path | str]) -> list[Finding]:
+    """Return the findings with each file's folder replaced by `convert(folder)`, which is called once a folder."""
+    convert = functools.cache(convert)
 
     def moved(text: str) -> str:
         path = PureWindowsPath(text) if PureWindowsPath(text).drive else Path(text)
-        return Path(place_of(str(path.parent)), path.name).as_posix()
+        return Path(convert(str(path.parent)), path.name).as_posix()
 
     return [replace(each, path=moved(each.path)) if each.is_file else each for each in findings]
 
 
-def _unseen_answers(corpus: Corpus, factors: Sequence[Rows], measured: Measured | None) -> tuple[list[Example], Tensor]:
-    """The labelled images that the kernels or a network answered without their labels, and those logits."""
+def _left_out_logits(
+    corpus: Corpus, factors: Sequence[Rows], measured: Measured | None
+) -> tuple[list[Example], Tensor]:
+    """Return the labelled images that the kernels or a network predicted without their labels, and those logits."""
     classes = len(corpus.labels)
     rows = np.flatnonzero(corpus.targets >= 0) if factors else np.zeros(0, np.int64)
     examples = [corpus.examples[row] for row in rows]
@@ -115,6 +124,6 @@ def _unseen_answers(corpus: Corpus, factors: Sequence[Rows], measured: Measured 
     network = doubt.best_scale(measured.margins, truth) * measured.margins
     if factors and measured.method == "cross-validation":
         places = np.searchsorted(rows, measured.rows)
-        logits[places] = doubt.combined(logits[places], network, truth)
+        logits[places] = doubt.blend_logits(logits[places], network, truth)
         return examples, logits
     return examples + [measured.corpus.examples[row] for row in measured.rows], torch.cat([logits, network])

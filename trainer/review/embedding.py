@@ -1,4 +1,4 @@
-"""A pile of images that no run has seen, and their features, for `kcnn suggest` and `kcnn label`."""
+"""Computing features for images that need not belong to any run, for `kcnn suggest` and `kcnn label`."""
 
 import hashlib
 import logging
@@ -27,7 +27,7 @@ from kcnn.trainer import devices, hub
 from kcnn.trainer.data.sources import gather
 from kcnn.trainer.data.store import Store, digest_of
 from kcnn.trainer.data.survey import Survey
-from kcnn.trainer.data.targets import Indices
+from kcnn.trainer.data.targets import Indices, labelled_first
 from kcnn.trainer.priors import describing
 from kcnn.trainer.priors.kernels import colour, gradients, texture
 from kcnn.trainer.priors.kernels.base import planes
@@ -37,14 +37,14 @@ log = logging.getLogger(__name__)
 
 
 SAMPLE = 3000
-"""How many images stand for a larger pile."""
+"""A random sample of this many images stands in for a larger collection."""
 CHUNK = 64
 
 
-def read_pile(path: Path, settings: DataSettings) -> list[Example]:
-    """The images of `path`, and of `settings.unlabeled` and `settings.more_labels`, each once.
+def read_images(path: Path, settings: DataSettings) -> list[Example]:
+    """Return the images of `path`, `settings.unlabeled` and `settings.more_labels`, each once.
 
-    A table keeps the labels that it has. A folder has none: its subfolders are more often days or cameras than classes.
+    A table keeps its labels. A folder gives none, since its subfolders are more often days or cameras than classes.
     """
     if path.is_file():
         with suppress(ColumnError):
@@ -52,17 +52,17 @@ def read_pile(path: Path, settings: DataSettings) -> list[Example]:
     return gather(read_dataset(path, settings, labelled=False), settings)
 
 
-def directions(features: Tensor, centre: Tensor | None = None) -> Tensor:
-    """[n, d], of unit length, from `features` [n, parts, width]. Each part counts the same, once centred."""
+def unit_vectors(features: Tensor, centre: Tensor | None = None) -> Tensor:
+    """Centre `features` [n, parts, width] and return them as unit vectors [n, d] in which each part counts the same."""
     centred = features - (features.mean(0) if centre is None else centre)
     return F.normalize(F.normalize(centred, dim=2).flatten(1))
 
 
-class Pile:
-    """The features are the teacher's, through the cache that training reads. Without it they are the `fallback`'s,
-    or hand-made.
+class Embedder:
+    """Computes features for a list of images on demand, through the cache that training also reads.
 
-    A given `recipe` says which part of each image counts, and its levels. By default `settings` and the images do.
+    The features are the pretrained teacher's. Without that teacher they come from `fallback`, or else are hand-made. A
+    given `recipe` sets the images' region and levels, which otherwise follow from `settings` and the images.
     """
 
     def __init__(
@@ -75,38 +75,38 @@ class Pile:
         fallback: "RunFeatures | None" = None,
     ) -> None:
         self.examples = list(examples)
-        self.shuffled = shuffled = np.random.default_rng(0).permutation(len(examples))
-        self.order: Indices = shuffled[np.argsort([not examples[row].label for row in shuffled], kind="stable")]
-        """The labelled rows, then the others at random, so that the first of those are a fair sample."""
+        self.shuffled = np.random.default_rng(0).permutation(len(examples))
         self.failures: dict[int, str] = {}
-        """Why each row that was tried cannot be read."""
-        survey = Survey(
-            Store(self._sources(np.sort(shuffled[:SAMPLE]))), recipe.bands if recipe else parse_bands(settings.bands)
+        """The error message for each row that was tried and cannot be read."""
+        sample = Store(self._sources(np.sort(self.shuffled[:SAMPLE])))
+        survey = Survey(sample, recipe.bands if recipe else parse_bands(settings.bands))
+        recipe = recipe or survey.recipe(
+            settings, lambda height, width: (_HandmadeFeatures.SIDE, _HandmadeFeatures.SIDE), 3
         )
-        recipe = recipe or survey.recipe(settings, lambda height, width: (_Handmade.SIDE, _Handmade.SIDE), 3)
-        self.has_teacher = pretrained and _teacher_is_here(
+        self.has_teacher = pretrained and _fetch_teacher(
             "the run's own features" if fallback else "their texture, colour and edges"
         )
         side = describing.side_for(survey.native_size(recipe.region))
         teacher = describing.Describer(side, devices.choose_device("auto")) if self.has_teacher else None
-        self._describer = teacher or fallback or _Handmade()
+        self._describer = teacher or fallback or _HandmadeFeatures()
         height, width, channels = self._describer.shape
         self.recipe = replace(recipe, height=height, width=width, channels=channels)
 
     def chunks(self, rows: Indices) -> Iterator[tuple[Indices, Tensor]]:
-        """A few of `rows` at a time, less those that cannot be read, with their features [count, parts, width]."""
+        """Yield the readable `rows` a few at a time, with their features [count, parts, width]."""
         for start in range(0, len(rows), CHUNK):
             part = rows[start : start + CHUNK]
             features = self._features(self._sources(part))
             readable = ~np.isnan(features[:, 0, 0])
             for row in part[~readable].tolist():
-                self.failures[row] = self._cause(row)
+                self.failures[row] = self._read_error(row)
             if readable.any():
                 yield part[readable], torch.from_numpy(features[readable]).float()
 
     def sample(self, most: int = SAMPLE) -> tuple[Indices, Tensor]:
-        """The labelled rows and up to `most` random others, in order, with their features [count, parts, width]."""
-        wanted = self.order[: most + sum(bool(example.label) for example in self.examples)]
+        """Return the labelled rows and up to `most` random others, sorted, and their features [count, parts, width]."""
+        targets = np.array([0 if example.label else -1 for example in self.examples])
+        wanted = labelled_first(targets)[: most + (targets >= 0).sum()]
         found = []
         with tqdm(desc="Looking at the images", total=len(wanted), unit=" images", leave=False, disable=None) as bar:
             for chunk in self.chunks(wanted):
@@ -126,7 +126,7 @@ class Pile:
         return [self.examples[row].source for row in rows.tolist()]
 
     def _features(self, sources: list[Source]) -> NDArray[np.float16]:
-        """NaN for an image that cannot be read. The cache has them by file too, so a second sitting decodes nothing."""
+        """Return the features, with NaN for an unreadable image. They are cached by file, to save decoding."""
 
         def compute() -> NDArray[np.float16]:
             images = list(try_each(lambda source: load_image(source, self.recipe), sources, None))
@@ -138,9 +138,9 @@ class Pile:
             features[readable] = found.numpy()
             return features
 
-        return Store(sources).remember(f"pile-{digest_of(self._describer.key, self.recipe.to_dict())}", compute)
+        return Store(sources).cached(f"pile-{digest_of(self._describer.key, self.recipe.to_dict())}", compute)
 
-    def _cause(self, row: int) -> str:
+    def _read_error(self, row: int) -> str:
         try:
             load_image(self.examples[row].source, self.recipe)
         except ImageError as error:
@@ -149,19 +149,19 @@ class Pile:
 
 
 class RunFeatures:
-    """Those of a run's network, in the form that `Describer` gives its own."""
+    """The features of a run's own network, with the interface of `Describer`."""
 
     def __init__(self, run: Run) -> None:
         self.shape = run.recipe.height, run.recipe.width, run.recipe.channels
         self.key = "run", hashlib.sha256(run.path("weights").read_bytes()).hexdigest()
-        self._network = run.network().to(devices.choose_device("auto"))
+        self.network = run.network().to(devices.choose_device("auto"))
 
     def features(self, pixels: NDArray[np.uint8]) -> Tensor:
-        return self._network.features_of(pixels).cpu()[:, None]
+        return self.network.features_of(pixels).cpu()[:, None]
 
 
-class _Handmade:
-    """Texture, colour and the layout of edges, in the form that `Describer` gives its features."""
+class _HandmadeFeatures:
+    """Features of texture, colour and the layout of edges, with the interface of `Describer`."""
 
     SIDE = 64
     shape, key = (SIDE, SIDE, 3), ("handmade", 1)
@@ -177,7 +177,8 @@ class _Handmade:
         return torch.stack([F.pad(part, [0, width - part.shape[1]]) for part in parts], 1)
 
 
-def _teacher_is_here(fallback: str) -> bool:
+def _fetch_teacher(fallback: str) -> bool:
+    """Download the teacher if need be, and return whether it is available. If not, warn that `fallback` is used."""
     try:
         hub.fetch(describing.TEACHER, describing.MEGABYTES, "--no-pretrained does without it.")
     except KcnnError as error:

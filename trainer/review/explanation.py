@@ -19,7 +19,7 @@ from kcnn.recipe import MAX_SIDE
 from kcnn.reports.pages import as_image, thumbnail, write_page
 from kcnn.trainer.data.targets import evenly
 from kcnn.trainer.review.evidence import evidence_map
-from kcnn.trainer.review.predictor import Predictor, logits_of
+from kcnn.trainer.review.predictor import Predictor
 from kcnn.trainer.review.reopening import reopen
 from kcnn.trainer.runs.run import Run
 
@@ -29,7 +29,7 @@ NEIGHBOURS = 4
 MOST_SEARCHED = 3000
 SIDE = 320
 FAINT = 1.0
-"""A change in log-odds under this is drawn faintly even if it is the image's largest, so that noise stays noise."""
+"""A change in log-odds under this is drawn faintly, even if it is the image's largest, so as not to magnify noise."""
 FOR, AGAINST = (255, 70, 0), (0, 110, 255)
 
 
@@ -37,7 +37,7 @@ FOR, AGAINST = (255, 70, 0), (0, 110, 255)
 class Neighbour:
     pixels: Pixels
     path: Path | None
-    """None for a sample in the run folder, or an array."""
+    """The image's file, or None for an array or a sample in the run folder."""
     label: str
     similarity: float
 
@@ -52,16 +52,18 @@ class Explanation:
     evidence: NDArray[np.float32]
     neighbours: list[Neighbour]
     picture: Pixels
-    """What the network is given, larger and in colour."""
+    """The network's input, enlarged and in colour."""
 
 
 class Explainer:
+    """Explains the predictions of the run in `folder`: the evidence for `label`, or else for each image's top class."""
+
     def __init__(self, folder: Path, data: Path | None = None, label: str | None = None) -> None:
         predictor = Predictor(folder)
         self.run, self.network, self.label = predictor.run, predictor.network, label
         if label is not None and label not in self.run.labels:
             raise KcnnError(f"{folder} has no class {label!r}. Its classes are: {', '.join(self.run.labels)}.")
-        self.pixels, self.paths, self.labels = _labelled(self.run, data)
+        self.pixels, self.paths, self.labels = _labelled_images(self.run, data)
         self.average = self.pixels.mean(0, dtype=np.float32)
         features = self.network.features_of(self.pixels).cpu()
         self.centre = features.mean(0)
@@ -70,7 +72,7 @@ class Explainer:
     def explain(self, path: Path) -> Explanation:
         labels, recipe = self.run.labels, self.run.recipe
         image = load_image(path, recipe)
-        scores, classes = logits_of(self.network, image[None])[0].softmax(0).topk(min(3, len(labels)))
+        scores, classes = self.network.logits_of(image[None])[0].softmax(0).topk(min(3, len(labels)))
         top = [(labels[k], score) for k, score in zip(classes.tolist(), scores.tolist(), strict=True)]
         label = top[0][0] if self.label is None else self.label
         direction = F.normalize(self.network.features_of(image[None]).cpu() - self.centre)[0]
@@ -85,6 +87,7 @@ class Explainer:
         return Explanation(path, top, label, evidence, neighbours, picture)
 
     def write(self, out: Path, explanations: Sequence[Explanation]) -> None:
+        """Write the explanations as one HTML page."""
         write_page(
             out,
             "kcnn.trainer.review/explain.html",
@@ -101,7 +104,7 @@ class Explainer:
 
 
 def overlay(picture: Pixels, evidence: NDArray[np.float32]) -> Image.Image:
-    """The picture in grey, tinted where there is evidence for the class or against it."""
+    """Return the picture in grey, tinted where there is evidence for the class or against it."""
     grey = as_image(picture).convert("L")
     shares = np.asarray(Image.fromarray(evidence / max(FAINT, np.abs(evidence).max())).resize(grey.size))[..., None]
     opacity = 0.75 * np.abs(shares).clip(max=1) ** 1.5
@@ -109,8 +112,8 @@ def overlay(picture: Pixels, evidence: NDArray[np.float32]) -> Image.Image:
     return as_image(tinted.astype(np.uint8))
 
 
-def _labelled(run: Run, data: Path | None) -> tuple[Pixels, list[Path | None], list[str]]:
-    """The pixels, paths and labels of the run's labelled images. Without its data, of the samples in its folder."""
+def _labelled_images(run: Run, data: Path | None) -> tuple[Pixels, list[Path | None], list[str]]:
+    """Return the pixels, paths and labels of the run's labelled images, or of its samples if the data is gone."""
     try:
         corpus = reopen(run, data)
     except KcnnError as error:

@@ -1,4 +1,4 @@
-"""The teacher's guesses from the labels so far: a ridge regression that is quick enough to refit at every label."""
+"""Guessing classes from the labels so far, by a ridge regression that is quick enough to refit after every label."""
 
 from dataclasses import dataclass
 
@@ -9,37 +9,35 @@ from torch import Tensor
 
 from kcnn.trainer.data.targets import Indices, evenly
 from kcnn.trainer.head import ridge
-from kcnn.trainer.priors import regression
 from kcnn.trainer.review import doubt
 
 MOST_FITTED = 1200
-"""The time of a fit grows with the cube of this."""
+"""A fit uses at most this many labels, because its time grows with the cube of their number."""
 LEAST_SCALE = 8.0
-"""With a label or two a class, the left-out answers are all wrong, and would make every guess a toss-up."""
+"""The minimum scale of the logits. With a label or two a class, the fitted scale would make all scores equal."""
 
 
 @dataclass(frozen=True)
 class Head:
+    """A linear classifier, with weights [d, classes] and a bias [classes]."""
+
     weights: Tensor
-    """[d, classes]"""
     bias: Tensor
 
     def scores(self, points: Tensor) -> Tensor:
-        """[n, classes]: the probabilities. A class with no label gets 0."""
+        """Return the class probabilities [n, classes] of `points` [n, d]. A class with no label gets 0."""
         return (points @ self.weights + self.bias).softmax(1)
 
 
 def fit_head(points: Tensor, targets: Indices, classes: int, units: Indices) -> Head | None:
-    """From the rows of `points` [m, d] whose target is not -1. None until two classes have labels."""
+    """Fit a classifier to the labelled rows of `points` [m, d]. Return None until two classes have labels."""
     rows = evenly(targets, max(MOST_FITTED, classes))
     present, numbers = np.unique(targets[rows], return_inverse=True)
     if len(present) < 2:
         return None
     u, truth = points[rows].float(), torch.tensor(numbers)
-    sizes = truth.bincount()
-    noise = (regression.NOISE * sizes[truth] / sizes.median()).clamp(min=doubt.LEAST_NOISE)
-    a, left_out = ridge.solve(u @ u.T + 1, F.one_hot(truth) - 1 / len(present), noise, units[rows])
-    a = a.new_zeros(len(a), classes).index_copy_(
-        1, torch.tensor(present), a * max(LEAST_SCALE, doubt.best_scale(left_out, truth))
-    )
-    return Head(u.T @ a, a.sum(0) + torch.full([classes], -torch.inf).index_fill_(0, torch.tensor(present), 0))
+    y, noise = F.one_hot(truth) - 1 / len(present), doubt.balanced_noise(truth)
+    fitted, left_out = ridge.solve(u @ u.T + 1, y, noise, units[rows])
+    a, absent = u.new_zeros(len(u), classes), torch.full([classes], -torch.inf)
+    a[:, present], absent[present] = fitted * max(LEAST_SCALE, doubt.best_scale(left_out, truth)), 0
+    return Head(u.T @ a, a.sum(0) + absent)

@@ -10,11 +10,12 @@ from kcnn.errors import KcnnError
 from kcnn.metadata import OUTPUT_NAME
 from kcnn.trainer import devices
 from kcnn.trainer.metadata import metadata_of
-from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.run import Run
 
 
 class Predictor:
+    """A run folder's network, with the interface that an exported model's `Session` has."""
+
     def __init__(self, folder: Path, device: str = "auto", threads: int | None = None) -> None:
         if threads is not None:
             if threads < 1:
@@ -26,16 +27,12 @@ class Predictor:
         self.output_widths = {OUTPUT_NAME: len(self.run.labels)}
 
     def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
-        """As its exported model's `Session` would give them."""
-        return {OUTPUT_NAME: logits_of(self.network, images).softmax(1).numpy()}
-
-
-def logits_of(network: Network, pixels: np.ndarray) -> torch.Tensor:
-    """[count, classes], whose softmax is the scores."""
-    return network.margins_of(pixels) / float(network.temperature)
+        """Return the class probabilities of images [batch, H, W, C], under the exported model's output name."""
+        return {OUTPUT_NAME: self.network.logits_of(images).softmax(1).numpy()}
 
 
 def _device(name: str) -> torch.device:
+    """Return the device for a --device value, which may number a GPU, as in `cuda:1`."""
     if not re.fullmatch(r"cpu|(auto|cuda)(:[0-9]+)?", name):
         raise KcnnError(f"There is no device {name!r}. Choose auto, cpu or cuda.")
     kind, _, index = name.partition(":")

@@ -1,4 +1,4 @@
-"""Going back to the data that a finished run was trained on."""
+"""Finding and reading the data that a finished run was trained on."""
 
 import logging
 import os
@@ -20,12 +20,10 @@ log = logging.getLogger(__name__)
 
 
 def reopen(run: Run, data: Data | None = None, unlabeled: Sequence[Path] = (), **changes: Any) -> Corpus:
-    """The run's images as they are now. `data`, `unlabeled` and other `DataSettings` stand in place of its own."""
+    """Return the run's images as they are now. `data`, `unlabeled` and the `changes` override the run's settings."""
     source, settings = data_of(run, data, unlabeled, **changes)
-    seed = run.settings["seed"]
-    corpus = prepare(source, settings, seed=seed, default_size=lambda h, w: (h, w), recipe=run.recipe, hold_out=False)[
-        0
-    ]
+    seed, recipe = run.settings["seed"], run.recipe
+    corpus, _ = prepare(source, settings, seed=seed, default_size=lambda h, w: (h, w), recipe=recipe, hold_out=False)
     if not data and not set(corpus.labels) & set(run.labels):
         raise KcnnError(
             f"{source} has the classes {some(corpus.labels)}, and {run.folder} has none of them. "
@@ -37,7 +35,7 @@ def reopen(run: Run, data: Data | None = None, unlabeled: Sequence[Path] = (), *
 def data_of(
     run: Run, data: Data | None = None, unlabeled: Sequence[Path] = (), **changes: Any
 ) -> tuple[Data, DataSettings]:
-    """The data set and its settings. Further images and labels that are gone are left out, with a warning."""
+    """Return the run's data set and its `DataSettings`, with these overrides. Missing extra paths only warn."""
     if not data:
         data = run.settings["data"]
         if data is None:
@@ -66,14 +64,14 @@ def data_of(
 
 
 def relocated(run: Run, path: Path | str, data: Data | None = None) -> Path:
-    """Where a file is now that the run recorded, by an absolute path or by one from its own folder.
+    """Return the present place of a path that the run recorded, either absolute or relative to the run folder.
 
-    With `data`, which is the run's data set in a new place, what lay in or near the old one has moved with it.
+    `data` is the new place of the run's data set. Files in or near the old place are assumed to have moved with it.
     """
     old, text = run.settings.get("data"), os.fspath(path)
     found = run.find(text)
     if old and isinstance(data, Path | str):
-        with suppress(ValueError):  # On Windows, a path on another drive.
+        with suppress(ValueError):  # On Windows, `relpath` fails for a path on another drive.
             moved = os.path.normpath(Path(data).absolute() / os.path.relpath(found, old))
             if os.access(moved, os.F_OK):
                 return Path(moved)

@@ -1,4 +1,4 @@
-"""`suggest`: the unlabelled images most worth labelling next, from a run's pool or from a pile that has no run."""
+"""`suggest`: choosing the unlabelled images most worth labelling next, with or without a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,28 +13,27 @@ from kcnn.datasets.example import in_order
 from kcnn.errors import KcnnError
 from kcnn.hardware import explaining_gpu_memory
 from kcnn.text import some
-from kcnn.trainer import devices
 from kcnn.trainer.cache.space import within_limit
-from kcnn.trainer.data.bursts import by_pixels
+from kcnn.trainer.data.bursts import burst_pairs
 from kcnn.trainer.data.copies import equal_pairs, units_of
 from kcnn.trainer.data.sources import Data
 from kcnn.trainer.data.store import Store
-from kcnn.trainer.data.targets import Indices, evenly
+from kcnn.trainer.data.targets import Indices, evenly, shuffled_pool
 from kcnn.trainer.review.choosing import next_round
+from kcnn.trainer.review.embedding import SAMPLE, Embedder, RunFeatures, read_images, unit_vectors
 from kcnn.trainer.review.guessing import MOST_FITTED
-from kcnn.trainer.review.pile import SAMPLE, Pile, RunFeatures, directions, read_pile
 from kcnn.trainer.review.reopening import reopen
 from kcnn.trainer.runs.run import Run
 
-MOST = 5000
+MOST_SUGGESTED = 5000
 
 
 @dataclass(frozen=True)
 class Suggestion:
     example: Example
-    """With its group, and how it was `chosen`."""
+    """The image, with its group and with how it was `chosen`."""
     guess: str | None = None
-    """The run's answer, where there is a run."""
+    """The class that the run predicts, if there is a run."""
     score: float | None = None
 
 
@@ -48,49 +47,51 @@ def suggest(
     pretrained: bool = True,
     **settings: Any,
 ) -> list[Suggestion]:
-    """Up to `count` images to label, the most useful first.
+    """Return up to `count` images to label, the most useful first.
 
     Args:
-        run: A run folder, or a pile: a folder, table or clip of images.
-        count: How many.
+        run: A run folder, or a folder, table or clip of images.
+        count: The number of images to suggest.
         data: The run's data set, if it has moved.
-        unlabeled: Images to choose from, in place of the run's own or as well as the pile's.
+        unlabeled: Images to choose from, in place of the run's own or as well as those of the folder, table or clip.
         pretrained: Compare the images by the teacher's features.
         settings: Other `DataSettings`, such as `group_pattern` and `more_labels`.
     """
-    if not 1 <= count <= MOST:
-        raise KcnnError(f"--count is {count}. Give 1 to {MOST:,}, and train before you ask for more.")
+    if not 1 <= count <= MOST_SUGGESTED:
+        raise KcnnError(f"--count is {count}. Give 1 to {MOST_SUGGESTED:,}, and train before you ask for more.")
     given = {name: value for name, value in settings.items() if value}
     with within_limit():
         if (Path(run) / "run.json").exists():
             return _for_run(Run.open(run), count, data, unlabeled, pretrained, given)
         if data:
             raise KcnnError(f"--data is for a run, and {run} has no run.json.")
-        return _for_pile(Path(run), count, DataSettings(unlabeled=tuple(unlabeled), **given), pretrained)
+        return _for_images(Path(run), count, DataSettings(unlabeled=tuple(unlabeled), **given), pretrained)
 
 
-def _for_pile(path: Path, count: int, settings: DataSettings, pretrained: bool) -> list[Suggestion]:
-    examples = read_pile(path, settings)
+def _for_images(path: Path, count: int, settings: DataSettings, pretrained: bool) -> list[Suggestion]:
+    """Suggest images from a folder, table or clip that no run has been trained on."""
+    examples = read_images(path, settings)
     if all(example.label for example in examples):
         raise KcnnError(f"Every image of {path} has a label. Give others to choose from with --unlabeled.")
-    pile = Pile(examples, settings, pretrained=pretrained)
-    rows, features = pile.sample(max(SAMPLE, 2 * count))
+    embedder = Embedder(examples, settings, pretrained=pretrained)
+    rows, features = embedder.sample(max(SAMPLE, 2 * count))
     examples = [examples[row] for row in rows]
     numbers = {label: k for k, label in enumerate(in_order(example.label for example in examples if example.label))}
     targets = np.array([numbers.get(example.label or "", -1) for example in examples])
 
-    recipe = replace(pile.recipe, height=likeness.SIDE, width=likeness.SIDE)
+    recipe = replace(embedder.recipe, height=likeness.SIDE, width=likeness.SIDE)
     decoded = Store([example.source for example in examples]).decode(recipe)
     pairs = equal_pairs(decoded.hashes.tolist()) + equal_pairs(example.group for example in examples)
-    pairs += by_pixels(decoded.pixels, np.zeros_like(targets), units_of(len(rows), pairs))
+    pairs += burst_pairs(decoded.pixels, np.zeros_like(targets), units_of(len(rows), pairs))
     units, shuffled = units_of(len(rows), pairs), _shuffled_pool(targets)
-    chosen = next_round(directions(features), targets, len(numbers), units, count, shuffled)
+    chosen = next_round(unit_vectors(features), targets, len(numbers), units, count, shuffled)
     return [Suggestion(replace(examples[row], chosen=word)) for row, word in chosen]
 
 
 def _for_run(
     run: Run, count: int, data: Data | None, unlabeled: Sequence[Path], pretrained: bool, settings: dict[str, Any]
 ) -> list[Suggestion]:
+    """Suggest images from a run's unlabelled pool, each with the run's own guess."""
     if fixed := [f"--{name}" for name in ("region", "bands") if name in settings]:
         raise KcnnError(f"{run.folder} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")
     if "more_labels" in settings:
@@ -98,20 +99,20 @@ def _for_run(
     corpus = reopen(run, data, unlabeled, **settings)
     if not len(pool := _shuffled_pool(corpus.targets)):
         raise KcnnError(f"{run.folder} has no unlabelled images to choose from. Give some with --unlabeled.")
-    network = run.network().to(devices.choose_device("auto"))
-    scores, guesses = (network.margins_of(corpus.pixels, pool) / float(network.temperature)).softmax(1).max(1)
+    own_features = RunFeatures(run)
+    scores, guesses = own_features.network.logits_of(corpus.pixels, pool).softmax(1).max(1)
     answers = dict(zip(pool.tolist(), zip(guesses.tolist(), scores.tolist(), strict=True), strict=True))
 
-    # The teacher is slow. Of a large pool it sees a random part, and as many that the model is least sure of.
+    # The teacher is slow, so it sees only a random part of a large pool, and as many of the least certain images.
     half = max(SAMPLE // 2, count)
     rows = np.r_[pool[:half], pool[half:][scores[half:].argsort()[:half].numpy()], evenly(corpus.targets, MOST_FITTED)]
     pretrained = pretrained and run.settings.get("pretrained") is not False
     examples = [corpus.examples[row] for row in rows]
-    pile = Pile(examples, DataSettings(), pretrained=pretrained, recipe=run.recipe, fallback=RunFeatures(run))
-    read, features = pile.sample(len(rows))
+    embedder = Embedder(examples, DataSettings(), pretrained=pretrained, recipe=run.recipe, fallback=own_features)
+    read, features = embedder.sample(len(rows))
     rows = rows[read]
     targets, units = corpus.targets[rows], corpus.units[rows]
-    chosen = next_round(directions(features), targets, len(corpus.labels), units, count, np.flatnonzero(targets < 0))
+    chosen = next_round(unit_vectors(features), targets, len(corpus.labels), units, count, np.flatnonzero(targets < 0))
     return [
         Suggestion(replace(corpus.examples[row], chosen=word), run.labels[answers[row][0]], answers[row][1])
         for row, word in ((rows[index], word) for index, word in chosen)
@@ -119,5 +120,5 @@ def _for_run(
 
 
 def _shuffled_pool(targets: Indices) -> Indices:
-    """In an order that is new for each round of labels, so that a skipped image does not lead every time."""
-    return np.random.default_rng(int((targets >= 0).sum())).permutation(np.flatnonzero(targets < 0))
+    """Return the unlabelled rows in a new order for each round of labels, so a skipped image does not always lead."""
+    return shuffled_pool(targets, seed=int((targets >= 0).sum()))

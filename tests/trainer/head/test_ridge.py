@@ -12,12 +12,12 @@ def test_leaving_out_a_group_equals_fitting_without_it():
         np.random.default_rng(0).integers(0, 9, 20),
     )
     gram = x @ x.T
-    solution = ridge.solve(gram, y, noise, units)
-    torch.testing.assert_close(solution.coefficients, ridge.coefficients(gram, y, noise))
+    coefficients, left_out = ridge.solve(gram, y, noise, units)
+    torch.testing.assert_close(coefficients, ridge.coefficients(gram, y, noise))
     for unit in np.unique(units):
         rest, own = torch.tensor(units != unit), torch.tensor(units == unit)
         slow = gram[own][:, rest] @ torch.linalg.solve(gram[rest][:, rest] + noise[rest].diag(), y[rest])
-        torch.testing.assert_close(solution.left_out[own], slow)
+        torch.testing.assert_close(left_out[own], slow)
 
 
 def test_a_class_of_one_group_does_not_make_the_others_unsure():

@@ -15,6 +15,7 @@ from kcnn.trainer.loop.starting import initial_network
 from kcnn.trainer.networks import mobile
 from tests.trainer.shapes import QUICK, accuracy, data_of, examples, plan_of, task_of
 
+FINE_TUNING = {"kernel": "hog", "steps": 6, "augment": "none"}
 POOLS = {
     "quarters": lambda maps: F.adaptive_max_pool2d(maps, 2),
     "average": lambda maps: maps.mean((2, 3)),
@@ -30,7 +31,7 @@ def test_its_features_are_those_of_timms_network_at_the_cut(backbone, arch, chan
     network, found = initial_network(task.architecture, data_of(task), 0).eval(), []
     pixels = torch.randint(256, (2, 48, 64, channels), generator=torch.Generator().manual_seed(0))
     mean, std = (255 * torch.tensor(backbone.pretrained_cfg[name]) for name in ("mean", "std"))
-    hook = backbone.get_submodule(mobile.parts(mobile.DEPTHS[arch])[-1].norm).register_forward_hook(
+    hook = backbone.get_submodule(mobile.hub_layers(mobile.DEPTHS[arch])[-1].norm).register_forward_hook(
         lambda module, inputs, output: found.append(POOLS[task.architecture.pooling](output).flatten(1))
     )
     backbone(((pixels - (mean if channels == 3 else mean.mean())) / std).permute(0, 3, 1, 2))
@@ -41,29 +42,26 @@ def test_its_features_are_those_of_timms_network_at_the_cut(backbone, arch, chan
 
 
 @pytest.mark.parametrize(
-    ("arch", "precision"),
-    [("mobile-small", "fp32"), ("mobile-small", "int8"), ("mobile-whole", "fp32"), ("mobile-detail", "fp32")],
+    ("arch", "options", "tolerances"),
+    [
+        ("mobile-small", {"steps": 40, "learning_rate": 3e-3}, {"fp32": 1e-4, "int8": 0.2}),
+        ("mobile-whole", FINE_TUNING, {"fp32": 1e-4}),
+        ("mobile-detail", FINE_TUNING, {"fp32": 1e-4}),
+    ],
 )
-def test_it_trains_and_exports_without_its_source(backbone, tmp_path, monkeypatch, arch, precision):
-    options = {"arch": arch, "size": "32", "steps": 40, "learning_rate": 3e-3}  # These weights are random.
-    options |= (
-        {}
-        if arch == "mobile-small"
-        else {"learning_rate": None, "kernel": "hog", "size": "32", "steps": 20, "augment": "none"}
-    )
-    run = train(examples(20, 40), tmp_path / "run", **QUICK | options)
+def test_it_trains_and_exports_without_its_source(backbone, tmp_path, monkeypatch, arch, options, tolerances):
+    run = train(examples(20, 40), tmp_path / "run", arch=arch, size="32", **QUICK | options)
     assert accuracy(run) > 0.8
     monkeypatch.delenv("KCNN_MODELS")
-    export(run.folder, tmp_path / "model.onnx", target="cpu", precision=precision, unfamiliar=True, embedding=True)
     images = run.samples()[0]
-    found, expected = (
-        Classifier(tmp_path / "model.onnx", "cpu").session.run(images),
-        run.network()(torch.tensor(images)),
-    )
-    np.testing.assert_allclose(found, expected.detach(), atol=1e-4 if precision == "fp32" else 0.2)
+    expected = run.network()(torch.tensor(images)).detach()
+    for precision, tolerance in tolerances.items():
+        model = tmp_path / f"{precision}.onnx"
+        export(run.folder, model, target="cpu", precision=precision, unfamiliar=True, embedding=True)
+        np.testing.assert_allclose(Classifier(model, "cpu").session.run(images), expected, atol=tolerance)
 
 
-def test_gentle_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(backbone):
+def test_fine_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(backbone):
     task = task_of(examples(10, 10, side=32), arch="mobile-detail", kernel="hog", steps=3)
     plan, data = plan_of(task), data_of(task)
     before, after = (fit(plan, data, task.prior(plan), until=until) for until in (0, 1))

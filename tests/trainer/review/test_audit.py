@@ -64,7 +64,7 @@ def test_wrong_labels_come_first_whether_or_not_they_are_fitted(most_fitted, mon
 def test_a_judge_that_knows_nothing_does_not_spoil_one_that_does():
     targets = torch.arange(300) % 3
     good, noise = 4.0 * F.one_hot(targets), 8 * torch.randn(300, 3, generator=torch.Generator().manual_seed(0))
-    assert doubt.combined(good, noise, targets).equal(good) and doubt.combined(noise, good, targets).equal(good)
+    assert doubt.blend_logits(good, noise, targets).equal(good) and doubt.blend_logits(noise, good, targets).equal(good)
 
 
 def test_the_misfiled_images_are_listed_first(kcnn, spots_run, tmp_path):

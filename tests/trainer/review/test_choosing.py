@@ -28,12 +28,12 @@ def test_each_pick_reduces_the_variance_most(with_scores):
     rows = [0, 1, 2]
     for _ in range(8):
         rows.append(max(set(range(30)) - {*rows}, key=lambda r: doubt[r] * (variance(rows) - variance([*rows, r]))))
-    assert choosing.pick(points, np.arange(30) < 3, scores, 8)[0].tolist() == rows[3:]
+    assert choosing.pick(points, np.arange(30) < 3, scores, 8, np.arange(30)).tolist() == rows[3:]
 
 
 def test_no_group_is_asked_about_twice_while_another_is_left():
     points, units = F.normalize(torch.tensor(np.random.default_rng(0).normal(size=(20, 8)))), np.arange(20) // 4
-    rows, _ = choosing.pick(points, np.arange(20) == 0, None, 99, units)
+    rows = choosing.pick(points, np.arange(20) == 0, None, 99, units)
     assert sorted(units[rows[:4]]) == [1, 2, 3, 4] and sorted(rows) == [*range(1, 20)]
 
 

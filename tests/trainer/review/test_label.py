@@ -55,7 +55,7 @@ def test_from_no_labels_the_guesses_become_right_and_a_quarter_are_random(pile):
 
 
 def test_the_random_labels_are_the_same_images_whatever_the_grids_took(pile):
-    order = opened(pile, look=False)[0].worker.pile.shuffled.tolist()
+    order = opened(pile, look=False)[0].worker.embedder.shuffled.tolist()
     selector, _ = opened(pile, ["red"])
     easy = [row for row in order if truth(name_of(selector, row)) == "red"]
     selector.save([Choice(row, None, "grid") for row in easy], "red", False)
@@ -85,7 +85,7 @@ def test_a_clip_and_kept_images_are_labelled_as_they_are(tmp_path):
         keeper.offer(blocks(9), blocks(9), {"label": "a", "score": 0.9, "reject": True})
     selector, command = opened(clip, unlabeled=(tmp_path / "kept",))
     while (row := selector.next(())) is not None:
-        assert full_size(selector.labels.examples[row].source, selector.worker.pile.recipe).shape == (48, 64, 3)
+        assert full_size(selector.labels.examples[row].source, selector.worker.embedder.recipe).shape == (48, 64, 3)
         give(selector, row, "a")
     *frames, kept = sorted(
         read_dataset(tmp_path / "line-labels.csv"), key=lambda example: "kept" in Path(example.name).name
@@ -158,8 +158,8 @@ def test_labelling_starts_before_a_large_pile_is_seen(monkeypatch, tmp_path):
 
     labels = Labels(examples, tmp_path / "labels.csv", (), ())
     order = np.random.default_rng(0).permutation(size)
-    pile = SimpleNamespace(examples=examples, shuffled=order, failures={}, chunks=chunks)
-    selector = Selector(labels, features.FeatureWorker(pile, lambda: labels.targets), {}, "", None)
+    embedder = SimpleNamespace(examples=examples, shuffled=order, failures={}, chunks=chunks)
+    selector = Selector(labels, features.FeatureWorker(embedder, lambda: labels.targets), {}, "", None)
     assert show(selector, View("next"))["cards"] and "still looking" in show(selector, View("cluster"))["why"]
     selector.worker.run(SimpleNamespace(is_set=lambda: len(looked) > 1500))
     grid = show(selector, View("guessed", 48, label="c7"))["cards"]

@@ -35,7 +35,7 @@ class Patches(Kernel):
 
     def extractor(self, corpus: Corpus, device: torch.device) -> Extractor:
         shape = patch_shape(corpus)
-        key = (corpus.digest_at(*shape), "patches")
+        key = (corpus.at(*shape).digest, "patches")
         bank = cache(lambda: cached(key, lambda: learn_filters(corpus.resized(*shape), device), device))
         width = 2 * FILTERS_A_CHANNEL * shape[2] * (GRID * GRID if self.pooling == "grid" else 1)
 

@@ -50,7 +50,7 @@ def _extractor(
             sample.append(descriptors[random.permutation(len(descriptors))[: count * DESCRIPTORS_A_WORD // len(rows)]])
         return {"words": learn_words(torch.cat(sample), count)}
 
-    words = cache(lambda: cached((corpus.digest_at(*shape), name, shape, "words"), learn, device)["words"])
+    words = cache(lambda: cached((corpus.at(*shape).digest, name, shape, "words"), learn, device)["words"])
     batch = 4 if device.type == "cpu" else 128  # A few images' descriptors stay in a CPU's cache.
     return Extractor(name, shape, lambda images: pool(dense_sift(grey(images)), words()), batch, centred)
 

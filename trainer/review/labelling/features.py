@@ -13,7 +13,7 @@ from torch import Tensor
 from kcnn.hardware import explaining_gpu_memory
 from kcnn.trainer.data.targets import Indices, evenly
 from kcnn.trainer.review import guessing
-from kcnn.trainer.review.pile import CHUNK, SAMPLE, Pile, directions
+from kcnn.trainer.review.embedding import CHUNK, SAMPLE, Embedder, unit_vectors
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +33,10 @@ class Embeddings(NamedTuple):
 class FeatureWorker:
     """Computes the features of a pile's images, the labelled ones first. `targets` returns the current labels."""
 
-    def __init__(self, pile: Pile, targets: Callable[[], Indices]) -> None:
-        self.pile, self._targets = pile, targets
+    def __init__(self, embedder: Embedder, targets: Callable[[], Indices]) -> None:
+        self.embedder, self._targets = embedder, targets
         self.seen = Embeddings(np.zeros(0, np.int64), torch.zeros(0, 0))
-        self.processed = np.zeros(len(pile.examples), bool)
+        self.processed = np.zeros(len(embedder.examples), bool)
         self.failed = False
         self._first: list[Tensor] = []
         self._points = torch.zeros(0, 0)
@@ -61,7 +61,7 @@ class FeatureWorker:
                 for rows in self._batches():
                     if stop.is_set():
                         break
-                    for readable, features in self.pile.chunks(np.sort(rows)):
+                    for readable, features in self.embedder.chunks(np.sort(rows)):
                         fresh = ~self.processed[readable]
                         self._add(readable[fresh], features[fresh])
                     self.processed[rows] = True
@@ -71,7 +71,7 @@ class FeatureWorker:
 
     def _batches(self) -> Iterator[Indices]:
         """Yield the rows to process next. The pile's batches ignore the labels, so a restart finds them cached."""
-        order = self.pile.shuffled
+        order = self.embedder.shuffled
         for rows in np.split(order, [*range(FIRST_BATCH, SAMPLE, FIRST_BATCH), *range(SAMPLE, len(order), CHUNK)]):
             if self.processed.all():
                 return
@@ -89,5 +89,5 @@ class FeatureWorker:
             self._centre = features.mean(0)
             # The rows take no memory until they are written.
             self._points = torch.empty(len(self.processed), features.shape[1] * features.shape[2])
-        self._points[start:end] = directions(features, self._centre)
+        self._points[start:end] = unit_vectors(features, self._centre)
         self.seen = Embeddings(np.r_[self.seen.rows, rows], self._points[:end])

@@ -12,9 +12,9 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 
 from kcnn.trainer.data.targets import Indices, Mask
+from kcnn.trainer.review.embedding import SAMPLE
 from kcnn.trainer.review.guessing import Head, fit_head
 from kcnn.trainer.review.labelling.features import Embeddings
-from kcnn.trainer.review.pile import SAMPLE
 
 DIMENSIONS = 48
 """Clusters are found in this many principal components, so that 256 of them take well under a second."""

@@ -17,11 +17,11 @@ from kcnn.text import counted, some
 from kcnn.trainer.data.sources import gather
 from kcnn.trainer.report.commands import command, train_again
 from kcnn.trainer.review import audit
+from kcnn.trainer.review.embedding import Embedder, RunFeatures, read_images
 from kcnn.trainer.review.labelling.features import FeatureWorker
 from kcnn.trainer.review.labelling.guesses import Guess
 from kcnn.trainer.review.labelling.labels import Labels
 from kcnn.trainer.review.labelling.selector import Selector
-from kcnn.trainer.review.pile import Pile, RunFeatures, read_pile
 from kcnn.trainer.review.reopening import data_of
 from kcnn.trainer.runs.run import Run
 
@@ -65,10 +65,10 @@ def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
     target, settings, sheet = options.target, options.settings, options.sheet
     if options.data:
         raise KcnnError(f"--data is for a run, and {target} has no run.json.")
-    examples = read_pile(target, settings)
+    examples = read_images(target, settings)
     labels = _open_labels(options, examples, options.classes, [target, *settings.unlabeled])
-    pile = Pile(labels.examples, settings, pretrained=options.pretrained)
-    own = read_pile(target, DataSettings()) if settings.more_labels and target.is_file() else examples
+    embedder = Embedder(labels.examples, settings, pretrained=options.pretrained)
+    own = read_images(target, DataSettings()) if settings.more_labels and target.is_file() else examples
     has_labels = target.is_file() and any(example.label for example in own)
     data, *more_labels = _join_paths([*[target] * has_labels, *settings.more_labels], [sheet])
     unlabeled = _join_paths([target] * (not has_labels and target.resolve() != sheet.resolve()), settings.unlabeled)
@@ -82,7 +82,7 @@ def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
             words += [flag] if value is True else chain.from_iterable((flag, each) for each in values)
         return command(*words, *["--no-pretrained"] * (not options.pretrained))
 
-    return Selector(labels, FeatureWorker(pile, lambda: labels.targets), {}, "", options.count), next_command
+    return Selector(labels, FeatureWorker(embedder, lambda: labels.targets), {}, "", options.count), next_command
 
 
 def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
@@ -103,7 +103,7 @@ def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
         options, examples, classes, [path for path in (data, *own.unlabeled) if isinstance(path, Path)]
     )
     pretrained = options.pretrained and run.settings.get("pretrained") is not False
-    pile = Pile(labels.examples, own, pretrained=pretrained, recipe=run.recipe, fallback=RunFeatures(run))
+    embedder = Embedder(labels.examples, own, pretrained=pretrained, recipe=run.recipe, fallback=RunFeatures(run))
     changes = {name: getattr(own, name) for name in ("images", "group_pattern", "group_column", "group_by_subfolder")}
     changes |= {
         "data": data,
@@ -111,7 +111,7 @@ def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
         "more_labels": [path for path in _join_paths(own.more_labels, [labels.path]) if not _is_same_path(path, data)],
     }
     name, doubts = f"run-{(run.weights_sha256 or '')[:8]}", _doubtful_labels(run, options, labels)
-    selector = Selector(labels, FeatureWorker(pile, lambda: labels.targets), doubts, name, options.count)
+    selector = Selector(labels, FeatureWorker(embedder, lambda: labels.targets), doubts, name, options.count)
     return selector, lambda: train_again(run, **changes)
 
 

@@ -13,10 +13,10 @@ from kcnn.errors import KcnnError
 from kcnn.images.sources import path_of
 from kcnn.trainer.data.targets import Indices, Mask
 from kcnn.trainer.review.choosing import RANDOM_SHARE
+from kcnn.trainer.review.embedding import SAMPLE
 from kcnn.trainer.review.labelling.features import FeatureWorker
 from kcnn.trainer.review.labelling.guesses import Guess, Guesser, clusters_of
 from kcnn.trainer.review.labelling.labels import Labels, StaleError, checked_name
-from kcnn.trainer.review.pile import SAMPLE
 
 How = Literal["random", "typical", "unsure", "grid", "similar"]
 """Why an image was shown. This goes into the CSV's `chosen` column."""
@@ -56,7 +56,7 @@ class Selector:
             run_name,
             max_asked,
         )
-        examples, order = labels.examples, worker.pile.shuffled
+        examples, order = labels.examples, worker.embedder.shuffled
         self._has_path = np.array([path_of(example.source) is not None for example in examples])
         # Of the images that `--keep` or `suggest` picked, only those picked at random are a fair sample.
         is_fair = np.array([not example.label and example.chosen in (None, "random") for example in examples])
@@ -88,7 +88,7 @@ class Selector:
     def offerable(self, without: Sequence[int]) -> Mask:
         """Return which images may be shown: those that have a path, can be read, and were not skipped."""
         mask = self._has_path.copy()
-        mask[[*without, *self.worker.pile.failures.copy()]] = False
+        mask[[*without, *self.worker.embedder.failures.copy()]] = False
         return mask
 
     def unlabelled(self, without: Sequence[int]) -> Mask:
@@ -137,7 +137,7 @@ class Selector:
             return self._ask(typical, "typical")
         if random is not None:
             return self._ask(random, "random")
-        return self._ask(self._first(self.worker.pile.shuffled, wanted), "unsure")
+        return self._ask(self._first(self.worker.embedder.shuffled, wanted), "unsure")
 
     def random(self, without: Sequence[int]) -> int | None:
         """Return a random unlabelled row to follow a grid of easy images, or None if enough labels are random."""

@@ -93,7 +93,7 @@ def create_app(selector: Selector, title: str, command: Callable[[], str], token
     @app.get(f"/{token}/{{size}}/{{row}}")
     def image(size: Literal["small", "large", "full"], row: int) -> Response:
         check_rows([row])
-        source, recipe = labels.examples[row].source, selector.worker.pile.recipe
+        source, recipe = labels.examples[row].source, selector.worker.embedder.recipe
         if size != "full":
             return Response(encoded(as_image(preview(source, recipe, SIDES[size])), "jpeg"), media_type="image/jpeg")
         as_image(full_size(source, recipe)).save(file := io.BytesIO(), "png", compress_level=1)
