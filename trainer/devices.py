@@ -126,6 +126,7 @@ def rank() -> int:
 
 
 def processes() -> int:
+    """Return the number of processes that train together."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 

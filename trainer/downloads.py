@@ -53,6 +53,7 @@ def download_file(model: str, name: str, revision: str | None) -> Path | None:
 
 
 def host() -> str:
+    """Return the host name of the hub, or of the mirror in `HF_ENDPOINT`."""
     return httpx2.URL(constants.ENDPOINT).host
 
 

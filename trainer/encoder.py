@@ -88,6 +88,7 @@ class Encoder(nn.Module):
         return pooled.flatten(1)
 
     def _outputs(self, x: Tensor, **options: Any) -> Any:
+        """Run the model with the options that make it deterministic and let it take any image size."""
         if "interpolate_pos_encoding" in self.arguments:  # Otherwise the model takes only one image size.
             options["interpolate_pos_encoding"] = True
         if "noise" in self.arguments:  # Otherwise the model shuffles the patches at random.

@@ -24,6 +24,7 @@ class Exposure:
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
+        """Return the record of a run that trains on `corpus`."""
         groups, rows = _group_hashes(corpus), labelled_first(corpus.targets)[:MOST_SIGNATURES]
         found = np.concatenate([likeness.signatures(corpus.pixels[part]) for part in np.array_split(rows, 16)])
         hashes = np.unique(np.r_[corpus.hashes.view(np.int64), groups[groups != 0]])

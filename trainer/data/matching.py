@@ -44,6 +44,7 @@ class Details(NamedTuple):
 
     @classmethod
     def of(cls, pixels: NDArray[np.uint8]) -> Self:
+        """Compute the details of the images `pixels` [m, H, W, C]."""
         values = np.empty((len(pixels), SIDE, SIDE), np.int8)
         for start in range(0, len(pixels), _BLOCK):
             values[start : start + _BLOCK] = _to_int8(_SCALE * likeness.details(pixels[start : start + _BLOCK]))

@@ -72,6 +72,7 @@ def prepare(
 
     @cache
     def copies() -> Pairs:
+        """Return the pairs of rows that are exact copies, near copies or frames of one burst."""
         near = store.cached(f"copies-{digest_of(recipe.to_dict())}", lambda: near_copies(decoded.pixels))
         found = exact + [(first, second) for first, second in near.tolist() if usable[first] and usable[second]]
         return found + burst_pairs(decoded.pixels, targets, units_of(len(examples), found + grouped))

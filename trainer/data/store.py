@@ -73,6 +73,7 @@ class Store:
         return self._decoded[recipe]
 
     def _decode(self, recipe: Recipe, known: Records) -> Decoded:
+        """Decode the images that the records `known` lack, add them, and return all the images."""
         hashes, failures = np.zeros(len(self.sources), np.uint64), {}
         # An unreadable image is tried again at each run, because a fault such as a network drive's may have passed.
         missing = [row for row, name in enumerate(self._names) if known.get(name) is None]

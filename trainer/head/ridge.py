@@ -69,6 +69,7 @@ def classify(gram: Tensor, wanted: Tensor, units: NDArray[np.int64], noise: floa
     scale = 2 ** minimize_scalar(loss, bounds=(0, 6), options={"xatol": 0.03}).x if informative.any() else DEFAULT_SCALE
 
     def for_all_classes(values: Tensor, absent: float) -> Tensor:
+        """Widen `values` to a column for every class, with the value `absent` for the classes that have no rows."""
         return values.new_full((len(values), len(present)), absent).index_copy_(1, present.nonzero()[:, 0], values)
 
     return Classification(

@@ -38,6 +38,7 @@ class Dino(Pretrained):
         return replace(super().training_recipe(architecture, job), freeze=True)
 
     def candidates(self, images: ImageFacts) -> list[Candidate]:
+        """Return DINOv2 at several input sizes, if it is already on this machine. Only `--max-ms` brings them in."""
         if not (images.pretrained and hub.is_local(TEACHER)):
             return []
         largest, backbone = side_for(images.native_size), hub.description(TEACHER)

@@ -75,6 +75,7 @@ class Family(ABC):
         """Return the architecture of the network `arch`, for an input of this shape."""
 
     def training_recipe(self, architecture: Architecture, job: Job) -> TrainingRecipe:
+        """Return how this network is trained on this job, before any flag overrides it."""
         return usual_recipe(self.preset(architecture.name), job)
 
     def candidates(self, images: ImageFacts) -> list[Candidate]:

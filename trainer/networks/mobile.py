@@ -84,6 +84,7 @@ class Mobile(Family):
         hub.fetch(MODEL, MEGABYTES, advice)
 
     def initialise(self, body: Body, architecture: Architecture, pixels: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
+        """Load the pretrained weights. For grey images, the first filters are summed over red, green and blue."""
         assert isinstance(body, Layers)
         self.fetch()
         tensors, mean, std = hub.weights(MODEL), MEAN, STD

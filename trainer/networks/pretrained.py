@@ -54,6 +54,7 @@ class Pretrained(Family):
         return arch.removeprefix(PREFIX)
 
     def input_size(self, arch: str, height: int, width: int) -> tuple[int, int]:
+        """Return the preset's square, or the model's own if it takes no other. The images' size does not matter."""
         side = Encoder.from_description(hub.description(self.model(arch))).usable_side(PRESET.side)
         return side, side
 
