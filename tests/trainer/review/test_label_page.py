@@ -14,7 +14,7 @@ from tests.trainer.review.spots import ODD, each_class, write_spots
 CLASSES = ["red", "green", ODD]
 WAIT = """const broken = (image) => image.alt.endsWith("loaded.");
 const [done, ready] = [arguments[0], () => %s];
-(function poll() { ready() ? done() : setTimeout(poll, 10); })();"""
+(function poll() { ready() ? done() : setTimeout(poll, 2); })();"""
 
 
 class Page:
@@ -48,7 +48,8 @@ class Page:
         self.wait("!busy || $('dialog').open")
 
     def find(self, selector, text=""):
-        return next(each for each in self.browser.find_elements("css selector", selector) if text in each.text)
+        script = "return [...document.querySelectorAll(arguments[0])].find((e) => e.innerText.includes(arguments[1]))"
+        return self.browser.execute_script(script, selector, text)
 
     def click(self, selector, text=""):
         self.find(selector, text).click()
@@ -199,6 +200,7 @@ def test_a_grid_saves_what_was_not_dropped_and_classes_merge(start):
     page.click("figure .zoom")
     page.wait("$('zoom').firstChild.naturalWidth === 32")
     page.press("2", Keys.ESCAPE)
+    page.wait("!$('zoom').open")  # An Enter that follows Escape at once is sometimes lost.
     page.press(Keys.ENTER)
     assert page.new() == dict.fromkeys(rest, "red") and page.text("#saved") == f"Saved {len(rest)} images as red."
     assert len(page.look()) == 1 and "picked at random" in page.text("#caption")
