@@ -137,4 +137,5 @@ def _missing_column(table: Table, kind: str, flag: str | None) -> ColumnError:
 
 
 def quoted(names: Sequence[str]) -> str:
+    """Format the first few names, each in quotes, for a message."""
     return some([repr(name[:40]) for name in names if name], 12)

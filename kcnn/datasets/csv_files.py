@@ -79,6 +79,7 @@ def _parse_rows(path: Path, text: str, delimiter: str, strict_quotes: bool) -> I
 
 
 def _is_data_row(row: list[str]) -> bool:
+    """Return whether any cell names an image, so that the row cannot be a header or a title."""
     return any(map(names_image, row))
 
 

@@ -43,6 +43,7 @@ def sort_files(root: Path, is_pool: Callable[[str], bool] = lambda name: False) 
 
 
 def note_left_out(files: Sequence[Path]) -> None:
+    """Warn that these files were skipped because they are not images."""
     if files:
         log.warning("Left out %s of no known image format: %s", counted(len(files), "file"), some([*map(str, files)]))
 

@@ -45,6 +45,7 @@ def read_idx(file: Path, labelled: bool) -> list[Example]:
 
 
 def _read_array(file: Path, dimensions: int) -> NDArray[np.uint8]:
+    """Read an IDX file of bytes, gzipped or not, and refuse one that is damaged or too large."""
     with file.open("rb") as stored:
         packed = stored.peek(2).startswith(b"\x1f\x8b")  # Browsers may unpack a download and keep its name.
         stream = gzip.GzipFile(fileobj=stored) if packed else stored

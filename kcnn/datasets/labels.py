@@ -79,6 +79,7 @@ def one_hot_label(cells: Iterable[tuple[str, Any]]) -> str | None:
 
 
 def _single_label(texts: Iterable[str]) -> str | None:
+    """Return the one distinct label among `texts`, or None if all are empty. Several labels are refused."""
     labels = list(dict.fromkeys(filter(None, map(tidy, texts))))
     if len(labels) > 1:
         listed = some([repr(label[:40]) for label in labels])

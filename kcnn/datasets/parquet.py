@@ -38,7 +38,7 @@ def read_parquet(path: Path, path_names: Collection[str], other_names: Collectio
             check_size(path, count, len(schema))
             images = [field.name for field in schema if _holds_files(field.type)]
             images = images if len(images) == 1 else [name for name in images if column_key(name) in path_names]
-            plain = {*images, *(field.name for field in schema if _is_plain(field.type))}
+            plain = {*images, *(field.name for field in schema if _is_text_or_number(field.type))}
             wanted = [name for name in schema.names if name in plain or column_key(name) in other_names]
             classes = _class_names(schema.metadata or {})
             for batch in _batches(stream, file.metadata, wanted, allowance):
@@ -103,7 +103,7 @@ def _unpacked_bytes(array: Any) -> int:
     return _unpacked_bytes(array.flatten()) if pa.types.is_nested(array.type) else int(array.nbytes)
 
 
-def _is_plain(kind: Any) -> bool:
+def _is_text_or_number(kind: Any) -> bool:
     return not (pa.types.is_nested(kind) or pa.types.is_temporal(kind) or _holds_files(kind))
 
 

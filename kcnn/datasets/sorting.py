@@ -43,7 +43,7 @@ class Sorter:
         number, contents = self._names.get(first := folder / source.name, (1, set[bytes]()))
         content = functools.cache(lambda: _digest(source))
         while not (contents and content() in contents):
-            target = first if number == 1 else folder / f"{_shortened(source.stem)}-{number}{source.suffix}"
+            target = first if number == 1 else folder / f"{_truncated(source.stem)}-{number}{source.suffix}"
             try:
                 self._create(source, target)
             except FileExistsError:
@@ -95,7 +95,7 @@ def folder_names(labels: Sequence[str]) -> dict[str, str]:
     """Return a folder name for each label that is valid on any system, and unique even where case is ignored."""
     names, taken = {}, {FLAGGED}
     for label in sorted(labels, key=lambda label: bool(_UNSAFE.search(label))):  # Safe labels keep their names.
-        name = _shortened(_UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", label))
+        name = _truncated(_UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", label))
         if not name or name.casefold() in taken:
             name += "-" + hashlib.sha256(label.encode(errors="surrogatepass")).hexdigest()[:6]
         names[label] = name
@@ -103,6 +103,6 @@ def folder_names(labels: Sequence[str]) -> dict[str, str]:
     return names
 
 
-def _shortened(name: str) -> str:
+def _truncated(name: str) -> str:
     encoded = os.fsencode(name)
     return name if len(encoded) <= MAX_NAME_BYTES else encoded[:MAX_NAME_BYTES].decode(errors="ignore").rstrip(". ")

@@ -16,12 +16,11 @@ from PIL.ExifTags import Base as Tag
 
 from kcnn.errors import ImageError
 from kcnn.images.bands import check_band_count, check_transparency, needs_tifffile, page_values, wanted_pages
-from kcnn.images.colour import is_grey
+from kcnn.images.colour import is_grey, profile_of
 from kcnn.images.depth import DeepImage
 from kcnn.images.formats import check_bytes, format_of, open_image, orientation_of
 from kcnn.images.geometry import Pixels
 from kcnn.images.guards import check_parts
-from kcnn.images.profiles import profile_of
 from kcnn.images.rasters import deep_array, deep_image, load_pixels
 from kcnn.images.tiff import Page, with_first_page
 from kcnn.recipe import Bands

@@ -123,6 +123,7 @@ def deep_reader(deep: DeepImage, levels: Levels, recipe: Recipe, profile: object
 
 
 def deep_array(array: NDArray[Any], white: int = 65535) -> DeepImage:
+    """Wrap an array of over 8 bits, in which `white` is the largest possible value."""
     return DeepImage(array.shape[1], array.shape[0], lambda box: _crop(array, box), white)
 
 

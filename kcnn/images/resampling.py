@@ -82,6 +82,7 @@ def _as_grey_image(pixels: NDArray[np.uint8]) -> Image.Image:
 
 @functools.lru_cache(maxsize=1024)
 def _options(box: _Box) -> Any:
+    """Return the resizer's options for this crop box."""
     left, top, right, bottom = box
     crop = cykooz_resizer.CropBox(left, top, right - left, bottom - top)
     return cykooz_resizer.ResizeOptions(_FILTER, crop_box=crop).rust_options

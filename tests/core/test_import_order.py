@@ -1,5 +1,6 @@
 """The modules and packages of kcnn/ form layers, and none imports a later one."""
 
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,8 @@ def test_an_import_of_a_later_module_is_found_wherever_it_stands(tmp_path, sourc
         assert order_violations(graph, wrong) == [f"{place} imports late, which does not come before early"]
     assert order_violations(graph, ["late", "early"]) == []
     assert order_violations(graph, ["late"]) == ["early is in no layer"]
+
+
+@pytest.mark.parametrize("package", ["datasets", "images"])
+def test_the_modules_inside_a_package_form_no_cycle(package):
+    TopologicalSorter(import_graph(FOLDER / package, f"kcnn.{package}")).prepare()

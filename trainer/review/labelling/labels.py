@@ -85,7 +85,7 @@ class Labels:
     def save(self, entries: Mapping[int, SheetRow], new_class: str | None = None) -> int:
         """Write these images' rows, adding `new_class` if one is given. Return a number for `undo`."""
         class_edit = (len(self.classes), None, new_class) if new_class else None
-        return self._change({self.keys[row]: entry for row, entry in entries.items()}, class_edit)
+        return self._apply_change({self.keys[row]: entry for row, entry in entries.items()}, class_edit)
 
     def rename(self, old: str, new: str, merge: bool) -> int:
         """Rename a class, or merge it into the existing class `new`. Return a number for `undo`."""
@@ -95,7 +95,7 @@ class Labels:
         entries = {key: row for key, row in self.sheet.items() if row.example.label == old}
         entries |= {self.keys[row]: self.entry(row) for row in np.flatnonzero(self.targets == number).tolist()}
         edits = {key: replace(row, example=replace(row.example, label=new)) for key, row in entries.items()}
-        return self._change(edits, (number, old, None if merge else new))
+        return self._apply_change(edits, (number, old, None if merge else new))
 
     def undo(self, number: int) -> int:
         """Revert the change with this number, unless its labels have been changed since."""
@@ -112,7 +112,7 @@ class Labels:
         self._write(change.before, classes)
         return number
 
-    def _change(self, edits: Edits, class_edit: tuple[int, str | None, str | None] | None) -> int:
+    def _apply_change(self, edits: Edits, class_edit: tuple[int, str | None, str | None] | None) -> int:
         change, classes = _Change({key: self.sheet.get(key) for key in edits}, edits, class_edit), self.classes.copy()
         if class_edit:
             classes[class_edit[0] : class_edit[0] + 1] = [class_edit[2]]

@@ -62,6 +62,7 @@ def open_selector(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
 
 
 def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
+    """Do the work of `open_selector` for a folder, table or clip that no run has been trained on."""
     target, settings, sheet = options.target, options.settings, options.sheet
     if options.data:
         raise KcnnError(f"--data is for a run, and {target} has no run.json.")
@@ -86,6 +87,7 @@ def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
 
 
 def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
+    """Do the work of `open_selector` for a run, whose data set, classes and doubtful labels are used."""
     run, flags = Run.open(options.target), options.flags
     if fixed := [f"--{name}" for name in ("region", "bands") if name in flags]:
         raise KcnnError(f"{options.target} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")

@@ -119,7 +119,7 @@ class Selector:
             return doubtful[0]
         if self._max_asked is not None and len(self.asked) >= self._max_asked:
             return next((row for row in self.asked if wanted[row]), None)
-        counts, random = self.counts_by_choice(), self._first(self._random_order, wanted)
+        counts, random = self.counts_by_choice(), self._first_wanted(self._random_order, wanted)
         if random is not None and counts["random"] <= RANDOM_SHARE * (
             counts["random"] + counts["typical"] + counts["unsure"]
         ):
@@ -137,13 +137,13 @@ class Selector:
             return self._ask(typical, "typical")
         if random is not None:
             return self._ask(random, "random")
-        return self._ask(self._first(self.worker.embedder.shuffled, wanted), "unsure")
+        return self._ask(self._first_wanted(self.worker.embedder.shuffled, wanted), "unsure")
 
     def random(self, without: Sequence[int]) -> int | None:
         """Return a random unlabelled row to follow a grid of easy images, or None if enough labels are random."""
         counts = self.counts_by_choice()
         is_due = counts["random"] < min(ENOUGH_RANDOM, RANDOM_SHARE * counts.total())
-        return self._ask(self._first(self._random_order, self.unlabelled(without)), "random") if is_due else None
+        return self._ask(self._first_wanted(self._random_order, self.unlabelled(without)), "random") if is_due else None
 
     def save(self, choices: Sequence[Choice], label: str | None, is_new: bool) -> int:
         """Give the images this label, or remove their labels if it is None. Return a number for `Labels.undo`."""
@@ -195,5 +195,5 @@ class Selector:
         return row
 
     @staticmethod
-    def _first(rows: Indices, wanted: Mask) -> int | None:
+    def _first_wanted(rows: Indices, wanted: Mask) -> int | None:
         return next(iter(rows[wanted[rows]][:1].tolist()), None)

@@ -72,6 +72,7 @@ def show(selector: Selector, view: View) -> Json:
 
 
 def _grid(selector: Selector, view: View) -> Json:
+    """Build the reply for a grid: a cluster, an image's neighbours, or a class's guessed or labelled images."""
     labels, wanted, label, cluster = selector.labels, selector.unlabelled(view.without), None, view.cluster
     if view.kind == "like":
         rows, label = selector.guesser.like(view.row, wanted), labels.label(view.row)
