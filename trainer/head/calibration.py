@@ -3,7 +3,6 @@
 import logging
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from kcnn.datasets.scoring import decisions, score
 from kcnn.errors import KcnnError
 from kcnn.evidence import Evidence, Scored
 from kcnn.thresholds import threshold_for_precision
@@ -74,21 +72,6 @@ def choose_threshold(held_out: Answers, temperature: float, precision: float | N
             error,
         )
         return FLAG_EVERYTHING
-
-
-def assess(held_out: Answers, temperature: float, threshold: float | None) -> dict[str, Any]:
-    """Return the figures of `kcnn eval` for these answers, and the calibration error at a temperature of 1."""
-    truths = [held_out.labels[target] for target in held_out.targets]
-
-    def figures_at(temperature: float) -> dict[str, Any]:
-        results = [
-            {"label": held_out.labels[k], "score": float(s), **({"uncertain": s < threshold} if threshold else {})}
-            for s, k in zip(*predictions(held_out.margins, temperature), strict=True)
-        ]
-        return score(truths, results)
-
-    figures, area = figures_at(temperature), decisions(held_out.scored(temperature), held_out.labels).get("roc_auc")
-    return {**figures, "roc_auc": area, "calibration_error_before": figures_at(1.0)["expected_calibration_error"]}
 
 
 def predictions(margins: Tensor, temperature: float) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from kcnn.datasets.scoring import decisions, score
+from kcnn.decision import Decision
+from kcnn.metadata import OUTPUT_NAME, Metadata
 from kcnn.settings import TrainSettings
 from kcnn.trainer.augment import Augmentation, warp
 from kcnn.trainer.auto.kernels import Mix
@@ -39,12 +42,28 @@ def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, mea
     temperature = calibration.fit_temperature(answers.margins, torch.tensor(answers.targets))
     if measured:
         threshold = calibration.choose_threshold(answers, temperature, settings.target_precision)
-        found, figures = estimate(measured), calibration.assess(answers, temperature, threshold)
+        found, figures = estimate(measured), _figures(measured, temperature, threshold)
     else:
         threshold, found, figures = calibration.FLAG_EVERYTHING if settings.target_precision else None, None, None
     missed = (f"This run went on without a teacher, and may be less accurate. {cause}" for cause in mix.missed)
     warnings = (*diagnose(trained, prior, found, settings.minutes), *missed)
     return Verdict(temperature, threshold, warnings, measured, found, figures)
+
+
+def _figures(measured: Measured, temperature: float, threshold: float | None) -> dict[str, Any]:
+    """Return the figures of `kcnn eval` for the measured images, and their calibration error at a temperature of 1."""
+    answers, corpus = measured.answers, measured.corpus
+    decision = Decision(Metadata(corpus.labels, corpus.recipe, threshold))
+
+    def figures_at(temperature: float) -> dict[str, Any]:
+        outputs = {OUTPUT_NAME: (answers.margins / temperature).softmax(1).numpy()}
+        return score([corpus.labels[target] for target in answers.targets], decision.predictions(outputs, top=1))
+
+    return {
+        **figures_at(temperature),
+        "roc_auc": decisions(answers.scored(temperature), corpus.labels).get("roc_auc"),
+        "calibration_error_before": figures_at(1.0)["expected_calibration_error"],
+    }
 
 
 def _warped_answers(trained: Trained) -> calibration.Answers:

@@ -106,7 +106,7 @@ class Batches:
         return torch.tensor(array, device=self.device)
 
     def _lay_out(self, probabilities: NDArray[np.float32] | None) -> None:
-        """Fix how many labelled and unlabelled images a batch has, and the endless order in which each kind is drawn."""
+        """Fix how many labelled and unlabelled images a batch has, and the order in which each kind is drawn."""
         targets, size, processes = self.targets, self.training.batch_size, devices.processes()
         labelled, pool = np.flatnonzero(targets >= 0), np.flatnonzero((targets == -1) & bool(self.prior.parts))
         repeats = np.ones(len(targets), np.int64)

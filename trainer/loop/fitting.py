@@ -119,7 +119,7 @@ def fit(
 
 
 def guesses(plan: Plan, data: TrainingSet, prior: Prior) -> NDArray[np.float32] | None:
-    """Return each image's label, or else the teacher's guess, as [m, classes]. It is None if the teacher is not used."""
+    """Return each image's label, or else the teacher's guess, as [m, classes]. Return None without distillation."""
     if not (plan.training.distillation and data.targets.max() >= 0):
         return None
     return prior.probabilities(

@@ -117,7 +117,7 @@ class Builder:
         return self._sources[kernel]
 
     def _extracted(self, kernel: Kernel, extractor: Extractor, deadline: float) -> Source:
-        """Run the extractor over the corpus, and reduce the features to their leading directions if it asks for that."""
+        """Run the extractor over the corpus, and reduce the features to their leading directions if it asks."""
         m, key = len(self.corpus), (self.corpus.at(*extractor.shape).digest, extractor.key, extractor.shape)
         name, chunk, extract = kernel.name, min(4096, 4 * extractor.batch), partial(self._extract, extractor)
 

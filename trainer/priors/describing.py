@@ -37,7 +37,7 @@ class Describer:
 
     @torch.no_grad()
     def compute(self, images: Tensor) -> Tensor:
-        """Return [batch, 2 + GRID², width]: the class token, each feature's maximum over the patches, and the regions."""
+        """Return [batch, 2 + GRID², width]: the class token, the maximum over the patches, and the regions."""
         with torch.autocast(self.device.type, torch.bfloat16, enabled=devices.has_bf16(self.device)):
             token, patches = self.encoder.token_and_patches(((images - self.mean) / self.std).permute(0, 3, 1, 2))
         regions = F.adaptive_avg_pool2d(patches.float(), GRID).flatten(2).transpose(1, 2)

@@ -42,7 +42,7 @@ class Classifier:
 
 
 def fitted_rows(targets: Indices) -> Indices:
-    """Return the labelled rows that a regression is fitted on. The time of a fit grows with the cube of their number."""
+    """Return the labelled rows that a regression is fitted on. A fit's time grows with the cube of their number."""
     return evenly(
         targets, max(MOST_FITTED, min(A_CLASS * (int(targets.max()) + 1), 3 * MOST_FITTED), targets.max() + 1)
     )

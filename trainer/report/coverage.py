@@ -47,7 +47,7 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
 
 
 def _rejecting(unseen: Answers, temperature: float) -> str:
-    """Return tables of misses against false rejects. Each class is shown as the only bad one and as the only good one."""
+    """Return tables of misses against false rejects. Each class is the only bad one, and then the only good one."""
     scored, labels, measured = unseen.scored(temperature), unseen.labels, np.unique(unseen.targets).tolist()
     if len(measured) < 2:
         return ""

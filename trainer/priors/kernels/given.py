@@ -38,7 +38,7 @@ class Function(Kernel):
     function: KernelFunction
 
     def features(self, corpus: Corpus, held_out: Corpus, device: torch.device) -> Given:
-        """Use each image's row number as its features, with a similarity that looks up the images and calls the user."""
+        """Use each image's row number as its features, with a similarity that passes the images to the function."""
 
         def similarity(a: Tensor, b: Tensor) -> Tensor:
             images = (np.asarray(corpus.pixels)[rows[:, 0].long().cpu().numpy()] for rows in (a, b))
