@@ -62,6 +62,14 @@ def _read_or_empty(path: Path) -> str:
         return ""
 
 
+def check_device(device: str, threads: int | None) -> None:
+    """Refuse a name that is not `cpu`, `auto` or `cuda` with an optional GPU number, or a thread count under 1."""
+    if not re.fullmatch(r"cpu|(auto|cuda)(:[0-9]+)?", device):
+        raise KcnnError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
+    if threads is not None and threads < 1:
+        raise KcnnError(f"threads must be at least 1, not {threads}.")
+
+
 def gpu_count() -> int:
     """Return how many CUDA devices this process can use. ONNX Runtime lists its CUDA provider even with no device."""
     return 0 if driver_is_inherited() else _ask_driver()

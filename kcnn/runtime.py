@@ -4,7 +4,6 @@ import ctypes
 import hashlib
 import logging
 import os
-import re
 import timeit
 import weakref
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 from kcnn import cuda
 from kcnn.checksum import checksum_of
 from kcnn.errors import KcnnError
-from kcnn.hardware import driver_is_inherited, gpu_count, usable_cores
+from kcnn.hardware import check_device, driver_is_inherited, gpu_count, usable_cores
 from kcnn.metadata import EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Metadata
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -77,10 +76,7 @@ class Session:
         name: str | None = None,
         workers: int = 1,
     ) -> None:
-        if not re.fullmatch(r"cpu|(auto|cuda)(:[0-9]+)?", device):
-            raise KcnnError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
-        if threads is not None and threads < 1:
-            raise KcnnError(f"threads must be at least 1, not {threads}.")
+        check_device(device, threads)
         name = name or ("The model" if isinstance(model, bytes) else os.fspath(model))
         content = model if isinstance(model, bytes) else read_model(Path(model))
         self.content, self.sha256 = content, hashlib.sha256(content).hexdigest()

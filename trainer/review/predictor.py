@@ -1,12 +1,12 @@
 """Predicting with a run's own network, so that it can be used and measured without an export."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from kcnn.errors import KcnnError
+from kcnn.hardware import check_device
 from kcnn.metadata import OUTPUT_NAME
 from kcnn.trainer import devices
 from kcnn.trainer.metadata import metadata_of
@@ -17,9 +17,8 @@ class Predictor:
     """A run folder's network, with the interface that an exported model's `Session` has."""
 
     def __init__(self, folder: Path, device: str = "auto", threads: int | None = None) -> None:
+        check_device(device, threads)
         if threads is not None:
-            if threads < 1:
-                raise KcnnError(f"threads must be at least 1, not {threads}.")
             torch.set_num_threads(threads)
         self.run = Run.open(folder)
         self.network = self.run.network().to(_device(device))
@@ -33,8 +32,6 @@ class Predictor:
 
 def _device(name: str) -> torch.device:
     """Return the device for a --device value, which may number a GPU, as in `cuda:1`."""
-    if not re.fullmatch(r"cpu|(auto|cuda)(:[0-9]+)?", name):
-        raise KcnnError(f"There is no device {name!r}. Choose auto, cpu or cuda.")
     kind, _, index = name.partition(":")
     device = devices.choose_device(kind)
     if not index or device.type == "cpu":

@@ -36,6 +36,8 @@ def data_of(
     run: Run, data: Data | None = None, unlabeled: Sequence[Path] = (), **changes: Any
 ) -> tuple[Data, DataSettings]:
     """Return the run's data set and its `DataSettings`, with these overrides. Missing extra paths only warn."""
+    if fixed := [f"--{name}" for name in ("region", "bands") if name in changes]:
+        raise KcnnError(f"{run.folder} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")
     if not data:
         data = run.settings["data"]
         if data is None:

@@ -12,7 +12,6 @@ from kcnn.datasets import DataSettings, Example
 from kcnn.datasets.example import in_order
 from kcnn.errors import KcnnError
 from kcnn.hardware import explaining_gpu_memory
-from kcnn.text import some
 from kcnn.trainer.cache.space import within_limit
 from kcnn.trainer.data.bursts import burst_pairs
 from kcnn.trainer.data.copies import equal_pairs, units_of
@@ -92,8 +91,6 @@ def _for_run(
     run: Run, count: int, data: Data | None, unlabeled: Sequence[Path], pretrained: bool, settings: dict[str, Any]
 ) -> list[Suggestion]:
     """Suggest images from a run's unlabelled pool, each with the run's own guess."""
-    if fixed := [f"--{name}" for name in ("region", "bands") if name in settings]:
-        raise KcnnError(f"{run.folder} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")
     if "more_labels" in settings:
         settings["more_labels"] = (*map(Path, run.settings.get("more_labels") or ()), *settings["more_labels"])
     corpus = reopen(run, data, unlabeled, **settings)

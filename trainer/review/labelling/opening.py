@@ -89,8 +89,6 @@ def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
 def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
     """Do the work of `open_selector` for a run, whose data set, classes and doubtful labels are used."""
     run, flags = Run.open(options.target), options.flags
-    if fixed := [f"--{name}" for name in ("region", "bands") if name in flags]:
-        raise KcnnError(f"{options.target} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")
     flags.pop("unlabeled", None)
     flags.pop("more_labels", None)
     data, own = data_of(run, options.data, **flags)
