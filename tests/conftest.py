@@ -1,5 +1,7 @@
+import gc
 import logging
 import os
+import sys
 import tempfile
 
 import pytest
@@ -36,6 +38,18 @@ def no_stale_log_handler():
     """The command line logs to the standard error of the test that called it, which is closed afterwards."""
     yield
     logging.getLogger("kcnn").handlers.clear()
+
+
+@pytest.fixture(autouse=True)
+def empty_report(request, monkeypatch):
+    """Drawing a report takes half of a quick run's time, so only the tests that are marked `report` get one."""
+    if "kcnn.trainer" in sys.modules and not request.node.get_closest_marker("report"):
+        monkeypatch.setattr("kcnn.trainer.report.page.write", lambda run, *_: (run.folder / "report.html").touch())
+
+
+def pytest_collection_finish():
+    """Collection imports PyTorch and much else. Each full garbage collection would otherwise walk through it all."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -90,6 +90,7 @@ def test_the_wheel_holds_every_file_and_does_the_main_job_outside_the_checkout(t
     assert str(site) in result.stdout
 
 
+@pytest.mark.report
 def test_the_demo_shows_the_gain_through_the_server_and_leaves_a_run_and_a_model(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "kcnn-demo").mkdir()

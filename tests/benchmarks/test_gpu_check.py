@@ -16,6 +16,7 @@ from PIL import Image
 from benchmarks import reporting
 from benchmarks.gpu_check import inference, material, serving, training, verdicts
 from benchmarks.gpu_check.job import CheckError, Finding, Job, kcnn, require
+from kcnn.metadata import OUTPUT_NAME
 from kcnn.runtime import Session
 from kcnn.trainer import Run
 from kcnn.trainer.networks import FAMILIES, family_named
@@ -47,8 +48,9 @@ def faulty_device(job, monkeypatch):
                 self.fault = fault if device == "cuda" else np.asarray
                 super().__init__(model, "cpu", *arguments, **options)
 
-            def run(self, images):
-                return self.fault(super().run(images))
+            def outputs(self, images):
+                outputs = super().outputs(images)
+                return outputs | {OUTPUT_NAME: self.fault(outputs[OUTPUT_NAME])}
 
         monkeypatch.setattr(inference, "Session", Faulty)
         return replace(job, device="cuda")

@@ -28,10 +28,3 @@ def backbone(random_backbone, monkeypatch):
     """timm's MobileNetV4 with random weights, which stands for the hub's."""
     monkeypatch.setenv("KCNN_MODELS", str(random_backbone[0]))
     return random_backbone[1]
-
-
-@pytest.fixture(autouse=True)
-def empty_report(request, monkeypatch):
-    """Drawing a report takes half of a quick run's time, so only the tests that are marked `report` get one."""
-    if not request.node.get_closest_marker("report"):
-        monkeypatch.setattr("kcnn.trainer.report.page.write", lambda run, *_: (run.folder / "report.html").touch())
