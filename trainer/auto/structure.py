@@ -3,6 +3,7 @@
 Both answers come from the cheap patch and colour kernels, so they do not depend on `--kernel`.
 """
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from kcnn.trainer.priors import reduction, regression
 from kcnn.trainer.priors.kernels import patches
 from kcnn.trainer.priors.kernels.base import planes
 from kcnn.trainer.priors.kernels.colour import colour_histograms
+from kcnn.trainer.priors.store import cached
 
 MOST_LABELS = 600
 LEAST_SIDE = 16
@@ -52,7 +54,9 @@ def examine(corpus: Corpus) -> Structure:
         corpus.targets[rows],
         corpus.units[rows],
     )
-    pixels, bank = torch.tensor(images), patches.learn_filters(images, torch.device("cpu"))
+    pixels, cpu = torch.tensor(images), torch.device("cpu")
+    key = ("labelled patches", images.shape, hashlib.sha256(images.tobytes()).hexdigest())
+    bank = cached(key, lambda: patches.learn_filters(images, cpu), cpu)
     raw = _features(pixels, bank)
     factors = [reduction.reduce(x, **reduction.fit_reduction(x, (x.shape[1],)))[:, None].numpy() for x in raw]
     weights = regression.weigh(factors, targets, units)

@@ -47,7 +47,7 @@ def surfaces(labelled, unlabelled, seed=0, depth=60):
 
 def test_small_marks_get_more_pixels_and_a_pool_that_keeps_them(tmp_path):
     options = {"steps": 240, "batch_size": 16, "folds": 0, "pretrained": False, "device": "cpu"}
-    run = train(surfaces(15, 120), tmp_path / "run", **options)
+    run = train(surfaces(15, 60), tmp_path / "run", **options)
     assert (run.architecture.height, run.architecture.pooling) == (SIDE, "max")
     assert run.metrics["prior"]["weights"]["marks"] > 0.3
     assert [score["network"] for score in run.metrics["race"]] == ["compact at 64 x 64", "compact at 128 x 128"]
