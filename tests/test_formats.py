@@ -1,6 +1,7 @@
 """What each released format version wrote must open, whole, in every later release. Never regenerate these files."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,9 @@ def test_a_run_that_a_release_left_unfinished_resumes(tmp_path, version, kernel)
     with np.load(RELEASED / "1" / "unfinished" / "images.npz") as images:
         data = [Example(name, images[name], name.split("/")[0] if int(name[-7:-4]) < 6 else None) for name in images]
     begun = Run.open(shutil.copytree(folder / kernel, tmp_path / "run"), unfinished=True)
+    if version == "3":  # The release stored a race's scores in this form.
+        race = [{"network": "mobile-whole at 96 x 80", "multiply_adds": 9, "ms": 2.0, "rounds": [0.5, 0.9]}]
+        replace(begun, metrics=begun.metrics | {"race": race}).save()
     history = begun.read("checkpoint")["history"]
     options = {"arch": "compact-small", "kernel": kernel, "steps": 50, "batch_size": 16, "device": "cpu", "folds": 2}
     if version != "1":
@@ -46,6 +50,8 @@ def test_a_run_that_a_release_left_unfinished_resumes(tmp_path, version, kernel)
     assert (run.architecture, run.metrics["steps"]) == (begun.architecture, 50)
     assert [point["loss"] for point in run.metrics["history"][: len(history)]] == history[:, 2].tolist()
     assert accuracy(Run.open(begun.folder)) > 0.9
+    if version == "3":
+        assert run.metrics["race"] == [race[0] | {"arch": "mobile-whole", "size": "96x80"}]
 
 
 @pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda path: path.name)

@@ -132,7 +132,7 @@ def _reopen_choice(resumed: Run, request: Request, dataset: Dataset, budget: Bud
     """Return the choice that a resumed run made. Format version 1 stored none, so the choice is made again."""
     if resumed.plan is None:
         return migration.choice_for(resumed, choose(request, dataset, budget))
-    return choices.reopen(migration.with_current_plan(resumed), request, dataset)
+    return choices.reopen(migration.with_current_race(migration.with_current_plan(resumed)), request, dataset)
 
 
 @contextmanager

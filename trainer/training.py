@@ -40,6 +40,8 @@ def train_with_folds(choice: Choice, prior: Prior, saved: Checkpoints, budget: B
         for fold in folds_left:
             saved.add_fold(validation.run_fold(fold, state, schedule.next_seconds(validation.fold_share)))
     trained = main_run(choice.training_set, start=state, seconds=budget.allowance(1))
+    if plan.training.freeze:  # This fit took no steps, so it has saved no checkpoint yet.
+        saved.save_state(trained.state())
     return trained, validation.measured(saved.fold_margins, choice.race) if validation.folds else None
 
 

@@ -67,7 +67,7 @@ def _default_arms(request: Request, choice: Choice) -> Iterator[tuple[str, Arm]]
     for name, dropped in {"hand-made kernels": hand_made, **{name: [name] for name in hand_made}}.items():
         others = {key: kernel for key, kernel in teacher.features.kernels.items() if key not in dropped}
         if others and set(dropped) & set(teacher.mix.weights):
-            weights = kernels.mix(replace(teacher.features, kernels=others), data.corpus, drop_graphs=True).weights
+            weights = kernels.mix(replace(teacher.features, kernels=others), data.corpus, automatic=True).weights
             yield name, (replace(teacher, mix=replace(teacher.mix, weights=weights)), plan)
 
 

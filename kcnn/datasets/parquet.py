@@ -104,6 +104,7 @@ def _unpacked_bytes(array: Any) -> int:
 
 
 def _is_text_or_number(kind: Any) -> bool:
+    """Return whether a column can hold labels or paths: its type is not nested, a date or time, or a file's content."""
     return not (pa.types.is_nested(kind) or pa.types.is_temporal(kind) or _holds_files(kind))
 
 

@@ -14,7 +14,7 @@ from kcnn.trainer import Run, pipeline, train
 from kcnn.trainer.auto import planning
 from kcnn.trainer.judging.validation import CrossValidation
 from tests.trainer.interruption import train_until, train_until_first_checkpoint
-from tests.trainer.shapes import QUICK, examples, same_weights, write_folder
+from tests.trainer.shapes import QUICK, accuracy, examples, same_weights, write_folder
 
 FOLDED = QUICK | {"folds": 2}
 
@@ -78,6 +78,12 @@ def test_a_run_that_stopped_between_folds_before_any_step_keeps_its_plan_and_its
     resumed = train(examples(), tmp_path / "cut", resume=True, **options)
     assert folds == [1] and same_weights(whole, resumed)
     assert resumed.metrics["estimate"] == whole.metrics["estimate"]
+
+
+def test_a_frozen_run_that_stopped_while_it_was_being_written_resumes(folded, tmp_path):
+    options = {"init": folded.folder, "freeze": True, "folds": 0, "device": "cpu"}
+    train_until_first_checkpoint(examples(), tmp_path, **options)
+    assert accuracy(train(examples(), tmp_path, resume=True, **options)) > 0.9
 
 
 def test_a_run_resumes_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):

@@ -92,9 +92,10 @@ def compute_features(request: Request, dataset: Dataset, downloads: Downloads, b
     return features.adding({name: request.kernel(name) for name in names}, budget.kernels_deadline)
 
 
-def mix(features: Features, corpus: Corpus, drop_graphs: bool) -> Mix:
-    """Weigh the kernels by how well they explain the labels. With `drop_graphs`, a lagging graph gets no weight."""
-    kernels = dict(sorted(features.kernels.items(), key=lambda item: item[1].pretrained))
+def mix(features: Features, corpus: Corpus, automatic: bool) -> Mix:
+    """Weigh the kernels by how well they explain the labels. An `automatic` mix leaves out a graph that lags."""
+    # The order decides the order of U's columns. Named kernels keep the user's, and `auto` puts pretrained ones last.
+    kernels = dict(sorted(features.kernels.items(), key=lambda item: automatic and item[1].pretrained))
     if not kernels:
         return Mix(missed=features.missed)
     targets, classes, units = corpus.targets, len(corpus.labels), corpus.units
@@ -107,7 +108,7 @@ def mix(features: Features, corpus: Corpus, drop_graphs: bool) -> Mix:
 
     alone = {name: accuracy({name: 1.0}) for name in factors}
     log.debug("Each kernel's own accuracy: %s.", ", ".join(f"{name} {value:.1%}" for name, value in alone.items()))
-    least = max(alone.values()) - GRAPH_LAG if drop_graphs else 0
+    least = max(alone.values()) - GRAPH_LAG if automatic else 0
     kept = [name for name, kernel in kernels.items() if kernel.comparison != "graph" or alone[name] >= least]
     found = regression.weigh([factors[name] for name in kept], targets, units, [kernels[name].favour for name in kept])
     weights = dict(zip(kept, found, strict=True))

@@ -30,9 +30,9 @@ class RaceScore:
     ms: float
     rounds: tuple[float, ...]
     """The network's expected mean class accuracy after each round that it ran."""
-    arch: str | None = None
-    size: str | None = None
-    """The values of --arch and --size that train this network. Runs from kcnn 0.3 did not record them."""
+    arch: str
+    size: str
+    """The values of --arch and --size that train this network."""
 
 
 def offered(settings: TrainSettings, images: ImageFacts) -> list[Candidate]:

@@ -61,7 +61,11 @@ class Teacher:
         return prior.condensed(training.directions) if training.directions else prior
 
     def _with_views(self, part: KernelFactor, training: TrainingRecipe) -> KernelFactor:
-        """Return the kernel's factor with targets for the augmented or reflected images that the recipe uses."""
+        """Return the kernel's factor, adapted to the recipe's augmentation where the kernel can see augmented images.
+
+        Under --fresh-views the factor gets a viewer. Otherwise a hand-made kernel gets a target for each fixed view, or
+        has its labelled rows averaged over their reflections. Any other factor is returned as it is.
+        """
         kernel, builder, corpus = self.features.kernels[part.name], self.features.builder, self.dataset.corpus
         if not builder.sees_views(kernel):
             return part

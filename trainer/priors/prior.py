@@ -138,5 +138,5 @@ class Prior:
 
     def _tuned_logits(self, targets: Indices) -> Tensor | None:
         """Return the mean logits of the tuned networks that saw no label outside `targets`, if there are any."""
-        allowed = [opinion.logits for opinion in self.tuned_answers if (targets[opinion.targets >= 0] >= 0).all()]
+        allowed = [each.logits for each in self.tuned_answers if (targets[each.targets >= 0] >= 0).all()]
         return torch.stack(allowed).mean(0) if allowed else None

@@ -66,7 +66,7 @@ def _race_steps(run: Run, race: Sequence[RaceScore]) -> list[Step]:
     if not (picked := next((score for score in race if score.network == str(run.architecture)), None)):
         return []
     best = max(finalists(race), key=lambda score: score.rounds[-1])
-    if (gain := best.rounds[-1] - picked.rounds[-1]) < WORTH_SAYING or not best.arch:
+    if (gain := best.rounds[-1] - picked.rounds[-1]) < WORTH_SAYING:
         return []
     again = _train_network(run, arch=best.arch, size=best.size, freeze=False)
     return [Step(f"{best.network} scored {100 * gain:.1f} points more, in {best.ms:.3g} ms.", again)]

@@ -35,7 +35,11 @@ def reopen(run: Run, data: Data | None = None, unlabeled: Sequence[Path] = (), *
 def data_of(
     run: Run, data: Data | None = None, unlabeled: Sequence[Path] = (), **changes: Any
 ) -> tuple[Data, DataSettings]:
-    """Return the run's data set and its `DataSettings`, with these overrides. Missing extra paths only warn."""
+    """Return the run's data set and its `DataSettings`, as they can be found now.
+
+    `data`, `unlabeled` and each of `changes` that is not None replace the run's own values. `region` and `bands` cannot
+    change, and raise KcnnError. Further images or labels that no longer exist are left out with a warning.
+    """
     if fixed := [f"--{name}" for name in ("region", "bands") if name in changes]:
         raise KcnnError(f"{run.folder} is a run, and reads images as it was trained to. Leave out {some(fixed)}.")
     if not data:

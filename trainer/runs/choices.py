@@ -74,5 +74,5 @@ def reopen(run: Run, request: Request, dataset: Dataset) -> Choice:
     features = replace(Features.empty(dataset, request.settings, request.device), kernels=kernels)
     teacher = Teacher(dataset, features, mix, tuple(answers) if kernels else ())
     data = TrainingSet(dataset.corpus, dataset.corpus.targets, request.device, request.earlier)
-    race = [RaceScore(**score) for score in run.metrics.get("race", ())]
+    race = [RaceScore(**score) for score in run.metrics["race"]]
     return Choice.of(teacher, data, plan_from(run.plan, run.architecture), race)

@@ -11,7 +11,7 @@ from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.training import Job
 from kcnn.trainer.priors.prior import Prior
 from kcnn.trainer.request import Request
-from kcnn.trainer.runs.run import Run
+from kcnn.trainer.runs.run import Metrics, Run
 
 KEPT = ("steps", "augment", "views", "learning_rate", "gamma", "delta", "ridge", "batch_size")
 """Version 1 stored no plan, but its settings hold these fields of one."""
@@ -38,6 +38,15 @@ def with_current_plan(run: Run) -> Run:
         "fold_share": 0.25,
     }
     return replace(run, plan=run.plan | added)
+
+
+def with_current_race(run: Run) -> Run:
+    """Return the run with `arch` and `size` in its race's scores. kcnn 0.3 stored only each network's display name."""
+    race = []
+    for score in run.metrics.get("race", ()):
+        arch, _, size = score["network"].partition(" at ")
+        race.append({"arch": arch, "size": size.replace(" ", "")} | score)
+    return replace(run, metrics=run.metrics | Metrics(race=race))
 
 
 def choice_for(run: Run, choice: Choice) -> Choice:

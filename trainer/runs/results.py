@@ -13,14 +13,16 @@ from kcnn.trainer.data.exposure import Exposure
 from kcnn.trainer.data.targets import evenly, shuffled_pool
 from kcnn.trainer.judging.estimate import Measured
 from kcnn.trainer.judging.verdict import Verdict
-from kcnn.trainer.loop.fitting import Fit
+from kcnn.trainer.loop.fitting import Trained
 from kcnn.trainer.request import Request
 from kcnn.trainer.runs.run import Metrics, Run, as_json
 
 SAMPLES = 256
 
 
-def store(run: Run, request: Request, choice: Choice, trained: Fit, verdict: Verdict, seconds: dict[str, float]) -> Run:
+def store(
+    run: Run, request: Request, choice: Choice, trained: Trained, verdict: Verdict, seconds: dict[str, float]
+) -> Run:
     """Write the calibrated weights and the samples, and return the run with its metrics. `complete` comes last."""
     corpus, position = choice.dataset.corpus, trained.position
     metrics = run.metrics | Metrics(
@@ -41,8 +43,6 @@ def store(run: Run, request: Request, choice: Choice, trained: Fit, verdict: Ver
     trained.network.temperature.fill_(verdict.temperature)
     run = replace(run, weights_sha256=run.write("weights", trained.learner.state_dict()))
     run.write("samples", _samples(choice.dataset) | _answers(verdict.measured) | _exposure(request, choice.dataset))
-    if choice.plan.training.freeze:  # This run took no steps, so the checkpoint of a run that it replaces would stay.
-        run.write("checkpoint", trained.state())
     return run
 
 

@@ -121,7 +121,7 @@ def test_the_teacher_is_a_candidate_at_the_largest_size_that_fits(tmp_path, monk
 
 def scores(*rounds):
     """The cheapest comes first. The times are reversed, since nothing may depend on them."""
-    return [RaceScore(str(place), place, 9 - place, each) for place, each in enumerate(rounds)]
+    return [RaceScore(str(place), place, 9 - place, each, "compact", "32x32") for place, each in enumerate(rounds)]
 
 
 @pytest.mark.parametrize(

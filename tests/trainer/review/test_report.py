@@ -89,7 +89,7 @@ def test_the_next_command_follows_from_the_result(own, kernel, settings, command
 
 def test_the_advice_names_a_network_that_led_the_race_and_a_teacher_that_is_far_ahead(spots_run):
     race = [
-        RaceScore(str(spots_run.architecture), 1, 0.2, (0.6, 0.7)),
+        RaceScore(str(spots_run.architecture), 1, 0.2, (0.6, 0.7), "compact", "32x32"),
         RaceScore("a costlier network", 2, 2.0, (0.7, 0.718), "mobile-whole", "96x80"),
     ]
     _, rival, teacher, *_ = next_steps(spots_run, Mix({"hf:facebook/dinov2-small": 1}), race, estimate_of(0.7, 0.8), 0)

@@ -37,7 +37,11 @@ KERNELS: dict[str, Kernel] = {
 
 
 def kernel_named(spec: str | KernelFunction) -> Kernel:
-    """Return the kernel for a value of --kernel, or for a Python function."""
+    """Return the kernel for a Python function of two image arrays, or for one value of --kernel.
+
+    A value is a name in `KERNELS`, `marks:SIDE`, `hf:`, `stages:` or `strongest:` with a model's ID, or the path of a
+    .npy or .npz file. `rbf:` or `graph:` before any of these changes how the features are compared.
+    """
     if not isinstance(spec, str):
         return Function(f"python:{getattr(spec, '__name__', type(spec).__name__)}", function=spec)
     if spec in KERNELS:
