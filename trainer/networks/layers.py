@@ -126,6 +126,7 @@ class Layers(Body):
         return self.with_maps(x)[0]
 
     def with_maps(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the pooled features, and the feature maps before pooling. The maps are None under `grid` pooling."""
         inputs = []
         for block in self.blocks:
             inputs.append(x)

@@ -1,4 +1,7 @@
-"""Computing a kernel's features and its factor U, through the cache."""
+"""Computing a kernel's features and its factor, through the cache.
+
+The factor U has a row of width p for each of the m images, and the dot product of two rows is the images' similarity.
+"""
 
 import hashlib
 import math
@@ -92,7 +95,7 @@ class Builder:
         return cached_rows(key, len(u), 256, compute, f"Views for {kernel.name}")
 
     def factor_of_means(self, kernel: Kernel, rows: np.ndarray, warps: Matrices) -> Rows:
-        """Return U [m, 1, p], with each of `rows` replaced by the mean over its views `warps` [views, 3, 3].
+        """Return a copy of the kernel's factor, in which each image in `rows` has its mean over the transforms `warps`.
 
         A classifier that is fitted on these rows gives nearly the same answer for each view of any image.
         """

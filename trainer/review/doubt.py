@@ -96,7 +96,7 @@ def _joint_log_probabilities(logits: Tensor, targets: Tensor) -> tuple[Tensor, T
 
 
 def _loss(logits: Tensor, targets: Tensor) -> float:
-    """Return the negative log-likelihood of the labels, with each class counting the same."""
+    """Return the labels' class-balanced negative log-likelihood, if each is wrong with probability `NOISE_RATE`."""
     return -float((torch.logaddexp(*_joint_log_probabilities(logits, targets)) / targets.bincount()[targets]).sum())
 
 
