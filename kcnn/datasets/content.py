@@ -25,7 +25,7 @@ def content_of(file: Path) -> str | None:
 
 @functools.lru_cache(2**16)
 def hashed(file: Path, size: int, *stamp: int) -> str:
-    """Return a file's size and the hash of its first `HASHED_BYTES`. `stamp` only makes a changed file miss the cache."""
+    """Return a file's size and the hash of its first `HASHED_BYTES`. A changed `stamp` makes the cache miss."""
     with file.open("rb") as stream:
         return f"b{size}h{hashlib.sha256(stream.read(min(size, HASHED_BYTES))).hexdigest()[:20]}"
 
