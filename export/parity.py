@@ -38,7 +38,7 @@ class ParityError(KcnnError):
 
 
 class Gate:
-    """Checks graphs against `network` on real, labelled `images`."""
+    """The gate checks graphs against `network` on real, labelled `images`."""
 
     def __init__(self, network: Network, images: NDArray[np.uint8], targets: NDArray[np.int64]) -> None:
         self._network, self._images, self._targets = network, images, targets

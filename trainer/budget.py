@@ -45,7 +45,7 @@ class Budget:
 
 
 class Schedule:
-    """Divides the time that is left among several fits of one plan. Their lengths are fractions of the plan's steps."""
+    """A schedule divides the time left among several fits of one plan. A fit's length is a fraction of the steps."""
 
     def __init__(self, budget: Budget, plan: Plan, total_length: float) -> None:
         self._budget, self._length_left = budget, total_length

@@ -138,7 +138,7 @@ def with_first_page(data: bytes, page: Page) -> bytes:
 
 
 class _TagReader:
-    """Reads the tags of a TIFF or BigTIFF, within the limits on their number and size."""
+    """This reader gives the tags of a TIFF or BigTIFF, within the limits on their number and size."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.size = file, file.seek(0, os.SEEK_END)

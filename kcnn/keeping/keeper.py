@@ -77,7 +77,7 @@ class _KeptRecently:
 
 
 class Keeper:
-    """Saves rejected, unfamiliar and doubtful images in `folder`, with a random `share` of all, up to `megabytes`."""
+    """A keeper saves flagged and doubtful images in `folder`, with a random `share` of all, up to `megabytes`."""
 
     def __init__(self, folder: Path, megabytes: float = MEGABYTES, share: float = RANDOM_SHARE) -> None:
         self._folder, self._share, self._random = KeepFolder(folder, megabytes), share, Random()

@@ -40,7 +40,7 @@ class Records:
 
     def put(self, name: bytes, array: Array) -> None:
         content = name + array.astype(self.dtype, copy=False).tobytes()
-        # The system appends, but Python's buffer writes where the last read ended, and would serve that copy back.
+        # Without this seek, Python's buffer would place the record where the last read ended, over another record.
         self.file.seek(self.end)
         self.file.write(content + zlib.crc32(content).to_bytes(CHECKSUM_BYTES))
         self.offsets[name], self.end = self.end, self.end + self.size

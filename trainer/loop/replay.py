@@ -21,7 +21,7 @@ UPLOADING = {"aten::lift_fresh"}
 
 
 class HostWatch(TorchDispatchMode):
-    """Lists the operations that wait for the device or take new data from the host. A CUDA graph can hold neither."""
+    """The watch lists operations that wait for the device or take data from the host. A CUDA graph holds neither."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -49,7 +49,7 @@ def _crosses(values: list[object]) -> bool:
 
 
 class Replay:
-    """Runs a training step: as a CUDA graph on a single GPU, and otherwise directly.
+    """This object runs a training step: as a CUDA graph on a single GPU, and otherwise directly.
 
     The step must read everything that changes from tensors. A step that needs the host is never recorded. The step is
     passed at each call and not kept, because a reference cycle with its owner would free the graph at some unknown

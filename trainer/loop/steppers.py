@@ -35,7 +35,7 @@ class Stepper(Protocol):
 
 
 class MiniBatch:
-    """Steps with Muon for the convolution filters and AdamW for the rest, on a one-cycle schedule, and solves for ψ.
+    """This stepper uses Muon for the filters and AdamW for the rest, on a one-cycle schedule, and solves for ψ.
 
     The step has fixed shapes and reads its schedule from tensors, so that a GPU can replay it as one graph.
     """

@@ -36,7 +36,7 @@ class Source(Given):
 
 @dataclass(frozen=True)
 class Builder:
-    """Computes the features and factors of kernels for one corpus. Each result is computed once and kept."""
+    """A builder computes the features and factors of kernels for one corpus, and keeps each result."""
 
     corpus: Corpus
     held_out: Corpus

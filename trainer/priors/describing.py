@@ -27,7 +27,7 @@ def side_for(native_size: tuple[int, int]) -> int:
 
 
 class Describer:
-    """Computes the features of a model like DINOv2, in which each patch's features are meaningful on their own."""
+    """A describer computes the features of a model like DINOv2, whose patches are each meaningful on their own."""
 
     def __init__(self, side: int, device: torch.device, model: str = TEACHER) -> None:
         encoder = Encoder.pretrained(model).eval()

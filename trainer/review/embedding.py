@@ -59,7 +59,7 @@ def unit_vectors(features: Tensor, centre: Tensor | None = None) -> Tensor:
 
 
 class Embedder:
-    """Computes features for a list of images on demand, through the cache that training also reads.
+    """An embedder computes features for a list of images on demand, through the cache that training also reads.
 
     The features are the pretrained teacher's. Without that teacher they come from `fallback`, or else are hand-made. A
     given `recipe` sets the images' region and levels, which otherwise follow from `settings` and the images.

@@ -31,7 +31,7 @@ class Embeddings(NamedTuple):
 
 
 class FeatureWorker:
-    """Computes the features of a pile's images, the labelled ones first. `targets` returns the current labels."""
+    """This worker computes the images' features, the labelled ones first. `targets` returns the current labels."""
 
     def __init__(self, embedder: Embedder, targets: Callable[[], Indices]) -> None:
         self.embedder, self._targets = embedder, targets
