@@ -38,11 +38,15 @@ from kcnn.trainer.request import Request
 CPU = torch.device("cpu")
 DIGITS = 8000
 """A set of this size gets both views and self-training, which none of the ten sets is large enough for."""
-RECIPE_PARTS: dict[str, Figures] = {
-    "blends": {"blends": False},
-    "views": {"views": 1},
-    "self-training": {"self_training": False},
+RECIPE_PARTS: dict[str, dict[str, Figures]] = {
+    "compact": {
+        "region targets": {"region_weight": 0.0},
+        "views": {"views": 1},
+        "self-training": {"self_training": False},
+    },
+    "mobile-small": {"blends": {"blends": False}},
 }
+"""For each network that is tried by name, the optional parts of its recipe and the change that switches each off."""
 NOISE = "Change from another seed"
 Arm = tuple[Teacher, Plan]
 
@@ -73,9 +77,12 @@ def _default_arms(request: Request, choice: Choice) -> Iterator[tuple[str, Arm]]
 
 def _recipe_arms(choice: Choice) -> Iterator[tuple[str, Arm]]:
     """Yield the run without each optional part of its training recipe."""
-    for name, off in RECIPE_PARTS.items():
-        if (plan := choice.plan.with_training(**off)) != choice.plan:
-            yield name, (choice.teacher, plan)
+    teacher, plan = choice.teacher, choice.plan
+    if teacher.prior(plan.training).regions is None:
+        plan = plan.with_training(region_weight=0.0)
+    for name, off in RECIPE_PARTS[plan.architecture.name].items():
+        if plan.with_training(**off) != plan:
+            yield name, (teacher, plan.with_training(**off))
 
 
 def _validation_rows(corpus: Corpus, truth: Indices) -> Indices:
@@ -127,14 +134,15 @@ def gains(cells: dict[str, Figures]) -> dict[str, dict[str, float]]:
     """
     found: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for name, cell in cells.items():
-        draws, data_set = cell["seeds"].values(), name.partition("/")[0]
+        draws, (data_set, column) = cell["seeds"].values(), name.split("/")
+        network = "" if column == "default" else f", `{column}`"
         for figures in draws:
             accuracy = {arm: 100 * each["accuracy"] for arm, each in figures["arms"].items()}
             seeds = [accuracy.pop(arm) for arm in ("default", "another seed") if arm in accuracy]
             if len(seeds) == 2:
                 found[NOISE][data_set] += abs(seeds[0] - seeds[1]) / len(draws)
             for part, without in accuracy.items():
-                found[part][data_set] += (statistics.mean(seeds) - without) / len(draws)
+                found[part + network][data_set] += (statistics.mean(seeds) - without) / len(draws)
     return found
 
 
@@ -163,7 +171,7 @@ def main(sets: Path, /, *, data: Path | None = None, only: str = "", results: Pa
     """
     cells = [Cell("mnist/compact", partial(_of_digits, Sources(data)), DRAWS)]
     for folder in sorted(path.parent for path in sets.glob("*/train")):
-        for column, arch in (("default", "auto"), ("mobile-small", "mobile-small")):
+        for column, arch in {"default": "auto", **{name: name for name in RECIPE_PARTS}}.items():
             cells.append(Cell(f"{folder.name}/{column}", partial(_of_set, folder, TrainSettings(arch=arch)), DRAWS))
     store = Results(results or RESULTS / "parts.json")
     fill(cells, store, only, None)
