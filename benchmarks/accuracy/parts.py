@@ -37,7 +37,7 @@ from kcnn.trainer.request import Request
 
 CPU = torch.device("cpu")
 DIGITS = 8000
-"""A set of this size gets both views and self-training, which none of the ten sets is large enough for."""
+"""A set of this size gets self-training. The ten sets are too small for that, and for views, which Caltech101 gets."""
 RECIPE_PARTS: dict[str, dict[str, Figures]] = {
     "compact": {
         "region targets": {"region_weight": 0.0},
@@ -78,8 +78,10 @@ def _default_arms(request: Request, choice: Choice) -> Iterator[tuple[str, Arm]]
 def _recipe_arms(choice: Choice) -> Iterator[tuple[str, Arm]]:
     """Yield the run without each optional part of its training recipe."""
     teacher, plan = choice.teacher, choice.plan
-    if teacher.prior(plan.training).regions is None:
-        plan = plan.with_training(region_weight=0.0)
+    prior = teacher.prior(plan.training)  # The teacher may have no targets for the views or regions of the plan.
+    plan = plan.with_training(
+        views=prior.views, region_weight=plan.training.region_weight * (prior.regions is not None)
+    )
     for name, off in RECIPE_PARTS[plan.architecture.name].items():
         if plan.with_training(**off) != plan:
             yield name, (teacher, plan.with_training(**off))
@@ -127,6 +129,11 @@ def _of_digits(sources: Sources, seed: int, _: Path) -> Figures:
     return measure(splits.keep_labels(digits, LABELS, seed), TrainSettings(arch="compact", pretrained=False))
 
 
+def _of_photos(sources: Sources, seed: int, _: Path) -> Figures:
+    photos = splits.caltech101(sources.caltech101).labelled
+    return measure(splits.keep_labels(photos, LABELS, seed), TrainSettings(arch="compact", pretrained=False))
+
+
 def gains(cells: dict[str, Figures]) -> dict[str, dict[str, float]]:
     """Return the points of accuracy that each part adds, by part and then by set, as a mean over the draws.
 
@@ -165,11 +172,12 @@ def main(sets: Path, /, *, data: Path | None = None, only: str = "", results: Pa
 
     Args:
         sets: A folder of data sets, each with train/CLASS/ and test/CLASS/.
-        data: A folder that holds mnist/. Without it the digits are downloaded.
+        data: A folder that holds mnist/ and caltech101/. Without it they are downloaded.
         only: A regular expression for the rows to measure, whose names are like flowers/default.
         results: Another results file. The docs are then left alone.
     """
-    cells = [Cell("mnist/compact", partial(_of_digits, Sources(data)), DRAWS)]
+    larger = {"mnist/compact": _of_digits, "caltech101/compact": _of_photos}
+    cells = [Cell(name, partial(measure_set, Sources(data)), DRAWS) for name, measure_set in larger.items()]
     for folder in sorted(path.parent for path in sets.glob("*/train")):
         for column, arch in {"default": "auto", **{name: name for name in RECIPE_PARTS}}.items():
             cells.append(Cell(f"{folder.name}/{column}", partial(_of_set, folder, TrainSettings(arch=arch)), DRAWS))
