@@ -56,9 +56,18 @@ class Mix:
 
 
 def hand_made(corpus: Corpus, has_pretrained: bool) -> list[str]:
-    """Return the kernels that need no download, cheapest first. A pretrained network finds faint marks for less."""
-    names, side = ["colour", "texture", "patches", "spots", "layout", "hog"], min(corpus.native_size)
-    return names + ["marks"] * (side > PHOTO_SIDE) + ["marks:256"] * (side >= 256 and not has_pretrained)
+    """Return the kernels that need no download, cheapest first.
+
+    Beside pretrained networks, `texture` gains under a point on every set, and they find faint marks for less.
+    """
+    side = min(corpus.native_size)
+    wanted = dict.fromkeys(["colour", "texture", "patches", "spots", "layout", "hog"], True)
+    wanted |= {
+        "texture": not has_pretrained,
+        "marks": side > PHOTO_SIDE,
+        "marks:256": side >= 256 and not has_pretrained,
+    }
+    return list(filter(wanted.get, wanted))
 
 
 def for_positions(corpus: Corpus) -> list[str]:
