@@ -1,8 +1,10 @@
 """Decide whether export may replace a file, and what the new model keeps of the old one."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from shlex import quote
 from typing import Self
 
 import onnx
@@ -13,7 +15,7 @@ from kcnn.errors import KcnnError
 from kcnn.export.sidecar import is_sidecar, sidecar_of
 from kcnn.metadata import EMBEDDING, ExportOptions, Metadata, ThresholdTarget
 from kcnn.text import some
-from kcnn.thresholds import Goal
+from kcnn.thresholds import Goal, class_index
 from kcnn.trainer.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -56,21 +58,32 @@ class PreviousModel:
             options = ExportOptions(uncertain=ThresholdTarget(threshold=old.threshold) if usable else None)
         return cls(path, old.labels, options, EMBEDDING in outputs)
 
-    def choose_thresholds(self, metadata: Metadata, goal: Goal, run: Run) -> tuple[Metadata, ExportOptions]:
+    def choose_thresholds(
+        self, metadata: Metadata, goal: Goal, good: Sequence[str], run: Run, checks_familiarity: bool
+    ) -> tuple[Metadata, ExportOptions]:
         """Return `metadata` with its thresholds set, and the targets that they were chosen for.
 
-        Each target comes from `goal`, or else from the previous model, or else from the run's training.
+        Each target comes from `goal`, or else from the previous model, or else from the run's training. If there are
+        `good` classes, every other class is rejected.
         """
         options, trained_for = self.options, run.settings.get("target_precision")
+        if good:
+            goal = _rejecting_all_but(good, goal, metadata.labels)
+        elif options.reject:
+            self._refuse_to_pass_more(options.reject, goal, metadata.labels)
         if goal.flags or (trained_for and options.from_training):
             options = replace(options, uncertain=None, from_training=False)
         if goal.rejects and options.reject:
-            if not (goal.reject or "=" in str(goal.target_recall)):  # A recall alone applies to the same classes.
+            if not goal.bad_classes:  # A recall alone applies to the same classes.
                 goal = replace(goal, reject=options.reject.reject or ())
-            options = replace(options, reject=None)
+            if goal.recall is None and goal.threshold is None:  # Classes alone get the same recall or threshold.
+                options = replace(options, reject=replace(options.reject, reject=goal.bad_classes))
+                goal = replace(goal, reject=())
+            else:
+                options = replace(options, reject=None)
         for kept in filter(None, (options.uncertain, options.reject)):
-            metadata = self._keep(kept, metadata)
-        metadata = goal.apply(metadata)
+            metadata = self._keep(kept, metadata, checks_familiarity)
+        metadata = goal.apply(metadata, checks_familiarity)
 
         if goal.flags:
             target = ThresholdTarget(threshold=goal.threshold, target_precision=goal.target_precision)
@@ -85,10 +98,23 @@ class PreviousModel:
         self._warn_of_changed_labels(metadata.labels)
         return metadata, options
 
-    def _keep(self, target: ThresholdTarget, metadata: Metadata) -> Metadata:
+    def _refuse_to_pass_more(self, target: ThresholdTarget, goal: Goal, labels: tuple[str, ...]) -> None:
+        """Raise KcnnError if the new model would pass a class that the previous model rejected, or did not have."""
+        was_bad = target.reject or ()
+        bad = {labels[class_index(name, labels)] for name in goal.bad_classes} or set(was_bad)
+        passed = [label for label in labels if label in self.labels and label not in was_bad and label not in bad]
+        if undecided := [label for label in labels if label not in bad and label not in passed]:
+            rejecting = _repeated("--reject", [label for label in labels if label not in passed])
+            raise KcnnError(
+                f"The new model would pass {some([*map(repr, undecided)])}, which {self.path} does not pass. "
+                f"Say which side {'each' if undecided[1:] else 'that'} class is on. To reject, give {rejecting}. "
+                f"To pass, give {_repeated('--good', passed + undecided)}."
+            )
+
+    def _keep(self, target: ThresholdTarget, metadata: Metadata, checks_familiarity: bool) -> Metadata:
         """Return `metadata` with a threshold that meets one of the previous model's targets, or raise KcnnError."""
         try:
-            metadata = Goal(**target.to_dict()).apply(metadata)
+            metadata = Goal(**target.to_dict()).apply(metadata, checks_familiarity)
         except KcnnError as error:
             raise KcnnError(
                 f"{self.path} was exported with {_as_flags(target)}, which this run cannot keep. {error} "
@@ -103,6 +129,18 @@ class PreviousModel:
             added, lost = ([x for x in a if x not in b] for a, b in ((labels, self.labels), (self.labels, labels)))
             changes = [f"{word} {some(names)}" for word, names in (("adds", added), ("drops", lost)) if names]
             log.warning("This changes the classes of %s: it %s.", self.path, " and ".join(changes) or "reorders them")
+
+
+def _rejecting_all_but(good: Sequence[str], goal: Goal, labels: tuple[str, ...]) -> Goal:
+    """Return `goal` with every class that is not `good` as a class to reject."""
+    if goal.bad_classes:
+        raise KcnnError("--good rejects every other class. Leave out --reject, and give a target recall as a number.")
+    columns = {class_index(name, labels) for name in good}
+    if len(columns) == len(labels):
+        raise KcnnError(
+            "--good names every class, which leaves none to reject. For no such rule, choose another --out."
+        )
+    return replace(goal, reject=[label for column, label in enumerate(labels) if column not in columns])
 
 
 def _retry_training_target(metadata: Metadata, precision: float | None) -> Metadata:
@@ -121,7 +159,12 @@ def _retry_training_target(metadata: Metadata, precision: float | None) -> Metad
 def _as_flags(target: ThresholdTarget) -> str:
     """Return the command-line flags that ask for `target`."""
     values = ((name, value if isinstance(value, tuple) else [value]) for name, value in target.to_dict().items())
-    return " ".join(f"--{name.replace('_', '-')} {item}" for name, items in values for item in items)
+    return " ".join(_repeated(f"--{name.replace('_', '-')}", items) for name, items in values)
+
+
+def _repeated(flag: str, values: Sequence[object]) -> str:
+    """Return the flag once for each value, as it would be typed in a shell."""
+    return " ".join(f"{flag} {quote(str(value))}" for value in values)
 
 
 def _read(path: Path) -> tuple[Metadata, list[str]] | None:

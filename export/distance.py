@@ -21,11 +21,10 @@ from sklearn.model_selection import GroupKFold
 from kcnn.export.builder import Builder
 from kcnn.export.chain import Array
 from kcnn.export.tensors import NamedTensor
+from kcnn.rejecting import FALSE_ALARMS
 
 Indices = NDArray[np.int64]
 
-FALSE_ALARMS = 0.025
-"""The check aims to flag this share of new images of the training images' own kind."""
 FOLDS = 8
 """Cross-validation with this many folds sets the limit over which an image is unfamiliar."""
 EARLY_RIDGE, LATE_RIDGE = 0.015, 1.5

@@ -61,6 +61,7 @@ def export(
     target_precision: float | None = None,
     target_recall: str | float | None = None,
     reject: Sequence[str] = (),
+    good: Sequence[str] = (),
     unfamiliar: bool | None = None,
     embedding: bool | None = None,
     sidecar: bool = False,
@@ -79,6 +80,7 @@ def export(
         target_precision: Or choose the threshold so that this share of the unflagged predictions is right.
         target_recall: Or reject this share of a class, as in `"defect=0.99"`, or of the classes of `reject`.
         reject: The classes that must not be missed. `threshold` is then on the sum of their probabilities.
+        good: Or the classes that pass. Every other class is then rejected.
         unfamiliar: Add the check for images unlike the run's, as the output `unfamiliarity`. By default it is added
             if the run keeps at least 20 images.
         embedding: Add the features that the last layer classifies, as the output `embedding`.
@@ -98,10 +100,12 @@ def export(
     previous, reference = PreviousModel.at(out), ReferenceImages.of(run)
     embedding = previous.has_embedding if embedding is None else embedding
     unfamiliar = previous.options.unfamiliar if unfamiliar is None else unfamiliar
-    metadata, options = previous.choose_thresholds(metadata_of(run, float(network.temperature)), goal, run)
-    metadata = replace(metadata, export_options=replace(options, unfamiliar=unfamiliar))
     if (shortage := reference.shortage()) and unfamiliar:
         raise KcnnError(f"{shortage} Or pass --no-unfamiliar.")
+    checks_familiarity, good = unfamiliar is not False and not shortage, [good] if isinstance(good, str) else good
+    metadata = metadata_of(run, float(network.temperature))
+    metadata, options = previous.choose_thresholds(metadata, goal, [*map(str, good)], run, checks_familiarity)
+    metadata = replace(metadata, export_options=replace(options, unfamiliar=unfamiliar))
 
     graphs = _with_metadata(graphs_of(network, form), metadata)
     target, device = _devices(next(iter(graphs.values())).model, precision, target)
@@ -125,7 +129,7 @@ def export(
 
     graph, check = passed[precision][chosen].graph, passed[precision][chosen].check
     record = {"kcnn": __version__, "form": chosen, "precision": precision, "target": target, "check": check}
-    if unfamiliar is not False and not shortage:
+    if checks_familiarity:
         graph, record["unfamiliar"] = with_unfamiliarity(graph, network, reference)
     elif unfamiliar is None:
         log.warning("%s The model has no such check.", shortage)

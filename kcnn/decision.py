@@ -12,7 +12,7 @@ A `Goal` overrides the model's own thresholds, for one command or one request:
     stricter.requested_threshold  # 0.9
 
 Code that acts on predictions calls `raised_flags`, `needs_review`, `reason_to_keep` or `flag_figures`, and names no
-flag itself. To add a key to predictions, set it in `Decision.prediction` and list it in `Decision.flag_keys`.
+flag itself. To add a key to predictions, set it in `Decision.prediction` and list it in `Decision.further_keys`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.metadata import OUTPUT_NAME, UNFAMILIARITY, Metadata
-from kcnn.rejecting import Tradeoff
+from kcnn.rejecting import FALSE_ALARMS, Tradeoff
 from kcnn.text import counted
 from kcnn.thresholds import Goal, describe
 
@@ -35,6 +35,9 @@ Prediction: TypeAlias = dict[str, Any]
 
 FLAGS = ("uncertain", "unfamiliar", "reject", "out_of_range")
 """The keys of a prediction that are true when its image needs attention."""
+UNJUDGED = ("out_of_range", "unfamiliar")
+"""These flags mean that the scores cannot be trusted. A model with a reject rule rejects such an image, and gives the
+first true flag as the `reason`."""
 KEEP_REASONS = ("rejected", "unfamiliar", "doubtful")
 """What `reason_to_keep` can return, the most pressing first."""
 DOUBTFUL_SCORE = 0.8
@@ -53,7 +56,8 @@ class Decision:
     """
 
     def __init__(self, metadata: Metadata, output_names: Collection[str] = (), goal: Goal | None = None) -> None:
-        self.metadata = metadata = goal.apply(metadata) if goal else metadata
+        self._checks_familiarity = UNFAMILIARITY in output_names
+        self.metadata = metadata = goal.apply(metadata, self._checks_familiarity) if goal else metadata
         """The model's metadata, with the goal's thresholds in it."""
         self.labels = metadata.labels
         self.threshold = metadata.threshold
@@ -64,7 +68,6 @@ class Decision:
         if goal:
             self.requested_threshold = self.reject.threshold if self.reject and not goal.flags else self.threshold
         self._reject_columns = [self.labels.index(label) for label in self.reject.classes] if self.reject else []
-        self._checks_familiarity = UNFAMILIARITY in output_names
         self._checks_range = metadata.recipe.levels is not None
 
     def prediction(self, outputs: Outputs, top: int, row: int = 0, out_of_range: bool = False) -> Prediction:
@@ -78,14 +81,14 @@ class Decision:
         result: Prediction = {**best[0], "top": best}
         if self.threshold is not None:
             result["uncertain"] = result["score"] < self.threshold
-        if self.reject:
-            self._set_reject(result, sum(map(scores.item, self._reject_columns)) >= self.reject.threshold)
         if not self.metadata.calibrated:
             result["calibrated"] = False
         if self._checks_familiarity:
             result["unfamiliar"] = outputs[UNFAMILIARITY].item(row) > 1
         if out_of_range or self._checks_range:
             result["out_of_range"] = out_of_range
+        if self.reject:
+            self._set_reject(result, sum(map(scores.item, self._reject_columns)) >= self.reject.threshold)
         return result
 
     def predictions(self, outputs: Outputs, top: int, out_of_range: Sequence[bool] | None = None) -> list[Prediction]:
@@ -94,25 +97,28 @@ class Decision:
         return [self.prediction(outputs, top, row, flag) for row, flag in enumerate(flags)]
 
     def smoothed(self, frames: Sequence[tuple[Outputs, Prediction]], top: int) -> Prediction:
-        """Return the prediction for the last of a video's `frames`, from the mean of all their outputs.
+        """Return the prediction for the last of a video's `frames`, from the mean of all their probabilities.
 
-        The result is rejected if any of the frames was: a target recall holds for single frames, not for a mean.
+        The result is rejected, or cannot be judged, if that is true of any of the frames. A mean would hide a part that
+        is only briefly in view, and the thresholds were chosen for single frames.
         """
-        names = (OUTPUT_NAME, UNFAMILIARITY) if self._checks_familiarity else (OUTPUT_NAME,)
-        mean = {name: np.mean([outputs[name] for outputs, _ in frames], 0) for name in names}
-        result = self.prediction(mean, top, out_of_range=frames[-1][1].get("out_of_range", False))
-        if any(prediction.get("reject") for _, prediction in frames):
-            self._set_reject(result, True)
+        mean = np.mean([outputs[OUTPUT_NAME] for outputs, _ in frames], 0)
+        result = self.prediction(frames[-1][0] | {OUTPUT_NAME: mean}, top)
+        for _, prediction in frames:
+            result |= {flag: True for flag in UNJUDGED if prediction.get(flag)}
+        if self.reject:
+            self._set_reject(result, any(prediction["reject"] for _, prediction in frames))
         return result
 
-    def flag_keys(self) -> list[str]:
-        """Return the true-or-false keys that every prediction of this model has, in the order of a CSV's columns."""
+    def further_keys(self) -> list[str]:
+        """Return the keys that this model adds to a prediction's labels and scores, in the order of a CSV's columns."""
         present = {
             "uncertain": self.threshold is not None or self.reject is not None,
             "unfamiliar": self._checks_familiarity,
             "reject": self.reject is not None,
             "out_of_range": self._checks_range,
             "calibrated": not self.metadata.calibrated,
+            "reason": self.reject is not None,
         }
         return [key for key, is_present in present.items() if is_present]
 
@@ -131,23 +137,27 @@ class Decision:
             sentences.append(
                 f"An image is rejected if the probability of {rule.names()} is {rule.threshold:g} or more."
             )
-            if evidence:
+            if evidence and evidence.scored:
                 row = Tradeoff.of(evidence.scored, self._reject_columns).at(rule.threshold)
                 missed, false = (f"{row[key]['count']:,} of {row[key]['of']:,}" for key in ("missed", "false_rejects"))
                 sentences.append(f"Among labelled images that the model had not seen, that misses {missed}")
                 sentences.append(f"and rejects {false} others.")
+            if self._checks_familiarity:
+                sentences.append(f"An unfamiliar image is rejected too, as about {FALSE_ALARMS:.1%} of good ones are.")
         return " ".join(sentences)
 
-    def _set_reject(self, result: Prediction, rejected: bool) -> None:
-        """Set `reject`, and mark a rejected image as uncertain if its label is a good class.
+    def _set_reject(self, result: Prediction, likely_bad: bool) -> None:
+        """Set `reject` and its `reason`. An image passes only if it could be judged, and is not `likely_bad`.
 
-        A program that reads only the label and `uncertain` then still sees every rejected image.
+        A rejected image whose label is a good class is marked as uncertain too. A program that reads only the label and
+        `uncertain` then still sees every rejected image.
         """
         assert self.reject
-        result["uncertain"] = result.get("uncertain", False) or (
-            rejected and result["label"] not in self.reject.classes
-        )
-        result["reject"] = rejected
+        reason = unjudged_reason(result) or ("defect" if likely_bad else None)
+        contradicts_label = reason is not None and result["label"] not in self.reject.classes
+        result["uncertain"], result["reject"] = result.get("uncertain", False) or contradicts_label, reason is not None
+        if reason:
+            result["reason"] = reason
 
 
 def raised_flags(prediction: Mapping[str, Any]) -> list[str]:
@@ -155,9 +165,14 @@ def raised_flags(prediction: Mapping[str, Any]) -> list[str]:
     return list(filter(prediction.get, FLAGS))
 
 
+def unjudged_reason(prediction: Mapping[str, Any]) -> str | None:
+    """Return the flag that says why the prediction's scores cannot be trusted, or None if they can."""
+    return next(filter(prediction.get, UNJUDGED), None)
+
+
 def needs_review(prediction: Mapping[str, Any]) -> bool:
     """Return whether a person should check the label before it is used for training."""
-    return bool(prediction.get("uncertain") or prediction.get("unfamiliar"))
+    return bool(prediction.get("uncertain")) or unjudged_reason(prediction) is not None
 
 
 def reason_to_keep(prediction: Mapping[str, Any]) -> str | None:
@@ -177,8 +192,9 @@ def flag_figures(predictions: Sequence[Mapping[str, Any]], right: NDArray[np.boo
         flagged = np.array([prediction["uncertain"] for prediction in predictions])
         figures["flagged"] = float(flagged.mean())
         figures["unflagged_precision"] = None if flagged.all() else float(right[~flagged].mean())
-    if "unfamiliar" in predictions[0]:
-        figures["unfamiliar"] = float(np.mean([prediction["unfamiliar"] for prediction in predictions]))
+    for flag in UNJUDGED:
+        if any(flag in prediction for prediction in predictions):
+            figures[flag] = float(np.mean([prediction.get(flag, False) for prediction in predictions]))
     return figures
 
 

@@ -100,20 +100,14 @@ class Evidence:
         return len(self._all_scores)
 
     @cached_property
-    def scored(self) -> Scored:
-        """The full probabilities, estimated from the top scores if they were not stored.
-
-        The estimate divides the remaining probability equally among the other classes, which is exact for two classes.
-        """
-        if self.images:
+    def scored(self) -> Scored | None:
+        """The full probabilities. If they were not stored, the top scores give them only for two classes."""
+        if self.images or len(self.right) != 2:
             return self.images
-        classes = len(self.right)
-        rows = [(score, k, k) for k, scores in enumerate(self.right) for score in scores]
-        rows += [(score, k, (k + 1) % classes) for k, scores in enumerate(self.wrong) for score in scores]
-        top, truths, answers = (np.array(column) for column in zip(*rows, strict=True))
-        probabilities = np.repeat((1 - top[:, None]) / max(classes - 1, 1), classes, 1)
-        probabilities[np.arange(len(top)), answers] = top
-        return Scored(probabilities, truths, np.arange(len(top)))
+        own = [[*self.right[k], *(1 - score for score in self.wrong[k])] for k in range(2)]
+        truths = np.repeat([0, 1], [*map(len, own)])
+        first = np.r_[own[0], 1 - np.array(own[1])]
+        return Scored(np.c_[first, 1 - first], truths, np.arange(len(truths)))
 
     @cached_property
     def thresholds(self) -> NDArray[np.float64]:

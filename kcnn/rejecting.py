@@ -13,6 +13,8 @@ from kcnn.intervals import share_interval
 
 EVEN_ODDS = 0.5
 """An image that is more likely bad than good is always rejected, so no target raises the threshold past this."""
+FALSE_ALARMS = 0.025
+"""The check for unfamiliar images aims to flag this share of new images of the training images' own kind."""
 RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
 """A table of thresholds has a row for each of these recalls."""
 _EPSILON = 1e-7
@@ -35,11 +37,13 @@ class Tradeoff:
     """Labelled images, from which the misses and false rejects at any reject threshold can be counted."""
 
     scores: NDArray[np.float64]
-    """Each image's predicted probability of being bad."""
+    """Each image's predicted probability of being bad, or infinity if the image is rejected at any threshold."""
     bad: NDArray[np.bool_]
     """Whether each image really is bad."""
     units: NDArray[np.int64]
     """The number of each image's group."""
+    false_alarms: float = 0.0
+    """This share of the good images is expected to be rejected as unfamiliar, beyond what `scores` shows."""
 
     @classmethod
     def of(cls, scored: Scored, classes: Sequence[int]) -> Self:
@@ -60,9 +64,9 @@ class Tradeoff:
         return min(EVEN_ODDS, _rounded_down(1 / (1 + math.exp(-log_odds))))
 
     def false_reject_rate(self, threshold: float) -> float:
-        """Return the share of the good images that `threshold` rejects."""
+        """Return the share of the good images that are rejected at `threshold`."""
         good = self.scores[~self.bad]
-        return float((good >= threshold).mean()) if len(good) else 0.0
+        return 1 - (1 - self.false_alarms) * (float((good < threshold).mean()) if len(good) else 1.0)
 
     def at(self, threshold: float) -> dict[str, Any]:
         """Count the missed bad images and the rejected good ones at `threshold`, each with a 95% interval."""
@@ -82,9 +86,8 @@ class Tradeoff:
     def table(self, chosen: float | None = None) -> list[dict[str, Any]]:
         """Return a row from `at` for the `chosen` threshold, for 0.5, and for the threshold of each of `RECALLS`."""
         bad = np.sort(self.scores[self.bad])
-        thresholds = (
-            {_rounded_down(bad[int(len(bad) * (1 - recall) + 1e-9)]) for recall in RECALLS} if len(bad) else set()
-        )
+        lowest = (bad[int(len(bad) * (1 - recall) + 1e-9)] for recall in RECALLS if len(bad))
+        thresholds = {_rounded_down(score) for score in lowest if score < math.inf}
         thresholds |= {EVEN_ODDS} if chosen is None else {EVEN_ODDS, chosen}
         return [self.at(threshold) | {"chosen": threshold == chosen} for threshold in sorted(thresholds)]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kcnn.errors import KcnnError
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.metadata import Metadata
-from kcnn.rejecting import EVEN_ODDS, Reject, Tradeoff
+from kcnn.rejecting import EVEN_ODDS, FALSE_ALARMS, Reject, Tradeoff
 from kcnn.text import counted, some, tidy
 
 MAX_FLAGGED = 0.9
@@ -55,12 +55,20 @@ class Goal:
         return self.target_precision is not None or (self.threshold is not None and not self.reject)
 
     @property
+    def bad_classes(self) -> tuple[str, ...]:
+        """The classes that `reject` and the target recall name."""
+        return (*self.reject, *(() if self.target_recall is None else _parse_recall(self.target_recall)[0]))
+
+    @property
     def recall(self) -> float | None:
         """The target recall as a number, without the class's name."""
         return None if self.target_recall is None else _parse_recall(self.target_recall)[1]
 
-    def apply(self, metadata: Metadata) -> Metadata:
-        """Return `metadata` with thresholds that meet the goal. Raises KcnnError if the held-out scores allow none."""
+    def apply(self, metadata: Metadata, checks_familiarity: bool = False) -> Metadata:
+        """Return `metadata` with thresholds that meet the goal. Raises KcnnError if the held-out scores allow none.
+
+        If the model `checks_familiarity`, that check's false alarms count as false rejects.
+        """
         if self.target_precision is not None:
             metadata = replace(
                 metadata, threshold=threshold_for_precision(_require_evidence(metadata), self.target_precision)
@@ -69,26 +77,29 @@ class Goal:
             metadata = replace(metadata, threshold=float(self.threshold))
         if self.rejects:
             flags_all = (metadata.threshold or 0) > 1
-            metadata = replace(
-                metadata, reject=self._reject_rule(metadata), threshold=None if flags_all else metadata.threshold
-            )
+            rule = self._reject_rule(metadata, FALSE_ALARMS * checks_familiarity)
+            metadata = replace(metadata, reject=rule, threshold=None if flags_all else metadata.threshold)
         return metadata
 
-    def _reject_rule(self, metadata: Metadata) -> Reject:
+    def _reject_rule(self, metadata: Metadata, false_alarms: float) -> Reject:
         """Return the reject rule that meets the goal. Raises KcnnError if it would reject nearly everything."""
-        named, recall = ((), None) if self.target_recall is None else _parse_recall(self.target_recall)
-        names = (*self.reject, *named) or (metadata.reject.classes if metadata.reject else ())
+        recall, names = self.recall, self.bad_classes or (metadata.reject.classes if metadata.reject else ())
         if not names:
             raise KcnnError("Name the class that must not be missed: a target recall such as defect=0.99, or --reject.")
-        columns = sorted({_class_index(name, metadata.labels) for name in names})
+        columns = sorted({class_index(name, metadata.labels) for name in names})
         if len(columns) == len(metadata.labels):
             raise KcnnError("That would reject every class of the model. Leave out at least one.")
         rule = Reject(
             tuple(metadata.labels[k] for k in columns), EVEN_ODDS if self.threshold is None else self.threshold
         )
-        if recall is None and metadata.evidence is None:
+        if recall is None and not (metadata.evidence and metadata.evidence.scored):
             return rule
-        measured = Tradeoff.of(_require_evidence(metadata).scored, columns)
+        if not (scored := _require_evidence(metadata).scored):
+            raise KcnnError(
+                "A target recall needs each class's probability for the measured images, and this model is from a "
+                "release that kept only the top score. Export its run again, or give --reject with --threshold."
+            )
+        measured = replace(Tradeoff.of(scored, columns), false_alarms=false_alarms)
         count = int(measured.bad.sum())
         if recall is not None:
             if count < (fewest := fewest_images(recall)):
@@ -170,7 +181,7 @@ def _require_evidence(metadata: Metadata) -> Evidence:
     return metadata.evidence
 
 
-def _class_index(name: str, labels: Sequence[str]) -> int:
+def class_index(name: str, labels: Sequence[str]) -> int:
     """Return the index of the class that the user named, or raise KcnnError with the classes that exist."""
     for label in (name, tidy(name)):
         if label in labels:

@@ -1,6 +1,7 @@
 """Read images from JSON: `{"image": ...}` or `{"images": [...]}`, each in base64 or as a data URL."""
 
 import base64
+import json
 import re
 from typing import Annotated
 
@@ -13,6 +14,7 @@ MAX_OTHER_VALUES = 1000
 """A body may hold about this many values besides its images."""
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,64}[{\[]")
 _DATA_URL = re.compile(rb"\s{0,64}data:[^,]{0,256};base64,", re.IGNORECASE)
+_OWN_KEY = re.compile(rf'"(images?|{"|".join(OPTIONS)})"'.encode())
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 Text = Annotated[str, Field(max_length=MAX_LENGTH)]
 
@@ -48,11 +50,29 @@ def read_json(body: bytes, max_images: int) -> tuple[list[bytes], Options]:
         ) from None
     files = [] if fields.image is None else [from_base64(fields.image, "image")]
     files += [from_base64(text, f"images[{index}]") for index, text in enumerate(fields.images)]
-    pairs = [(name, "") for name in fields.model_extra or ()]
+    _refuse_repeated_keys(body)
+    pairs = other_fields(fields)
     for name in OPTIONS:
         if (given := getattr(fields, name)) is not None:
             pairs += [(name, str(value)) for value in (given if isinstance(given, list) else [given])]
     return files, from_fields(pairs)
+
+
+def other_fields(parsed: BaseModel) -> list[tuple[str, str]]:
+    """Return the fields that the parsed object does not declare, each with its value as text."""
+    extra = parsed.model_extra or {}
+    return [
+        (name, json.dumps(value) if isinstance(value, dict | list) else str(value)) for name, value in extra.items()
+    ]
+
+
+def _refuse_repeated_keys(body: bytes) -> None:
+    """Raise KcnnError if valid JSON has two images or two options under one key. The parser keeps only the last."""
+    keys = _OWN_KEY.findall(body)
+    if len(keys) > len(set(keys)):  # Only then is the slower parser needed, to tell an inner key from an outer one.
+        names = [name for name, _ in json.loads(body, object_pairs_hook=list, parse_int=str)]
+        if repeated := [name for name in JsonBody.model_fields if names.count(name) > 1]:
+            raise KcnnError(f"The JSON has {repeated[0]} twice. Give it once, with a list if it has several values.")
 
 
 def describe_first_error(error: ValidationError) -> str:

@@ -3,9 +3,11 @@
 import difflib
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from urllib.parse import parse_qsl
 
 from kcnn.errors import KcnnError
+from kcnn.text import some
 from kcnn.thresholds import Goal
 
 Options = dict[str, list[str]]
@@ -18,6 +20,8 @@ MAX_LENGTH = 1024
 MAX_VALUES = 128
 MIN_SIMILARITY = 0.82
 """A name this similar to an option counts as a misspelling. `treshold` and `topk` do, and `model_id` does not."""
+_GOAL_KEY = re.compile(rf'"({"|".join(GOAL_OPTIONS)})"\s{{0,64}}:')
+"""This pattern finds an option that is a key in a field's JSON."""
 
 
 def from_query(query: bytes, known: Collection[str] = OPTIONS) -> Options:
@@ -34,14 +38,41 @@ def from_query(query: bytes, known: Collection[str] = OPTIONS) -> Options:
     return _group_values(pairs)
 
 
-def from_fields(pairs: Collection[tuple[str, str]]) -> Options:
-    """Return the options among the fields of a form or of JSON. Ignore other fields, but refuse a misspelt option."""
-    for name, _ in pairs:
-        if name not in (*OPTIONS, "mode") and _similar_names(
-            name, OPTIONS
-        ):  # "mode" is a word, not a typo for "model".
-            raise _unknown_name_error("field", name, OPTIONS)
-    return _group_values(pair for pair in pairs if pair[0] in OPTIONS)
+def from_fields(pairs: Collection[tuple[str, str]], known: Collection[str] = OPTIONS) -> Options:
+    """Return the `known` options among the fields of a form or of JSON.
+
+    A client's own fields are ignored. A field is refused if it seems meant as an option: one that is misspelt, has
+    an index as `reject[0]` does, lies inside another field, or is not `known`.
+    """
+    for name, value in pairs:
+        if name in known:
+            continue
+        first, *inner = re.split(r"[\[\].]+", name[:200])
+        inner += _GOAL_KEY.findall(value)
+        # "mode" is a word, not a typo for "model".
+        meant = _similar_names(first, OPTIONS) * (first != "mode") + [each for each in inner if each in GOAL_OPTIONS]
+        if meant and meant[0] not in known:
+            raise KcnnError(f"This route cannot apply {meant[0]}. Use /predict, or export the model with that rule.")
+        if meant:
+            raise KcnnError(f"There is no field {name[:40]!r}. Did you mean {meant[0]}?")
+    return _group_values(pair for pair in pairs if pair[0] in known)
+
+
+def combined(query: Options, body: Options) -> Options:
+    """Return the options of the query and of the body together. Raise KcnnError if the two disagree."""
+    for name in query.keys() & body.keys():
+        if _comparable(name, query[name]) != _comparable(name, body[name]):
+            first, second = (some([repr(value[:40]) for value in each[name]]) for each in (query, body))
+            raise KcnnError(f"{name} is {first} in the query and {second} in the body. Give it once.")
+    return query | body
+
+
+def _comparable(name: str, values: list[str]) -> set[str] | set[float]:
+    """Return an option's values in a form in which equal ones compare as equal, as `1` and `1.0` do."""
+    if name not in ("model", "reject"):
+        with suppress(ValueError):
+            return set(map(float, values))
+    return set(values)
 
 
 def model_name(options: Options) -> str | None:

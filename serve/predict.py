@@ -80,17 +80,15 @@ async def predict_batch(request: Request) -> Response:
 
 
 def _parse_request(request: Request, headers: dict[bytes, bytes], body: bytes) -> PredictRequest:
-    """Read the files and options of a request. An option in the form or the JSON overrides one in the query."""
+    """Read the files and options of a request."""
     service = service_of(request)
-    given = options.from_query(request.scope["query_string"])
+    query, fields = options.from_query(request.scope["query_string"]), options.Options()
     content_type = headers.get(b"content-type", b"")
     if is_form(content_type):
         files, fields = _read_form(service, body, content_type)
-        given |= fields
     elif is_json(body):
         images, fields = read_json(body, service.settings.limits.max_queue)
         files = [FormPart("image", None, image) for image in images]
-        given |= fields
     else:
         files = [FormPart("file", None, body)] if body else []
     if not files:
@@ -98,6 +96,7 @@ def _parse_request(request: Request, headers: dict[bytes, bytes], body: bytes) -
             "The request holds no image. Send one as the body, as a file in a multipart form, "
             'or as JSON: {"image": BASE64_OR_DATA_URL}.'
         )
+    given = options.combined(query, fields)
     model = service.models.get(options.model_name(given))
     request.scope["kcnn.version"] = model.version
     return PredictRequest(files, model, model.decision_for(options.goal(given)), options.top_k(given))
@@ -111,7 +110,7 @@ def _read_form(service: Service, body: bytes, content_type: bytes) -> tuple[list
     for part in itertools.islice(split_form(body, content_type), max_parts + 1):
         # A browser sends a file input that was left empty as a part with no file name and no content.
         is_file = part.field in FILE_FIELDS or part.filename or (part.filename == "" and part.content)
-        (files if is_file else others).append(part)
+        (files if is_file and part.field not in options.OPTIONS else others).append(part)
     service.engine.check_image_count(len(files))
     if len(others) > MAX_OTHER_FIELDS:
         raise KcnnError(f"The form has over {MAX_OTHER_FIELDS} fields that are not files.")

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic_core import to_json
 
 from kcnn import __version__
+from kcnn.decision import FLAGS
 from kcnn.errors import KcnnError
 from kcnn.metadata import INPUT_NAME
 from kcnn.serve import tensors
@@ -22,6 +23,8 @@ from kcnn.serve.uploads import Upload
 JSON_LENGTH_HEADER = "inference-header-content-length"
 MODEL_PATH = "/models/{name}"
 VERSION_PATH = MODEL_PATH + "/versions/{version}"
+VERDICT = dict.fromkeys(FLAGS, "BOOL") | {"reason": "BYTES"}
+"""These keys of a prediction are outputs too, with these datatypes, if the model has them."""
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
@@ -37,15 +40,15 @@ async def server_metadata() -> dict[str, Any]:
 @router.get(VERSION_PATH, include_in_schema=False)
 async def model_metadata(request: Request, name: str) -> dict[str, Any]:
     """Return the model's version, and the names, types and shapes of its input and outputs."""
-    session = _requested_model(request, name).session
+    session = (model := _requested_model(request, name)).session
     return {
         "name": name,
         "versions": [session.sha256],
         "platform": "onnx_onnxv1",
         "inputs": [{"name": INPUT_NAME, "datatype": "UINT8", "shape": [-1, *session.image_shape]}],
         "outputs": [
-            {"name": output, "datatype": "FP32", "shape": [-1, width]}
-            for output, width in session.output_widths.items()
+            {"name": output, "datatype": kind, "shape": [-1, width]}
+            for output, (kind, width) in _outputs(model).items()
         ],
     }
 
@@ -54,7 +57,7 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
 @router.get(VERSION_PATH + "/config", include_in_schema=False)
 async def model_config(request: Request, name: str) -> dict[str, Any]:
     """Return Triton's model configuration. Its shapes leave out the batch, and `max_batch_size` bounds one request."""
-    session = _requested_model(request, name).session
+    session = (model := _requested_model(request, name)).session
     image = {"name": INPUT_NAME, "data_type": "TYPE_UINT8", "format": "FORMAT_NHWC", "dims": session.image_shape}
     return {
         "name": name,
@@ -63,8 +66,8 @@ async def model_config(request: Request, name: str) -> dict[str, Any]:
         "max_batch_size": service_of(request).settings.limits.max_queue,
         "input": [image],
         "output": [
-            {"name": output, "data_type": "TYPE_FP32", "dims": [width]}
-            for output, width in session.output_widths.items()
+            {"name": output, "data_type": "TYPE_STRING" if kind == "BYTES" else f"TYPE_{kind}", "dims": [width]}
+            for output, (kind, width) in _outputs(model).items()
         ],
     }
 
@@ -85,7 +88,7 @@ async def infer(request: Request, name: str) -> Response:
     service = service_of(request)
     model = _requested_model(request, name)
     from_query(request.scope["query_string"], known=())
-    names = model.session.output_widths
+    names = _outputs(model)
     with Upload(service, request) as upload:
         inference, data = tensors.read_request(
             await upload.read(), upload.headers.get(JSON_LENGTH_HEADER.encode()), names
@@ -100,7 +103,10 @@ async def infer(request: Request, name: str) -> Response:
         if isinstance(outcome, KcnnError):  # A tensor has no place for one element's error.
             raise RequestError(status_of(outcome), f"Image {index}: {outcome}")
         results.append(outcome)
-    batch = {output: np.stack([result.outputs[output][result.row] for result in results]) for output in names}
+    batch = {name: np.stack([each.outputs[name][each.row] for each in results]) for name in model.session.output_widths}
+    if keys := [key for key in names if key in VERDICT]:
+        predictions = [result.prediction(model.decision, 1) for result in results]
+        batch |= {key: np.array([[prediction.get(key, "")] for prediction in predictions]) for key in keys}
     outputs, binary = tensors.write_outputs(inference, batch, model.session.metadata.labels)
     reply: dict[str, Any] = {"model_name": name, "model_version": model.session.sha256, "outputs": outputs}
     if inference.id is not None:
@@ -111,6 +117,12 @@ async def infer(request: Request, name: str) -> Response:
     return Response(
         b"".join([head, *binary]), headers={JSON_LENGTH_HEADER: str(len(head))}, media_type="application/octet-stream"
     )
+
+
+def _outputs(model: ServedModel) -> dict[str, tuple[str, int]]:
+    """Return the datatype and the width of each output: the graph's own, and then the model's verdict."""
+    tensors = {name: ("FP32", width) for name, width in model.session.output_widths.items()}
+    return tensors | {key: (VERDICT[key], 1) for key in model.decision.further_keys() if key in VERDICT}
 
 
 def _requested_model(request: Request, name: str) -> ServedModel:

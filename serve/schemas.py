@@ -94,9 +94,10 @@ class Score(BaseModel):
 
 class Prediction(Score):
     top: list[Score]
-    uncertain: bool = Field(False, description="Under the threshold, or rejected. Absent with neither rule.")
+    uncertain: bool = Field(False, description="Under the threshold, or rejected under a good label. Act on `reject`.")
     unfamiliar: bool = Field(False, description="The image is unlike the training images. Absent without that check.")
-    reject: bool = Field(False, description="The classes that must not be missed are likely. Absent without that rule.")
+    reject: bool = Field(False, description="False only if the image was judged and passed. Absent without a rule.")
+    reason: str = Field("", description="Why it was rejected: `defect`, `unfamiliar` or `out_of_range`. Else absent.")
     out_of_range: bool = Field(False, description="Most values of a 16-bit or float image are outside the model's.")
     calibrated: bool = Field(True, description="Present, and false, only if the scores are not chances.")
 

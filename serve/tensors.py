@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,21 +13,23 @@ from pydantic_core import from_json
 from kcnn.decision import ranking
 from kcnn.errors import KcnnError, TooLargeError
 from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
-from kcnn.runtime import Outputs
-from kcnn.serve.json_bodies import describe_first_error, from_base64
+from kcnn.serve.json_bodies import describe_first_error, from_base64, other_fields
+from kcnn.serve.options import from_fields
 from kcnn.serve.settings import MB
 
 MAX_JSON_MB = 4
 """JSON is limited because parsing holds the interpreter's lock, and needs many times the text's size in memory."""
 MAX_OBJECTS = 1000
+_DATATYPES = {"f": "FP32", "b": "BOOL", "U": "BYTES"}
+"""These are the protocol's names for NumPy's kinds of array."""
 Text = Annotated[str, Field(max_length=4096)]
 
 
-class InputParameters(BaseModel):
+class InputParameters(BaseModel, extra="allow"):
     binary_data_size: NonNegativeInt | None = None
 
 
-class InputTensor(BaseModel):
+class InputTensor(BaseModel, extra="allow"):
     name: Text
     shape: Annotated[list[NonNegativeInt], Field(fail_fast=True, max_length=64)]
     datatype: Text
@@ -35,21 +37,21 @@ class InputTensor(BaseModel):
     parameters: InputParameters | None = None
 
 
-class OutputParameters(BaseModel):
+class OutputParameters(BaseModel, extra="allow"):
     binary_data: bool | None = None
     classification: NonNegativeInt = 0
 
 
-class RequestedOutput(BaseModel):
+class RequestedOutput(BaseModel, extra="allow"):
     name: Text
     parameters: OutputParameters | None = None
 
 
-class RequestParameters(BaseModel):
+class RequestParameters(BaseModel, extra="allow"):
     binary_data_output: bool = False
 
 
-class InferenceRequest(BaseModel):
+class InferenceRequest(BaseModel, extra="allow"):
     inputs: Annotated[list[InputTensor], Field(fail_fast=True)]
     outputs: Annotated[list[RequestedOutput], Field(fail_fast=True)] | None = None
     id: Text | None = None
@@ -81,6 +83,13 @@ def read_request(
         raise KcnnError(f"Bad inference request: Invalid JSON: {error}.") from None
     if [tensor.name for tensor in request.inputs] != [INPUT_NAME]:
         raise KcnnError(f"The model has one input, {INPUT_NAME!r}.")
+    holders: list[InferenceRequest | InputTensor | RequestedOutput] = [
+        request,
+        *request.inputs,
+        *(request.outputs or ()),
+    ]
+    parts = filter(None, (part for holder in holders for part in (holder, holder.parameters)))
+    from_fields([field for part in parts for field in other_fields(part)], known=())
     wanted = [tensor.name for tensor in request.outputs or ()]
     if len(wanted) > len(set(wanted).intersection(outputs)):
         count = "one output" if len(outputs) == 1 else f"{len(outputs)} outputs"
@@ -153,7 +162,7 @@ def _files_from_binary(binary: memoryview, count: int) -> list[bytes]:
 
 
 def write_outputs(
-    request: InferenceRequest, outputs: Outputs, labels: Sequence[str]
+    request: InferenceRequest, outputs: Mapping[str, NDArray[Any]], labels: Sequence[str]
 ) -> tuple[list[dict[str, Any]], list[bytes]]:
     """Return the JSON of each requested output, and the data of the binary ones. Naming no output requests all."""
     wanted = request.outputs or [RequestedOutput(name=name) for name in outputs]
@@ -162,7 +171,7 @@ def write_outputs(
 
 
 def _write_output(
-    request: InferenceRequest, output: RequestedOutput, scores: NDArray[np.float32], labels: Sequence[str]
+    request: InferenceRequest, output: RequestedOutput, values: NDArray[Any], labels: Sequence[str]
 ) -> tuple[dict[str, Any], bytes | None]:
     """Return one output's JSON, and its binary data, which is None if the JSON holds the values."""
     wanted = output.parameters or OutputParameters()
@@ -172,14 +181,12 @@ def _write_output(
     if as_binary is None:
         as_binary = request.parameters is not None and request.parameters.binary_data_output
     if top := min(wanted.classification, len(labels)):
-        texts = [f"{row[i]:.6f}:{i}:{labels[i]}" for row in scores for i in ranking(row, top)]
-        tensor: dict[str, Any] = {"name": OUTPUT_NAME, "datatype": "BYTES", "shape": [len(scores), top]}
-        if not as_binary:
-            return tensor | {"data": texts}, None
-        binary = b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, texts))
+        values = np.array([[f"{row[i]:.6f}:{i}:{labels[i]}" for i in ranking(row, top)] for row in values])
+    tensor: dict[str, Any] = {"name": output.name, "datatype": _DATATYPES[values.dtype.kind], "shape": values.shape}
+    if not as_binary:
+        return tensor | {"data": values.ravel().tolist()}, None
+    if tensor["datatype"] == "BYTES":
+        binary = b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, values.ravel().tolist()))
     else:
-        tensor = {"name": output.name, "datatype": "FP32", "shape": scores.shape}
-        if not as_binary:
-            return tensor | {"data": scores.ravel().tolist()}, None
-        binary = scores.astype("<f4").tobytes()
+        binary = values.astype(values.dtype.newbyteorder("<")).tobytes()
     return tensor | {"parameters": {"binary_data_size": len(binary)}}, binary

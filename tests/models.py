@@ -9,13 +9,19 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from kcnn.checksum import checksum_of
-from kcnn.evidence import Evidence
+from kcnn.evidence import Evidence, Scored
 from kcnn.metadata import EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Metadata
 from kcnn.recipe import Recipe
 
 COLOURS = ("red", "green", "blue")
 GAIN = 8 / 255
-EVIDENCE = Evidence(((0.9,) * 9, (0.8,) * 9, (0.6,) * 2), ((0.5,), (0.7,), ()))
+_SCORES = [[0.9, 0.05, 0.05], [0.1, 0.8, 0.1], [0.2, 0.2, 0.6], [0.25, 0.5, 0.25], [0.15, 0.15, 0.7]]
+_COUNTS = [9, 9, 2, 1, 1]
+EVIDENCE = Evidence(
+    ((0.9,) * 9, (0.8,) * 9, (0.6,) * 2),
+    ((0.5,), (0.7,), ()),
+    Scored(np.repeat(_SCORES, _COUNTS, 0), np.repeat([0, 1, 2, 0, 1], _COUNTS), np.arange(22)).kept(),
+)
 """20 of 22 are right. A threshold of 0.6 flags the one mistake on red, and 0.8 the one on green too.
 
 Green has a probability of 0.15 or more in each of its 10 images, and in 3 of the 12 others.

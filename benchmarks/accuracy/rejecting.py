@@ -22,9 +22,9 @@ def measured(draw: Draw, bad: str, recall: float) -> dict[str, Any]:
     classifier, refused = Classifier(draw.folder / "model.onnx", "cpu"), False
     metadata = classifier.session.metadata
     try:
-        metadata = Goal(target_recall=recall, reject=[bad]).apply(metadata)
+        metadata = Goal(target_recall=recall, reject=[bad]).apply(metadata, checks_familiarity=True)
     except KcnnError:
-        if metadata.evidence is None:
+        if metadata.evidence is None or metadata.evidence.scored is None:
             raise
         threshold = Tradeoff.of(metadata.evidence.scored, [metadata.labels.index(bad)]).threshold_for(recall)
         metadata, refused = replace(metadata, reject=Reject((bad,), threshold)), True

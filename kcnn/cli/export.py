@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from kcnn.cli.flags import GoalFlags
 from kcnn.decision import Decision
 from kcnn.errors import needs_extra, printable
-from kcnn.metadata import UNCALIBRATED
+from kcnn.metadata import UNCALIBRATED, UNFAMILIARITY
 from kcnn.thresholds import Goal
 
 
@@ -23,6 +23,7 @@ def export(
         "auto", "plain", "folded", "interleaved", "packed", "fourier", "winograd", "fourier-winograd"
     ] = "auto",
     goal: GoalFlags = None,
+    good: Annotated[tuple[str, ...], Parameter(group="Flag and reject")] = (),
     unfamiliar: Annotated[bool | None, Parameter(negative="--no-unfamiliar")] = None,
     embedding: Annotated[bool | None, Parameter(negative="--no-embedding")] = None,
     sidecar: bool = False,
@@ -37,6 +38,7 @@ def export(
         precision: int8 is for CPUs and fp16 for CUDA. Each must keep the accuracy on the run's sample images.
         target: The device to choose the form for. By default cuda where it works, else cpu. fp32 runs on either.
         form: auto times the equivalent graphs and keeps the fastest. Name one to get the same file every time.
+        good: A class that passes, in place of --reject. Every other class is rejected. May be repeated.
         unfamiliar: The check that flags images unlike those that the run was trained on. It is there by default.
         embedding: Add an output of the features that the last layer classifies, for search and clustering.
         sidecar: Also write the labels and recipe to OUT.json, for OpenCV and browsers.
@@ -54,6 +56,7 @@ def export(
         target=target,
         form=form,
         **vars(goal),
+        good=good,
         unfamiliar=unfamiliar,
         embedding=embedding,
         sidecar=sidecar,
@@ -70,7 +73,7 @@ def export(
         print(f"Log-probabilities are within {check['max_error']:.1g} of PyTorch's.")
     else:
         print(f"{check['right']} of {check['images']} sample images are right, and {check['right_in_fp32']} in fp32.")
-    if rules := Decision(metadata).describe():
+    if rules := Decision(metadata, [UNFAMILIARITY] * ("unfamiliar" in record)).describe():
         print(rules)
     if not metadata.calibrated:
         print(UNCALIBRATED)

@@ -86,7 +86,7 @@ def predict(
     sorter = Sorter(sort_into, decision.labels, link) if sort_into else None
     top = min(top or (5 if json else 1), len(decision.labels))
 
-    columns = decision.flag_keys()
+    columns = decision.further_keys()
     if videos:
         columns += ["frame", "seconds"]
     if events:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def score(truths: Sequence[str], predictions: Sequence[Mapping[str, Any]]) -> di
         "count": len(truths),
         "accuracy": float(right.mean()),
         "mean_class_accuracy": float(np.mean([classes[label]["accuracy"] for label in counts])),
-        "f1": float(np.mean([row["f1"] for row in classes.values()])),
+        "f1": float(np.mean([classes[label]["f1"] for label in counts])),
         "expected_calibration_error": float(np.abs(gaps).sum() / len(truths)),
     }
     return {**figures, **flag_figures(predictions, right), "classes": classes}
@@ -60,13 +61,20 @@ def mean_interval(truths: Sequence[str], answers: Sequence[str], units: NDArray[
     return share_interval(np.array(right), units, np.array([1 / counts[truth] for truth in truths]))
 
 
-def decisions(scored: Scored, labels: Sequence[str], rule: Reject | None = None) -> dict[str, Any]:
-    """Return the reject `rule`'s misses and false rejects, if there is a rule, and the ROC curve for two classes."""
+def reject_figures(scored: Scored, labels: Sequence[str], rule: Reject, unjudged: Sequence[bool]) -> dict[str, Any]:
+    """Return the rule's misses and false rejects, at its own threshold and at others.
+
+    The `unjudged` images are rejected at any threshold. An image whose class is -1, which the model lacks, is not
+    known to be good, so it counts as bad.
+    """
+    judged = Tradeoff.of(scored, [labels.index(name) for name in rule.classes])
+    tradeoff = replace(judged, scores=np.where(unjudged, np.inf, judged.scores), bad=judged.bad | (scored.truths < 0))
+    return {"classes": rule.classes, **tradeoff.at(rule.threshold), "thresholds": tradeoff.table(rule.threshold)}
+
+
+def roc_figures(scored: Scored, labels: Sequence[str], rule: Reject | None = None) -> dict[str, Any]:
+    """Return the ROC curve and its area if there are two classes, both with images. The rule's class is positive."""
     figures: dict[str, Any] = {}
-    if rule:
-        rows = Tradeoff.of(scored, [labels.index(name) for name in rule.classes]).table(rule.threshold)
-        figures["reject"] = {"classes": rule.classes, **next(row for row in rows if row["chosen"]), "thresholds": rows}
-        del figures["reject"]["chosen"]
     counts = np.bincount(scored.truths, minlength=len(labels))
     if len(labels) == 2 and counts.all():
         positive = labels.index(rule.classes[0]) if rule else int(counts[1] <= counts[0])

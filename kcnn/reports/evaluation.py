@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kcnn.datasets import Example, csv_line
+from kcnn.decision import UNJUDGED
 from kcnn.errors import printable
 from kcnn.images import load_image
 from kcnn.metadata import UNCALIBRATED
@@ -137,8 +138,7 @@ def _class_table(figures: Mapping[str, Any]) -> str:
         why = f"score under {figures['threshold']:.3f}" + (", or rejected under another label" * ("reject" in figures))
         lines.append(f"Flagged as uncertain ({why}): {_percent(figures['flagged'])}")
         lines.append(f"Precision of the rest: {_percent(figures['unflagged_precision'])}")
-    if "unfamiliar" in figures:
-        lines.append(f"Flagged as unfamiliar: {_percent(figures['unfamiliar'])}")
+    lines += [f"Flagged as {flag.replace('_', ' ')}: {_percent(figures[flag])}" for flag in UNJUDGED if flag in figures]
     return "\n".join([*lines, *map(printable, _reject_lines(figures)), *_left_out_lines(figures)])
 
 
@@ -151,6 +151,8 @@ def _reject_lines(figures: Mapping[str, Any]) -> list[str]:
     lines = [f"Area under the ROC curve: {figures['roc_auc']:.3f}"] if "roc_auc" in figures else []
     if rule := figures.get("reject"):
         lines += ["", f"Rejecting {' or '.join(rule['classes'])}, with 95% intervals:"]
+        if unknown := figures["unknown_labels"]:
+            lines.append(f"Images of {some(unknown)} count as bad, since the model has no such class.")
         lines.append(f"{'threshold':>10}  {'missed':<32}false rejects")
         for row in rule["thresholds"]:
             line = f"{row['threshold']:>10g}  {errors(row['missed']):<32}{errors(row['false_rejects'])}"

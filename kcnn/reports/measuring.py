@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from kcnn.datasets import Example
 from kcnn.datasets.example import identity, in_order
-from kcnn.datasets.scoring import decisions, mean_interval, score, units_of
-from kcnn.decision import Decision, Prediction
+from kcnn.datasets.scoring import mean_interval, reject_figures, roc_figures, score, units_of
+from kcnn.decision import Decision, Prediction, unjudged_reason
 from kcnn.errors import ImageError, KcnnError
 from kcnn.evidence import Scored
-from kcnn.images import load_image
+from kcnn.images import load_flagged
 from kcnn.images.batches import attempts, default_threads, failure_report, in_batches, with_progress
 from kcnn.images.sources import Source
 from kcnn.metadata import OUTPUT_NAME, Metadata
@@ -53,13 +53,14 @@ class NamedModel:
             log.info("%s keeps no record of its training images, so any that are here are not left out.", self.name)
 
         def run(batch: Sequence[Source]) -> list[Answer | ImageError]:
-            loaded = attempts(lambda source: load_image(source, metadata.recipe), batch)
-            pixels = np.array([item for item in loaded if not isinstance(item, ImageError)])
+            loaded = attempts(lambda source: load_flagged(source, metadata.recipe), batch)
+            readable = [item for item in loaded if not isinstance(item, ImageError)]
+            pixels, out_of_range = np.array([item[0] for item in readable]), [item[1] for item in readable]
             found: Iterator[Answer] = iter(())
             if len(pixels):
                 outputs = self.model.outputs(pixels)
                 matches: Sequence[Match | None] = seen.matches(pixels) if seen else [None] * len(pixels)
-                found = map(Answer, self.decision.predictions(outputs, 1), outputs[OUTPUT_NAME], matches)
+                found = map(Answer, self.decision.predictions(outputs, 1, out_of_range), outputs[OUTPUT_NAME], matches)
             return [item if isinstance(item, ImageError) else next(found) for item in loaded]
 
         return list(with_progress(in_batches(run, sources, default_threads()), len(sources), self.name))
@@ -106,12 +107,13 @@ def _figures(metadata: Metadata, examples: list[Example], answers: list[Answer])
     truths, predictions = [example.label or "" for example in examples], [got.prediction for got in answers]
     columns, units = {label: k for k, label in enumerate(metadata.labels)}, units_of(examples)
     targets = np.array([columns.get(truth, -1) for truth in truths])
-    known = targets >= 0
-    scored = Scored(np.array([got.probabilities for got in answers])[known], targets[known], units[known])
+    probabilities, known, rule = np.array([got.probabilities for got in answers]), targets >= 0, metadata.reject
+    scored, unjudged = Scored(probabilities, targets, units), [bool(unjudged_reason(each)) for each in predictions]
     return {
         **score(truths, predictions),
         "interval": mean_interval(truths, [result["label"] for result in predictions], units),
-        **decisions(scored, metadata.labels, metadata.reject),
+        **({"reject": reject_figures(scored, metadata.labels, rule, unjudged)} if rule else {}),
+        **roc_figures(Scored(probabilities[known], targets[known], units[known]), metadata.labels, rule),
         "threshold": metadata.threshold,
         "calibrated": metadata.calibrated,
         "version": metadata.version,

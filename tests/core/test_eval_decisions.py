@@ -9,9 +9,10 @@ from PIL import Image
 from sklearn.metrics import f1_score, roc_auc_score
 
 from kcnn import likeness
-from kcnn.datasets.scoring import decisions, score
+from kcnn.datasets.scoring import roc_figures, score
 from kcnn.evidence import Scored
 from kcnn.images import load_image
+from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.seen import Seen
 from tests.core.test_predict_and_eval import BLUE, RED, kcnn, write  # noqa: F401
@@ -82,15 +83,36 @@ def test_misses_and_false_rejects_are_those_of_predict(kcnn, tmp_path):
     assert "(chosen)" in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
+def test_what_cannot_be_judged_is_rejected_and_an_unknown_class_counts_as_bad(kcnn, tmp_path):
+    write_model(tmp_path / "model.onnx", further=True)
+    images = {"red/a": (200, 0, 0), "red/glare": (255, 200, 200), "green/a": (0, 200, 0), "green/glare": (255, 99, 99)}
+    images |= {"scratch/a": (190, 0, 0), "scratch/b": (0, 190, 0)}
+    write(tmp_path / "data", {f"{name}.png": colour for name, colour in images.items()})
+    rule = json.loads(kcnn("eval", "data", "--json", "--reject", "green")[1])["reject"]
+    assert [(rule[key]["count"], rule[key]["of"]) for key in ("missed", "false_rejects")] == [(1, 4), (1, 2)]
+    assert all(row["false_rejects"]["count"] >= 1 for row in rule["thresholds"])
+    assert "Images of scratch count as bad" in kcnn("eval", "data", "--reject", "green")[1]
+
+
+def test_eval_rejects_an_image_that_is_out_of_range_as_predict_does(kcnn, tmp_path):
+    write_model(tmp_path / "model.onnx", props=Metadata(("a", "b", "c"), Recipe(8, 8, levels=(100, 900))).to_props())
+    (tmp_path / "data" / "a").mkdir(parents=True)
+    for level in (500, 40_000):
+        Image.fromarray(np.full((8, 8), level, np.uint16)).save(tmp_path / "data" / "a" / f"{level}.png")
+    figures = json.loads(kcnn("eval", "data", "--json", "--reject", "c")[1])
+    assert (figures["out_of_range"], figures["reject"]["false_rejects"]["count"]) == (0.5, 1)
+    assert kcnn("predict", "data/a/40000.png", "--csv", "--reject", "c")[1].rstrip().endswith(",true,true,out_of_range")
+
+
 def test_f1_and_the_roc_curve_match_scikit_learn():
     random = np.random.default_rng(0)
     truths = (random.random(3000) < 0.2).astype(int)
     logits = 20 * (random.normal(size=3000) + truths).round(1).clip(-3, 4)  # Ties, and probabilities that round to 1.
     probabilities = (1 / (1 + np.exp(np.c_[logits, -logits]))).astype(np.float32)
-    figures = decisions(Scored(probabilities, truths, np.arange(3000)), ("ok", "bad"))
+    figures = roc_figures(Scored(probabilities, truths, np.arange(3000)), ("ok", "bad"))
     assert figures["roc_auc"] == pytest.approx(roc_auc_score(truths, logits)) and figures["roc"]["positive"] == "bad"
     false, true = figures["roc"]["false_positive_rate"], figures["roc"]["true_positive_rate"]
     assert np.trapezoid(true, false) == pytest.approx(figures["roc_auc"], abs=0.002)
     answers = random.choice(list("012"), 3000).tolist()
     found = score(list(map(str, truths)), [{"label": answer, "score": 1} for answer in answers])
-    assert found["f1"] == pytest.approx(f1_score(list(map(str, truths)), answers, average="macro"))
+    assert found["f1"] == pytest.approx(f1_score(list(map(str, truths)), answers, labels=["0", "1"], average="macro"))

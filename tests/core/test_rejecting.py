@@ -76,8 +76,8 @@ def test_a_refusal_offers_recalls_that_can_be_had(gap, each, problem):
 
 def test_top_scores_alone_give_the_probabilities_of_two_classes():
     scored = Evidence(((0.9,), (0.8,)), ((0.6,), (0.7,))).scored
-    np.testing.assert_allclose(scored.probabilities[:, 1], [0.1, 0.8, 0.6, 0.3])
-    assert scored.truths.tolist() == [0, 1, 0, 1]
+    np.testing.assert_allclose(scored.probabilities[:, 1], [0.1, 0.6, 0.8, 0.3])
+    assert scored.truths.tolist() == [0, 0, 1, 1]
 
 
 def test_a_model_keeps_every_image_of_a_rare_class(monkeypatch):

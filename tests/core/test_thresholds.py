@@ -1,17 +1,20 @@
 """Choosing a threshold after training, and the optional outputs, in Python and on the command line."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from kcnn import Classifier, KcnnError
 from kcnn.cli import main
-from kcnn.evidence import Evidence
+from kcnn.evidence import Evidence, Scored
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.thresholds import Goal, threshold_for_precision
 from tests.models import COLOURS, EVIDENCE, picture, write_model
+
+ONE_RED = Scored(np.array([[0.5, 0.25, 0.25]]), np.array([0]), np.array([0]))
 
 FAINT_RED = (150, 100, 100)
 """It scores 0.71."""
@@ -86,7 +89,7 @@ def test_both_pieces_of_advice_work():
         ({"threshold": 0, "target_precision": 0.9}, EVIDENCE, "only one"),
         ({"target_precision": 0.9}, None, "--folds"),
         ({"target_precision": 0.9}, Evidence(((0.5,) * 20, (), ()), ((0.9,) * 5, (), ())), "where it is surest"),
-        ({"target_recall": "blue=0.9"}, Evidence(((0.5,), (), ()), ((), (), ())), "0 labelled images of 'blue'"),
+        ({"target_recall": "blue=0.9"}, replace(EVIDENCE, images=ONE_RED), "0 labelled images of 'blue'"),
     ],
 )
 def test_a_goal_that_cannot_be_met_is_explained(goal, evidence, message):

@@ -12,6 +12,7 @@ import torch
 from kcnn import Classifier, KcnnError
 from kcnn.export import export
 from kcnn.metadata import ExportOptions, Metadata, ThresholdTarget
+from kcnn.rejecting import Reject
 from kcnn.trainer.runs.run import Run
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -57,7 +58,40 @@ def test_targets_are_chosen_again_for_the_new_run_until_others_are_given(run, tm
         "uncertain": {"target_precision": 0.9},
         "reject": {"reject": ["down"], "target_recall": 0.7},
     }
-    assert exported(run, out, reject=["across"]).reject.classes == ("across",)
+    assert exported(run, out, good=["aslant", "down"]).reject.classes == ("across",)
+    assert stored_record(out)["targets"]["reject"] == {"reject": ["across"], "target_recall": 0.7}
+
+
+@pytest.mark.parametrize("goal", [{}, {"reject": "down"}, {"target_recall": 0.7}, {"target_precision": 0.7}])
+def test_a_new_class_must_be_put_on_one_side_of_the_reject_rule(run, tmp_path, goal):
+    exported(run, out := tmp_path / "model.onnx", reject="down", threshold=0.3)
+    before, taught = out.read_bytes(), replace(run, labels=("across", "a scratch", "down"))
+    advice = "give --reject 'a scratch' --reject down. To pass, give --good across --good 'a scratch'."
+    with pytest.raises(KcnnError, match=advice):
+        exported(taught, out, **goal)
+    assert out.read_bytes() == before
+    assert exported(taught, out, good=["across", "a scratch"]).reject == Reject(("down",), 0.3)
+    out.write_bytes(before)
+    assert exported(taught, out, reject=["a scratch", "down"]).reject == Reject(("a scratch", "down"), 0.3)
+
+
+def test_naming_one_more_bad_class_does_not_let_the_earlier_one_pass(run, tmp_path):
+    exported(run, out := tmp_path / "model.onnx", reject="down")
+    with pytest.raises(KcnnError, match="would pass 'down'"):
+        exported(run, out, reject="aslant")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"good": "up"}, "no class 'up'"),
+        ({"good": ["across", "aslant", "down"]}, "none to reject"),
+        ({"good": "across", "target_recall": "down=0.8"}, "Leave out --reject"),
+    ],
+)
+def test_good_classes_that_make_no_rule_are_refused(run, tmp_path, options, message):
+    with pytest.raises(KcnnError, match=message):
+        exported(run, tmp_path / "model.onnx", **options)
 
 
 def test_a_target_from_training_outlives_a_run_without_one_and_yields_to_a_new_one(run, tmp_path):
@@ -91,9 +125,14 @@ def test_damaged_targets_are_named_as_such(run, targets):
 def test_a_target_that_cannot_be_kept_leaves_the_old_model(run, tmp_path, caplog):
     exported(run, out := tmp_path / "model.onnx", target_recall="down=0.8")
     before, renamed = out.read_bytes(), replace(run, labels=("across", "aslant", "up"))
-    with pytest.raises(KcnnError, match=r"exported with --reject down --target-recall 0\.8, which this run cannot"):
+    with pytest.raises(KcnnError, match="would pass 'up'"):
         exported(renamed, out)
+    kept = run.read("samples")
+    run.write("samples", {name: value[:3] if name.startswith("margin") else value for name, value in kept.items()})
+    with pytest.raises(KcnnError, match=r"exported with --reject down --target-recall 0\.8, which this run cannot"):
+        exported(replace(run, settings={}), out)
     assert out.read_bytes() == before
+    run.write("samples", kept)
     exported(renamed, out, reject="up")
     assert "adds up and drops down" in caplog.text
 

@@ -15,6 +15,7 @@ from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.rejecting import Reject
 from kcnn.serve import Limits, create_app
+from kcnn.serve.protocol import JSON_LENGTH_HEADER
 from kcnn.thresholds import Goal
 from tests.models import EVIDENCE, colour_model, colour_scores, picture, with_checksum, write_model
 from tests.serve.test_predict import refusal
@@ -96,15 +97,29 @@ def test_a_request_names_the_classes_to_reject(client):
         ("/v2/models/m/infer?threshold=0.9", {"json": {"inputs": [tensor()]}}, "takes none"),
         ("/predict", {"files": {"file": WHITE}, "data": {"Threshold": "0.9"}}, "Did you mean threshold?"),
         ("/predict", {"json": {"image": "", "targetRecall": "green=0.9"}}, "Did you mean target_recall?"),
+        ("/predict?reject=red", {"files": {"file": WHITE}, "data": {"reject": "green"}}, "'red' in the query and"),
+        ("/predict/batch?threshold=0.1", {"json": {"images": ["AA"], "threshold": 0.9}}, "'0.9' in the body"),
+        ("/predict", {"files": {"file": WHITE}, "data": {"reject[0]": "green"}}, "Did you mean reject?"),
+        ("/predict", {"files": {"file": WHITE}, "data": {"options[reject]": "green"}}, "Did you mean reject?"),
+        ("/predict", {"files": {"file": WHITE}, "data": {"json": '{"threshold": 1}'}}, "Did you mean threshold?"),
+        ("/predict", {"json": {"image": "AA", "parameters": {"reject": "green"}}}, "Did you mean reject?"),
+        ("/predict", {"content": b'{"image": "AA", "reject": "red", "reject": "green"}'}, "reject twice"),
+        ("/predict/batch", {"content": b'{"image": "AA", "image": "AB"}'}, "image twice"),
+        ("/predict/batch", {"files": {"file": WHITE, "reject": ("blob", b"mauve")}}, "no class 'mauve'"),
+        ("/v2/models/m/infer", {"json": {"inputs": [tensor()], "parameters": {"reject": "red"}}}, "cannot apply"),
+        ("/v2/models/m/infer", {"json": {"inputs": [tensor(parameters={"threshold": 1})]}}, "cannot apply"),
+        ("/v2/models/m/infer", {"json": {"inputs": [tensor()], "target_recall": "red=0.9"}}, "cannot apply"),
     ],
 )
-def test_a_misspelt_option_is_a_400(client, path, body, message):
+def test_no_option_is_ignored(client, path, body, message):
     assert message in refusal(client.post(path, **body), 400)
 
 
 def test_a_clients_own_fields_are_left_alone(client):
-    fields = dict.fromkeys(("camera", "mode", "model_id", "timestamp", "top"), "1")
+    fields = dict.fromkeys(("camera", "camera[model]", "mode", "model_id", "timestamp", "top"), "1")
     assert client.post("/predict", files={"file": WHITE}, data=fields).status_code == 200
+    body = {"image": base64.b64encode(WHITE).decode(), "model": "m", "camera": {"model": "X1"}, "threshold": 1}
+    assert client.post("/predict?threshold=1", json=body).json()["threshold"] == 1
 
 
 def test_each_reply_says_which_version_answered(tmp_path):
@@ -131,6 +146,7 @@ def test_the_protocol_gives_every_output_or_those_that_are_named(client):
 
     widths = {"probabilities": 3, "unfamiliarity": 1, "embedding": 3}
     assert client.get("/models").json()["models"][0]["outputs"] == list(widths)
+    widths |= {"uncertain": 1, "unfamiliar": 1}
     assert {each["name"]: each["shape"][1] for each in client.get("/v2/models/m").json()["outputs"]} == widths
     assert {each["name"]: each["shape"][1] for each in infer().json()["outputs"]} == widths
     reply = infer(*({"name": name, "parameters": {"binary_data": True}} for name in ("embedding", "probabilities")))
@@ -138,6 +154,24 @@ def test_the_protocol_gives_every_output_or_those_that_are_named(client):
     np.testing.assert_allclose(values.reshape(2, 2, 3), [COLOURS, colour_scores(COLOURS)], rtol=1e-5)
     assert "at most once" in refusal(infer({"name": "embedding"}, {"name": "embedding"}), 400)
     assert "classification" in refusal(infer({"name": "embedding", "parameters": {"classification": 1}}), 400)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_tritons_client_gets_the_models_own_verdict(tmp_path, binary):
+    http = pytest.importorskip("tritonclient.http")
+    files = np.array([picture((200, 0, 0)), picture((0, 200, 0)), picture((255, 200, 200))], object)
+    image = http.InferInput("image", [3], "BYTES").set_data_from_numpy(files)
+    outputs = [http.InferRequestedOutput(name, binary) for name in ("reject", "reason")]
+    body, length = http.InferenceServerClient.generate_request_body([image], outputs)
+    path = write_model(tmp_path / "m.onnx", reject=Reject(("green",), 0.5), further=True)
+    with TestClient(create_app(path, device="cpu")) as client:
+        reply = client.post("/v2/models/m/infer", content=body, headers={JSON_LENGTH_HEADER: str(length)})
+        described = {each["name"]: each["data_type"] for each in client.get("/v2/models/m/config").json()["output"]}
+    length = reply.headers.get(JSON_LENGTH_HEADER)
+    result = http.InferenceServerClient.parse_response_body(reply.content, header_length=length and int(length))
+    assert result.as_numpy("reject").tolist() == [[False], [True], [True]]
+    assert result.as_numpy("reason").astype(str).tolist() == [[""], ["defect"], ["unfamiliar"]]
+    assert (described["reject"], described["reason"]) == ("TYPE_BOOL", "TYPE_STRING")
 
 
 def test_drift_metrics_count_every_route_by_the_models_own_threshold(model):

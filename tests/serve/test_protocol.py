@@ -43,7 +43,10 @@ def test_tritons_client_reads_the_configuration(http, triton):
     config = triton.get_model_config("farben")
     assert (config["name"], config["max_batch_size"]) == ("farben", 128)
     assert config["input"] == [{"name": "image", "data_type": "TYPE_UINT8", "format": "FORMAT_NHWC", "dims": [4, 4, 3]}]
-    assert config["output"] == [{"name": "probabilities", "data_type": "TYPE_FP32", "dims": [3]}]
+    assert config["output"] == [
+        {"name": "probabilities", "data_type": "TYPE_FP32", "dims": [3]},
+        {"name": "uncertain", "data_type": "TYPE_BOOL", "dims": [1]},
+    ]
     assert triton.get_model_config("farben", "1") == config
     with pytest.raises(http.InferenceServerException, match="no version '2'"):
         triton.get_model_config("farben", "2")

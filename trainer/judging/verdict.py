@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kcnn.datasets.scoring import decisions, score
+from kcnn.datasets.scoring import roc_figures, score
 from kcnn.decision import Decision
 from kcnn.metadata import OUTPUT_NAME, Metadata
 from kcnn.settings import TrainSettings
@@ -61,7 +61,7 @@ def _figures(measured: Measured, temperature: float, threshold: float | None) ->
 
     return {
         **figures_at(temperature),
-        "roc_auc": decisions(answers.scored(temperature), corpus.labels).get("roc_auc"),
+        "roc_auc": roc_figures(answers.scored(temperature), corpus.labels).get("roc_auc"),
         "calibration_error_before": figures_at(1.0)["expected_calibration_error"],
     }
 

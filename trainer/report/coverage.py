@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from kcnn.datasets.scoring import decisions
+from kcnn.datasets.scoring import roc_figures
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.rejecting import Tradeoff
 from kcnn.reports.pages import render
@@ -56,7 +56,7 @@ def _rejecting(unseen: Answers, temperature: float) -> str:
     if 2 < len(labels) <= MOST_REJECT_CLASSES:
         rules |= {f"Rejecting every class but {labels[k]}": [j for j in range(len(labels)) if j != k] for k in shown}
     tables = {title: Tradeoff.of(scored, classes).table() for title, classes in rules.items()}
-    figures = decisions(scored, labels)
+    figures = roc_figures(scored, labels)
     return render("kcnn.trainer.report/decisions.html", tables=tables, others=shown != measured, figures=figures)
 
 
