@@ -3,9 +3,9 @@
 import functools
 import io
 import os
-import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from kcnn.decision import Decision, Prediction
-from kcnn.errors import ImageError, KcnnError
+from kcnn.errors import KcnnError
 from kcnn.images import ImageSource, batches, load_flagged
 from kcnn.metadata import EMBEDDING
 from kcnn.predicting import predict_frames
 from kcnn.runtime import CPU_PROVIDER, Outputs, Session
 from kcnn.thresholds import Goal
 from kcnn.video.addresses import live_source
+from kcnn.video.live import LiveSettings
+from kcnn.video.streaming import VideoFrames
 
 __all__ = ["Classifier"]
 
@@ -101,24 +103,32 @@ class Classifier:
                 self.decision.predictions(outputs, top, flags) for outputs, flags in self._run_batches(image, bgr)
             )
             return list(chain.from_iterable(results))
-        pixels, out_of_range = load_flagged(_refuse_stream_address(image), self.recipe, bgr=bgr)
+        pixels, out_of_range = load_flagged(image, self.recipe, bgr=bgr)
         return self.decision.prediction(self.session.outputs_unchecked(pixels[None]), top, 0, out_of_range)
 
     def stream(
-        self, source: str | os.PathLike[str] | int, top: int = 5, *, smooth: int = 1
+        self,
+        source: str | os.PathLike[str] | int,
+        top: int = 5,
+        *,
+        smooth: int = 1,
+        camera_size: str | None = None,
+        certificate: str | os.PathLike[str] | None = None,
     ) -> Generator[Prediction, None, None]:
         """Yield a prediction for each frame of a clip, a camera (by its number) or a stream (by its address).
 
-        Each prediction also has `"frame"` and `"seconds"`. A live source gives its newest frame, counts the frames
-        `"dropped"` so far, and reconnects when the connection is lost. A damaged clip raises ImageError after its last
-        frame. `smooth` averages the scores of that many frames.
+        Each prediction also has `"frame"`, `"seconds"` and `"damaged"`. A live source gives its newest frame, counts
+        the frames `"dropped"` so far, says if it is `"frozen"`, and reconnects when the connection is lost. A damaged
+        clip raises ImageError after its last frame. The other arguments are the flags of `kcnn predict`.
         """
         _check_top(top)
-        session = self.session
+        session, settings = self.session, LiveSettings(camera_size, Path(certificate) if certificate else None)
+        settings.check_use(live_source(source))
         if self._threads != 1 and session.provider == CPU_PROVIDER and live_source(source) is None:
             # Each core works on its own frame, so the session needs one thread. More would compete with the decoder.
             self._clip_session = session = self._clip_session or Session(session.content, "cpu", 1)
-        return predict_frames(session, self.decision, source, top, smooth, self._threads or batches.default_threads())
+        frames = VideoFrames(source, self._threads or batches.default_threads(), settings)
+        return predict_frames(session, self.decision, frames, top, smooth)
 
     def embed(self, image: ImageSource | Iterable[Any], *, bgr: bool = False) -> NDArray[np.float32]:
         """Return the features that the last layer classifies: [features] for one image, [count, features] for many.
@@ -136,11 +146,7 @@ class Classifier:
         """Yield the model's outputs for each batch of `images`, with each image's `out_of_range` flag."""
 
         def load(image: Any) -> _Decoded:
-            return (
-                image
-                if type(image) is _Decoded
-                else _Decoded(*load_flagged(_refuse_stream_address(image), self.recipe, bgr=bgr))
-            )
+            return image if type(image) is _Decoded else _Decoded(*load_flagged(image, self.recipe, bgr=bgr))
 
         def run(batch: Sequence[Any]) -> tuple[Outputs, tuple[bool, ...]]:
             pixels, flags = zip(*map(load, batch), strict=True)
@@ -170,10 +176,3 @@ def _is_many(image: object) -> bool:
     if isinstance(image, np.ndarray):
         return image.ndim == 4 or (image.ndim == 1 and image.dtype.kind in "OUT")
     return isinstance(image, Iterable) and not isinstance(image, str | bytes | bytearray | memoryview | io.IOBase)
-
-
-def _refuse_stream_address(image: Any) -> Any:
-    """Return `image` unchanged, unless it is an RTSP address."""
-    if isinstance(image, str) and re.match(r"rtsps?://", image):  # The usual error would show the password.
-        raise ImageError("an RTSP address is not an image. Give it to Classifier.stream.")
-    return image

@@ -35,7 +35,9 @@ Prediction: TypeAlias = dict[str, Any]
 
 FLAGS = ("uncertain", "unfamiliar", "reject", "out_of_range")
 """The keys of a prediction that are true when its image needs attention."""
-UNJUDGED = ("out_of_range", "unfamiliar")
+VIDEO_FLAGS = ("damaged", "frozen")
+"""Only the predictions for a video's frames have these further flags."""
+UNJUDGED = ("damaged", "out_of_range", "unfamiliar")
 """These flags mean that the scores cannot be trusted. A model with a reject rule rejects such an image, and gives the
 first true flag as the `reason`."""
 KEEP_REASONS = ("rejected", "unfamiliar", "doubtful")
@@ -70,10 +72,13 @@ class Decision:
         self._reject_columns = [self.labels.index(label) for label in self.reject.classes] if self.reject else []
         self._checks_range = metadata.recipe.levels is not None
 
-    def prediction(self, outputs: Outputs, top: int, row: int = 0, out_of_range: bool = False) -> Prediction:
+    def prediction(
+        self, outputs: Outputs, top: int, row: int = 0, out_of_range: bool = False, damaged: bool | None = None
+    ) -> Prediction:
         """Return the prediction for the image in `row` of a batch, listing its `top` best classes.
 
         `out_of_range` comes from decoding: the image's values lay outside the range that the model was trained on.
+        So does `damaged`, which is given only for a video's frame.
         """
         scores, labels, best = outputs[OUTPUT_NAME][row], self.labels, []
         for index in ranking(scores, top):
@@ -87,6 +92,8 @@ class Decision:
             result["unfamiliar"] = outputs[UNFAMILIARITY].item(row) > 1
         if out_of_range or self._checks_range:
             result["out_of_range"] = out_of_range
+        if damaged is not None:
+            result["damaged"] = damaged
         if self.reject:
             self._set_reject(result, sum(map(scores.item, self._reject_columns)) >= self.reject.threshold)
         return result
@@ -103,7 +110,7 @@ class Decision:
         is only briefly in view, and the thresholds were chosen for single frames.
         """
         mean = np.mean([outputs[OUTPUT_NAME] for outputs, _ in frames], 0)
-        result = self.prediction(frames[-1][0] | {OUTPUT_NAME: mean}, top)
+        result = self.prediction(frames[-1][0] | {OUTPUT_NAME: mean}, top, damaged=frames[-1][1].get("damaged"))
         for _, prediction in frames:
             result |= {flag: True for flag in UNJUDGED if prediction.get(flag)}
         if self.reject:
@@ -162,7 +169,7 @@ class Decision:
 
 def raised_flags(prediction: Mapping[str, Any]) -> list[str]:
     """Return the names of the flags that are true in a prediction."""
-    return list(filter(prediction.get, FLAGS))
+    return list(filter(prediction.get, FLAGS + VIDEO_FLAGS))
 
 
 def unjudged_reason(prediction: Mapping[str, Any]) -> str | None:
@@ -176,7 +183,7 @@ def needs_review(prediction: Mapping[str, Any]) -> bool:
 
 
 def reason_to_keep(prediction: Mapping[str, Any]) -> str | None:
-    """Return why `--keep` should save the image for labelling, or None if the model handled it well."""
+    """Return why `--keep` should save the image for labelling, or None if it is not worth labelling."""
     if prediction.get("reject"):
         return "rejected"
     if prediction.get("unfamiliar"):

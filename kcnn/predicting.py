@@ -16,7 +16,8 @@ from kcnn.keeping import Keeper
 from kcnn.runtime import LoadedModel, Outputs
 from kcnn.video.addresses import live_source
 from kcnn.video.clips import DecodedFrame
-from kcnn.video.streaming import PAUSE_SECONDS, VideoSource, map_frames
+from kcnn.video.live import PAUSE_SECONDS
+from kcnn.video.streaming import VideoFrames, map_frames
 
 MAX_SMOOTHED_FRAMES = 1000
 
@@ -49,29 +50,28 @@ def predict_images(
 def predict_frames(
     model: LoadedModel,
     decision: Decision,
-    source: VideoSource,
+    video: VideoFrames,
     top: int,
     smooth: int,
-    threads: int,
     keeper: Keeper | None = None,
 ) -> Generator[Prediction, None, None]:
     """Yield a prediction for each frame of a clip or a live source, smoothed over the last `smooth` frames.
 
-    Each prediction also has `frame` and `seconds`, and for a live source the number of frames `dropped` so far.
+    Each prediction also has `frame`, `seconds` and `damaged`, and for a live source `dropped` and `frozen`.
     """
     if not 1 <= smooth <= MAX_SMOOTHED_FRAMES:
         raise KcnnError(f"smooth is {smooth}. Give a number of frames from 1 to {MAX_SMOOTHED_FRAMES:,}.")
     recent: deque[tuple[Outputs, Prediction]] = deque(maxlen=smooth)
-    metadata, live, previous_seconds = model.metadata, live_source(source) is not None, 0.0
+    metadata, live, previous_seconds = model.metadata, live_source(video.source) is not None, 0.0
 
     def run(frame: DecodedFrame) -> tuple[Pixels, bool, Outputs]:
         pixels, out_of_range = load_flagged(frame.pixels, metadata.recipe, bgr=True)
         return pixels, out_of_range, model.outputs(pixels[None])
 
-    with closing(map_frames(run, source, threads)) as frames:
+    with closing(map_frames(run, video)) as frames:
         for yielded, (frame, (pixels, out_of_range, outputs)) in enumerate(frames):
-            result = decision.prediction(outputs, top, 0, out_of_range)
-            if keeper:  # Offer the unsmoothed prediction, since smoothing hides the frames that the model finds hard.
+            result = decision.prediction(outputs, top, 0, out_of_range, frame.damaged)
+            if keeper and not frame.damaged:  # Smoothing comes later, since it would hide the hard frames.
                 keeper.offer(frame.pixels, pixels, result, bgr=True)
             if live and frame.seconds - previous_seconds > PAUSE_SECONDS:
                 recent.clear()
@@ -79,4 +79,4 @@ def predict_frames(
                 recent.append((outputs, result))
                 result = decision.smoothed(recent, top)
             previous_seconds, result = frame.seconds, {"frame": frame.number, "seconds": frame.seconds} | result
-            yield result | {"dropped": frame.number - yielded} if live else result
+            yield result | {"dropped": frame.number - yielded, "frozen": frame.frozen} if live else result

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from kcnn.images import load_image
 from kcnn.images.geometry import Pixels
-from kcnn.recipe import Recipe
+from kcnn.recipe import Levels, Recipe
 
-_GRID = Recipe(64, 64)
+_CELLS = 64
 _TOLERANCE = 10
 """The largest difference, out of 255, that is no change. Sensor and codec noise in one cell is well under this."""
 _REMEMBERED = 64
@@ -34,14 +34,15 @@ class _Thumbnail(NamedTuple):
 
 
 class ChangeDetector:
-    """Remembers the most recent images that showed something new."""
+    """Remembers the most recent images that showed something new. `levels` apply to images of over 8 bits."""
 
-    def __init__(self) -> None:
+    def __init__(self, levels: Levels | None = None) -> None:
+        self._grid = Recipe(_CELLS, _CELLS, levels=levels)
         self._thumbnails: deque[_Thumbnail] = deque(maxlen=_REMEMBERED)
 
     def is_new(self, pixels: Pixels) -> bool:
         """Return whether the image differs somewhere from every remembered image, and if so remember it."""
-        cells = load_image(pixels, _GRID).astype(np.int16)
+        cells = load_image(pixels, self._grid).astype(np.int16)
         thumbnail = _Thumbnail(
             cells, _over_neighbours(np.minimum, cells) - _TOLERANCE, _over_neighbours(np.maximum, cells) + _TOLERANCE
         )

@@ -1,9 +1,15 @@
-"""Small functions on text: the normal form of a label, and counts and lists for messages."""
+"""Small functions on text: the normal form of a label, counts and lists for messages, and hiding passwords."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 from kcnn.errors import printable
+
+SCHEME = r"[a-zA-Z][a-zA-Z0-9+-]{1,15}:[/\\]{1,2}"
+"""This pattern matches the start of an address. One slash is enough, because `Path` collapses two into one."""
+_SECRET_IN_PATH = re.compile(r"((?:pas|pw|token|key|secret|auth|sig)\w{0,12}=)\S*", re.IGNORECASE)
 
 
 def tidy(text: str) -> str | None:
@@ -28,3 +34,20 @@ def lines(items: Sequence[str], limit: int = 20) -> str:
     """Put each of the first `limit` items on a new indented line for a message, and count the rest."""
     more = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
     return "".join(f"\n  {printable(item)}" for item in [*items[:limit], *more])
+
+
+def without_secrets(text: str, typed: Iterable[str] = ()) -> str:
+    """Return `text` with no login and no query in any address. Either may hold a password.
+
+    A query ends at a space, unless it is that of an address among `typed`.
+    """
+    for address in typed:
+        if match := re.search(rf"{SCHEME}[^?]*(\?[^@]+)$", address):
+            text = text.replace(match[1], "").replace(str(PurePath(match[1])), "")
+    # If a `?` comes before the `@`, the host cannot be told from a part of the password.
+    text = re.sub(rf"({SCHEME})[^?\n]*\?.*@.*", r"\1***", text)
+    text = re.sub(rf"({SCHEME}).*@", r"\1", text)
+    text = re.sub(
+        r"(?<![^\s'\"])[^\s:'\"]{1,200}:[^\s\\/]\S{0,200}@(?=[\w.-]+[:/])", "", text
+    )  # The scheme was left out.
+    return re.sub(rf"({SCHEME}[^\s?]*)(\?\S*)?", lambda match: _SECRET_IN_PATH.sub(r"\1***", match[1]), text)

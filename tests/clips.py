@@ -1,12 +1,15 @@
-"""Small clips, written with OpenCV."""
+"""Small clips, written with OpenCV or FFmpeg."""
 
 import os
+import shutil
 import struct
+import subprocess
 
 import cv2
 import numpy as np
+import pytest
 
-os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"  # It is read once, and the writer gets there before kcnn does.
+os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"  # The writer would print its warnings.
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "mp4v", ".ts": "mpg2"}
 
@@ -28,10 +31,21 @@ def blocks(seed, height=48, width=64):
     return cells.repeat(8, 0).repeat(8, 1)
 
 
-def turn_clockwise(path):
-    """Give an MP4 file the display matrix of a phone that is held upright."""
+def with_matrix(path, a, b, c, d):
+    """Give an MP4 file a display matrix. That of a phone which is held upright is (0, 1, -1, 0)."""
     content = bytearray(path.read_bytes())
     at = content.rindex(b"tkhd") + 44
-    content[at : at + 36] = struct.pack(">9i", 0, 2**16, 0, -(2**16), 0, 0, 0, 0, 2**30)
+    content[at : at + 36] = struct.pack(">9i", a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 2**30)
     path.write_bytes(content)
+    return path
+
+
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
+MOVING = "testsrc2=s=96x64:r=30:d=2"
+H264 = "-c:v libx264 -pix_fmt yuv420p -g 10 -preset veryfast -threads 1"
+
+
+def encoded(path, options="", source=MOVING):
+    """A clip from FFmpeg's own command. By default it has 60 frames, at 30 a second."""
+    subprocess.run(["ffmpeg", "-v", "error", "-f", "lavfi", "-i", source, *options.split(), path], check=True)
     return path

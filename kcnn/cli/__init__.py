@@ -15,7 +15,7 @@ from kcnn import __version__
 from kcnn.cli.flag_groups import in_groups
 from kcnn.errors import KcnnError, PrintableFormatter
 from kcnn.hardware import explaining_gpu_memory
-from kcnn.video.addresses import without_passwords
+from kcnn.text import without_secrets
 
 MAKE, IMPROVE, OTHER = (
     Group(title, sort_key=position)
@@ -59,7 +59,6 @@ app = App(
     default_parameter=Parameter(negative=()),
     group_commands=OTHER,
     result_action="return_value",
-    error_formatter=lambda error: CycloptsPanel(without_passwords(str(error))),
 )
 for _position, (_name, (_function, _group, _summary)) in enumerate(COMMANDS.items()):
     _options = _OPTIONS.get(_name, {})
@@ -76,19 +75,20 @@ def _fill_in_smooth(arguments: Sequence[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run argument command. Results go to standard output; progress, warnings and errors to standard error."""
+    """Run a command. Results go to standard output; progress, warnings and errors to standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows code page cannot print γ, or many file names.
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("kcnn")
     log.handlers = [logging.StreamHandler()]
     log.handlers[0].setFormatter(PrintableFormatter())
     log.setLevel(logging.INFO)
+    arguments = _fill_in_smooth(sys.argv[1:] if arguments is None else arguments)
     try:
         with explaining_gpu_memory():
-            app(_fill_in_smooth(sys.argv[1:] if arguments is None else arguments))
+            app(arguments, error_formatter=lambda error: CycloptsPanel(without_secrets(str(error), arguments)))
     except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (KcnnError, OSError) as error:
-        print(f"kcnn: {without_passwords(str(error))}", file=sys.stderr)
+        print(f"kcnn: {without_secrets(str(error), arguments)}", file=sys.stderr)
         sys.exit(1)

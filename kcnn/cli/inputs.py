@@ -10,8 +10,10 @@ from kcnn.errors import KcnnError
 from kcnn.images.sources import Source, split_frame
 from kcnn.text import counted, some
 from kcnn.video.addresses import display_name, live_source
-from kcnn.video.clips import is_clip
+from kcnn.video.files import animation_format, is_clip
 from kcnn.video.frames import ClipFrame
+
+_ANIMATED = (".gif", ".webp", ".apng", ".avif", ".avifs")
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,11 @@ def _as_input(path: Path) -> Source | Video:
     clip, number = split_frame(str(path))
     if number is not None and not path.exists():
         return ClipFrame(Path(clip), number)
-    return Video(path, str(path)) if is_clip(path) else path
+    if (animation := animation_format(path)) in ("GIF", "PNG") or is_clip(path, trust_suffix=False):
+        return Video(path, str(path))
+    if animation:
+        log.warning("Only the first frame of %s is labelled. Save the animation as a clip to label them all.", path)
+    return path
 
 
 def _folder_inputs(folder: Path) -> Sequence[Source | Video]:
@@ -56,6 +62,8 @@ def _folder_inputs(folder: Path) -> Sequence[Source | Video]:
     images, others = sort_files(folder)
     clips = [path for path in others if is_clip(path)]
     note_left_out([path for path in others if not is_clip(path)])
+    if animations := [str(path) for path in images if path.suffix.lower() in _ANIMATED and animation_format(path)]:
+        log.warning("Only the first frame of an animation in a folder is labelled: %s", some(animations))
     if images and clips:
         log.warning(
             "Left out %s. Name a clip to label its frames: %s", counted(len(clips), "clip"), some([*map(str, clips)])

@@ -9,13 +9,16 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from kcnn.cli import rows
 from kcnn.cli.flags import GoalFlags
 from kcnn.cli.inputs import Video, expand_inputs
 from kcnn.cli.models import open_model
 from kcnn.datasets.sorting import Sorter
-from kcnn.decision import Decision, Prediction, needs_review
+from kcnn.decision import VIDEO_FLAGS, Decision, Prediction, needs_review
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images.batches import BATCH, default_threads, with_progress
 from kcnn.images.sources import Source, path_of
@@ -27,6 +30,8 @@ from kcnn.text import counted
 from kcnn.thresholds import Goal
 from kcnn.video.addresses import live_source
 from kcnn.video.events import Events
+from kcnn.video.live import LiveSettings
+from kcnn.video.streaming import VideoFrames
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +52,13 @@ def predict(
     device: str = "auto",
     threads: int | None = None,
     goal: GoalFlags = None,
+    opening: Annotated[LiveSettings | None, Parameter(name="*", group="Cameras and streams")] = None,
 ) -> None:
     """Label images or video. Goes on past a file that cannot be read, reports it, and exits with 1 at the end.
 
     Args:
         model: The ONNX file from `kcnn export`, or a run folder.
-        images: Image files, clips and folders. Or one camera's number, or one rtsp:// address.
+        images: Image files, clips and folders. Or one camera's number or device, or one rtsp:// address.
         json: Print one JSON object a line.
         csv: Print CSV, which is safe to open in a spreadsheet.
         top: How many of the best classes to give. By default 1, or 5 with --json.
@@ -79,6 +85,8 @@ def predict(
     }
     if refusal := next(filter(refusals.get, refusals), None):
         raise KcnnError(refusal)
+    opening = opening or LiveSettings()
+    opening.check_use(live_source(images[0]))
     if threads is None and not live and (videos or len(inputs) >= BATCH) and not model.is_dir():
         threads = 1  # Each core then runs the model on its own images.
     loaded, decision = _open_and_announce(model, device, threads, goal)
@@ -91,8 +99,7 @@ def predict(
         columns += ["frame", "seconds"]
     if events:
         columns += ["last_frame", "last_seconds"]
-    if live:
-        columns.append("dropped")
+    columns += ["dropped", *VIDEO_FLAGS] if live else ["damaged"] * bool(videos)
     format_row = rows.as_json if json else partial(rows.as_csv, columns) if csv else rows.as_text
     title = None if sys.stdout.isatty() else "Predicting"  # On a terminal, the rows themselves show progress.
     with ExitStack() as stack:
@@ -112,9 +119,10 @@ def predict(
             for source, result in zip(sources, with_progress(batches, len(sources), title), strict=True):
                 failures += _print_image(source, result, format_row, sorter)
             for video in (each for each in members if isinstance(each, Video)):
-                results = predict_frames(loaded, decision, video.source, top, window, default_threads(), keeper)
-                with closing(results):
-                    failures += _print_video(video, results, format_row, Events() if events else None)
+                printer = _VideoPrinter(partial(format_row, video.name), Events() if events else None)
+                frames = VideoFrames(video.source, default_threads(), opening, printer.end_event)
+                with closing(predict_frames(loaded, decision, frames, top, window, keeper)) as results:
+                    failures += printer.print_all(results)
         sys.stdout.flush()
     if sorter:
         log.info("%s", sorter.summary())
@@ -151,19 +159,27 @@ def _print_image(source: Source, result: Prediction | ImageError, format_row: Ro
     return False
 
 
-def _print_video(video: Video, results: Iterator[Prediction], format_row: RowFormat, events: Events | None) -> bool:
-    """Print a row for each frame or event, and return True if the video failed. An unfinished event is printed too."""
+class _VideoPrinter:
+    """A printer prints a row for each of one video's frames, or with `events` for each event."""
 
-    def show(row: Prediction | None) -> None:
+    def __init__(self, format_row: Callable[[Prediction], str], events: Events | None) -> None:
+        self._format_row, self._events = format_row, events
+
+    def print_all(self, results: Iterator[Prediction]) -> bool:
+        """Print the rows, those of an unfinished event too, and return True if the video failed."""
+        try:
+            for result in results:
+                self._print(self._events.add(result) if self._events else result)
+        except ImageError as error:
+            log.error("kcnn: %s", error)
+            return True
+        finally:
+            self.end_event()
+        return False
+
+    def end_event(self) -> None:
+        self._print(self._events.end() if self._events else None)
+
+    def _print(self, row: Prediction | None) -> None:
         if row:
-            print(format_row(video.name, row), end="", flush=True)
-
-    try:
-        for result in results:
-            show(events.add(result) if events else result)
-    except ImageError as error:
-        log.error("kcnn: %s", error)
-        return True
-    finally:
-        show(events.end() if events else None)
-    return False
+            print(self._format_row(row), end="", flush=True)

@@ -30,10 +30,11 @@ def as_csv(extra_columns: Sequence[str], path: str, result: Prediction) -> str:
 
 
 def as_text(path: str, result: Prediction) -> str:
-    """Return a prediction as one tab-separated line, which ends with the names of the flags that are true."""
+    """Return a prediction as one tab-separated line, which ends with the true flags and any dropped frames."""
     position = [str(result[key]) for key in _VIDEO_KEYS if key in result]
     cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.4f}")]
-    return "\t".join(map(printable, [path, *position, *cells, *raised_flags(result)])) + "\n"
+    dropped = [f"dropped={result['dropped']}"] if "dropped" in result else []
+    return "\t".join(map(printable, [path, *position, *cells, *raised_flags(result), *dropped])) + "\n"
 
 
 def print_csv(lines: Iterable[str]) -> None:

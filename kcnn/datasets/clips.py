@@ -13,7 +13,7 @@ from kcnn.errors import ImageError
 from kcnn.images.sources import Frame, path_of, split_frame
 from kcnn.keeping import chosen_of
 from kcnn.text import counted, some
-from kcnn.video.clips import is_clip
+from kcnn.video.files import is_clip
 from kcnn.video.frames import ClipFrame
 from kcnn.video.scanning import group_of, useful_frames
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def readable_clips(clips: Sequence[Path], has_images: bool) -> Sequence[Path]:
     """Return the clips, or none if the video decoder is missing and the data set has images to use instead."""
-    if clips and has_images and not find_spec("cv2"):
+    if clips and has_images and not find_spec("av"):
         names = some([*map(str, clips)], 3)
         log.warning("Left out %s, for want of kcnn's [video] extra: %s", counted(len(clips), "clip"), names)
         return ()

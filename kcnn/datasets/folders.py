@@ -15,7 +15,7 @@ from kcnn.datasets.splits import folder_splits, named_splits
 from kcnn.datasets.walking import walk
 from kcnn.images.formats import SUFFIXES, is_image
 from kcnn.text import counted, some, tidy
-from kcnn.video.clips import is_clip
+from kcnn.video.files import is_clip
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def sort_files(root: Path, is_pool: Callable[[str], bool] = lambda name: False) 
     images: list[Path] = []
     others: list[Path] = []
     for path in walk(root, is_pool=is_pool):
-        (images if path.suffix.lower() in SUFFIXES or is_image(path) else others).append(path)
+        (images if path.suffix.lower() in SUFFIXES or (is_image(path) and not is_clip(path)) else others).append(path)
     return images, others
 
 
@@ -56,9 +56,10 @@ def list_data(root: Path) -> tuple[list[Path], list[Path]]:
     images, others = sort_files(
         root, lambda top: bool(_UNLABELLED.fullmatch(top)) or (has_splits and top not in splits)
     )
-    clips = set(readable_clips([*filter(is_clip, others)], bool(images)))
+    found = set(filter(is_clip, others))
+    clips = readable_clips(sorted(found), bool(images))
     files = sorted([*images, *clips], key=lambda path: path.parts) if clips else images
-    return without_masks(root, files), [file for file in others if not is_clip(file)]
+    return without_masks(root, files), [file for file in others if file not in found]
 
 
 def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: bool) -> list[Example]:

@@ -16,7 +16,7 @@ from kcnn.datasets.table_reading import read_table
 from kcnn.errors import KcnnError
 from kcnn.images.formats import is_image
 from kcnn.text import counted, some, tidy
-from kcnn.video.clips import is_clip
+from kcnn.video.files import is_clip
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from kcnn.errors import KcnnError
 from kcnn.images.formats import SUFFIXES
 from kcnn.images.sources import split_frame
 from kcnn.text import tidy
-from kcnn.video.clips import CLIP_SUFFIXES
+from kcnn.video.files import CLIP_SUFFIXES
 
 Row = tuple[int, Sequence[Any]]
 """A row's number in the file, and one cell for each column."""
@@ -48,6 +48,6 @@ def is_url(cell: str) -> bool:
 
 
 def names_image(cell: str) -> bool:
-    """Return whether the cell ends in the suffix of an image or a clip."""
-    suffix = "." + split_frame(cell.strip())[0].rpartition(".")[2].lower()
-    return "." in cell and (suffix in SUFFIXES or suffix in CLIP_SUFFIXES)
+    """Return whether the cell ends in the suffix of an image or a clip, or in a frame's number."""
+    suffix = "." + cell.strip().rpartition(".")[2].lower()
+    return split_frame(cell.strip())[1] is not None or ("." in cell and (suffix in SUFFIXES or suffix in CLIP_SUFFIXES))

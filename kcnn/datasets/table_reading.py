@@ -24,7 +24,7 @@ from kcnn.errors import KcnnError, needs_extra
 from kcnn.files import regular
 from kcnn.images.sources import split_frame
 from kcnn.text import tidy
-from kcnn.video.clips import CLIP_SUFFIXES
+from kcnn.video.files import CLIP_SUFFIXES
 
 
 class _Entry(NamedTuple):
@@ -137,7 +137,7 @@ def _parse_entry(table: Table, row: Row, columns: Columns) -> _Entry:
 def _parse_frame(path: str, cell: Any) -> tuple[str, int | None]:
     """Return the file's path, and for a clip the frame number from `#frame=N` or else from the `frame` cell."""
     file, number = split_frame(path.rstrip())
-    if "." + file.rpartition(".")[2].lower() not in CLIP_SUFFIXES:
+    if number is None and "." + file.rpartition(".")[2].lower() not in CLIP_SUFFIXES:
         return path, None
     if number is None and (text := text_of(cell).strip()):
         if not re.fullmatch(r"[0-9]{1,9}(\.0+)?", text):

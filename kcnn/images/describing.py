@@ -31,7 +31,9 @@ class Description(NamedTuple):
 def describe(source: Source, bands: Bands = ()) -> Description:
     """Describe an image from its header. Only an image of over 8 bits is decoded, to find its range of values."""
     if isinstance(source, Frame):
-        return Description(*source.size(), len(bands or ()) == 1)
+        if (layout := source.layout()).value_bytes == 1:
+            return Description(layout.height, layout.width, len(bands) == 1 if bands else layout.channels == 1)
+        source = source.read()[..., ::-1]
     if isinstance(source, np.ndarray):
         return _describe_picture(from_array(checked_array(source, any_channels=bool(bands)), bands))
     with open_file(source) as (file, _), decoding(name := format_of(file.read(64))):

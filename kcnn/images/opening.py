@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from kcnn.images.guards import check_parts
 from kcnn.images.rasters import deep_array, deep_image, load_pixels
 from kcnn.images.tiff import Page, with_first_page
 from kcnn.recipe import Bands
+from kcnn.text import SCHEME, without_secrets
 
 
 @dataclass(frozen=True)
@@ -152,8 +154,11 @@ def open_file(path: str | os.PathLike[str]) -> Iterator[tuple[IO[bytes], int]]:
             yield file, status.st_size
     except ImageError as error:
         raise type(error)(f"{Path(path)}: {error}") from error
-    except FileNotFoundError as error:
-        cause = "the link leads to no file" if Path(path).is_symlink() else "the file does not exist"
-        raise ImageError(f"{Path(path)}: {cause}.") from error
     except OSError as error:
-        raise ImageError(f"{os.fspath(path)[:500]}: the file cannot be opened ({error.strerror}).") from error
+        cause, name = f"the file cannot be opened ({error.strerror})", os.fsdecode(path)[:500]
+        if re.match(rf"\s*{SCHEME}", name):
+            cause = "an address is not an image. Download the file, or give a stream to Classifier.stream"
+        elif isinstance(error, FileNotFoundError):
+            cause = "the link leads to no file" if Path(path).is_symlink() else "the file does not exist"
+        # The original error would show an address's password.
+        raise ImageError(f"{without_secrets(name, [name])}: {cause}.") from None

@@ -7,12 +7,26 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 _FRAME = re.compile(r"(.+)#frame=(\d{1,9})", re.DOTALL)
+
+
+class FrameLayout(NamedTuple):
+    """The shape of an upright frame's array, and the bytes of each of its values."""
+
+    height: int
+    width: int
+    channels: int
+    value_bytes: int
+
+    @classmethod
+    def of(cls, pixels: NDArray[Any]) -> Self:
+        height, width, channels = pixels.shape
+        return cls(height, width, channels, pixels.itemsize)
 
 
 @dataclass(frozen=True)
@@ -24,13 +38,12 @@ class Frame(ABC):
     """The frame's position in the clip, counted from 0."""
 
     @abstractmethod
-    def read(self) -> NDArray[np.uint8]:
-        """Return the upright frame as BGR [H, W, 3], or raise ImageError. The caller must not change the array."""
+    def read(self) -> NDArray[Any]:
+        """Return the upright frame, grey or BGR, as [H, W, C], or raise ImageError. The caller must not change it."""
 
-    def size(self) -> tuple[int, int]:
-        """Return the upright frame's height and width."""
-        height, width, _ = self.read().shape
-        return height, width
+    @abstractmethod
+    def layout(self) -> FrameLayout:
+        """Return what all of the clip's frames have in common."""
 
 
 Source: TypeAlias = Path | NDArray[Any] | Frame
@@ -66,7 +79,7 @@ def in_memory(source: Source) -> bytes | NDArray[Any]:
 def stamp(source: Source) -> bytes:
     """Return a cache key that changes whenever the image may have changed. No file's content is read."""
     if isinstance(source, Frame):
-        return b"%b#%d" % (stamp(source.clip), source.number)
+        return b"%b#frame=%d" % (stamp(source.clip), source.number)
     if isinstance(source, np.ndarray):
         return repr((source.shape, source.dtype.str)).encode() + source.tobytes()
     try:

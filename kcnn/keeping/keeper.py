@@ -171,6 +171,10 @@ def _as_file(image: bytes | Path | Pixels, bgr: bool) -> tuple[bytes, str]:
         content = image.read_bytes() if isinstance(image, Path) else bytes(image)
         return content, "." + (format_of(content) or "").lower().replace("jpeg", "jpg")
     rows, columns, channels = image.shape
+    if image.itemsize > 1:
+        import imagecodecs
+
+        return bytes(imagecodecs.png_encode(image[..., :: -1 if bgr else 1].copy())), ".png"
     if channels == 3 and rows * columns > _MAX_PNG_PIXELS:
         return simplejpeg.encode_jpeg(np.ascontiguousarray(image), 95, "BGR" if bgr else "RGB", "444"), ".jpg"
     Image.fromarray(image[..., 0] if channels == 1 else image[..., :: -1 if bgr else 1]).save(

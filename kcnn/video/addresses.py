@@ -1,18 +1,19 @@
-"""Telling a camera or a stream from a file, and showing an address without its password."""
+"""Telling a camera or a stream from a file."""
 
 import os
 import re
 from pathlib import Path
 from urllib.parse import quote
 
-_SCHEME = r"(?:rtsps?|rtmps?|https?):/"
-"""Matches the start of a stream's address. One slash is enough, because `Path` collapses two into one."""
+from kcnn.errors import KcnnError
+from kcnn.text import SCHEME, without_secrets
+
+_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
 _HOST = re.compile(r"([\w.-]+|\[[\w:.%]+\])(:\d*)?")
-_SECRET = re.compile(r"((?:pass|pwd|token|key|secret|auth|sig)\w{0,12}=)[^&]*", re.IGNORECASE)
 
 
 def live_source(source: str | os.PathLike[str] | int) -> str | int | None:
-    """Return the camera's number or the stream's address that `source` names, or None if it names a file.
+    """Return the camera's number or device, or the stream's address, that `source` names. Return None for a file.
 
     A number is a camera's, unless a file or folder has that name.
     """
@@ -23,23 +24,26 @@ def live_source(source: str | os.PathLike[str] | int) -> str | int | None:
         return int(match[1])
     if re.fullmatch(r"[0-9]{1,3}", text) and not Path(text).exists():
         return int(text)
-    if not (match := re.fullmatch(rf"\s*({_SCHEME})/?(.*?)\s*", text, re.IGNORECASE | re.DOTALL)):
+    if text.startswith("/dev/v4l/") or (text.startswith("/dev/") and os.path.realpath(text).startswith("/dev/video")):
+        return text
+    if not (match := re.fullmatch(rf"\s*({SCHEME})(.*?)\s*", text, re.DOTALL)) or os.path.exists(text):  # noqa: PTH110
         return None
-    scheme, rest = match[1].lower(), match[2]
+    scheme, rest = match[1].partition(":")[0].lower(), match[2]
+    if scheme not in _SCHEMES:
+        raise KcnnError(f"{display_name(text)} is no file, and no address that begins with {', '.join(_SCHEMES)}.")
     authority = re.split(r"[/?#]", rest)[0]
     if "@" in rest and not _HOST.fullmatch(authority.rpartition("@")[2]):
         # Escape a password that holds / ? or #. FFmpeg would take the text before that character for the host.
         login, _, place = rest.rpartition("@")
         rest = f"{quote(login, safe=':%')}@{place}"
-    return f"{scheme}/{rest}"
+    return f"{scheme}://{rest}"
+
+
+def is_camera(source: str | int) -> bool:
+    """Return whether a result of `live_source` is a camera on this machine, and not a stream."""
+    return isinstance(source, int) or source.startswith("/")
 
 
 def display_name(source: str | int) -> str:
-    """Return a camera's number, or a stream's address without its password, for a row or a message."""
-    return str(source) if isinstance(source, int) else without_passwords(source)
-
-
-def without_passwords(text: str) -> str:
-    """Return `text` with the login of any address removed, and parameters such as `token=` masked."""
-    text = re.sub(rf"({_SCHEME}/?).*@", r"\1", text, flags=re.IGNORECASE)
-    return re.sub(rf"{_SCHEME}\S*", lambda match: _SECRET.sub(r"\1***", match[0]), text, flags=re.IGNORECASE)
+    """Return a camera's name, or a stream's address without its login and its query, for a row or a message."""
+    return without_secrets(str(source), [str(source)])

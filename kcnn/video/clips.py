@@ -1,27 +1,35 @@
-"""Reading a clip on disk from its start, and saying how far a damaged one got."""
+"""Reading a clip on disk in order, and saying what is missing from it."""
+
+from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Generator
+import statistics
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from kcnn.errors import ImageError
-from kcnn.images.formats import check_pixels, is_image
-from kcnn.images.geometry import Pixels
-from kcnn.text import counted
-from kcnn.video.containers import is_cut_off
-from kcnn.video.opencv import Capture
+from kcnn.text import counted, some
+from kcnn.video.decoding import Decoded
+from kcnn.video.files import no_frames_error, open_clip
 
-CLIP_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffixes in ("mp4 m4v mov 3gp mkv webm avi wmv asf flv ogv", "mpg mpeg ts mts m2ts mjpeg mjpg h264 h265 hevc")
-    for suffix in suffixes.split()
-)
-_MAX_FAILED_READS = 10_000
-"""This many failed reads in a row, which take up to 0.15 s, mean the end of the clip. A damaged packet fails one."""
-_LONG_GAP_SECONDS = 1.0
-"""If a clip of over 10 frames a second has a longer gap than this between two frames, it has lost frames."""
+if TYPE_CHECKING:
+    from av import Packet
+
+_GAP = 2.5
+"""Frames are missing if one comes this many times as late as the frames before it did."""
+_STEADY_FRAMES = 10
+"""Gaps are looked for only after this many frames at a steady rate. A screen recording's rate is uneven by design."""
+_STATES_LENGTH = ("mov", "matroska", "avi", "flv", "mxf")
+"""These containers state their length in a header. FFmpeg works out any other's length from the file as it is."""
+_TS_PACKET_BYTES = (188, 192, 204)
+_MAX_READ_ERRORS = 1000
+_SEEK_MARGIN_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -31,92 +39,161 @@ class DecodedFrame(NamedTuple):
 
     number: int
     seconds: float
-    pixels: Pixels
-    """The frame, turned upright, in BGR order."""
+    pixels: NDArray[Any]
+    """The frame is upright, and grey or in BGR order."""
+    damaged: bool = False
+    """Whether the frame rests on data that was lost or damaged."""
+    frozen: bool = False
+    """Whether a live source has been repeating this very picture."""
 
 
-def is_clip(path: Path) -> bool:
-    """Return whether the file has a video's suffix, and content that is not an image's."""
-    return path.suffix.lower() in CLIP_SUFFIXES and not is_image(path)
+class KeyFrame(NamedTuple):
+    """A frame at which decoding can begin. The last two fields are those of its `Origin`, with -1 for no position."""
+
+    number: int
+    seconds: float
+    timestamp: int | None
+    position: int
 
 
 class Clip:
-    """An open clip. Iterating gives each frame that can be decoded, and then raises ImageError if any could not."""
+    """An open clip. Iterating gives each frame that can be decoded, and then raises ImageError if any was damaged."""
 
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise ImageError(f"{path}: {'this is not a file' if path.exists() else 'the file does not exist'}.")
-        try:
-            self._cut_off = is_cut_off(path)
-        except OSError as error:
-            raise ImageError(f"{path}: the file cannot be opened ({error.strerror}).") from error
-        # The path must be absolute, or FFmpeg would take `12:30.mp4` for an address.
-        self.path, self.capture = path, Capture(os.fsencode(path.absolute()))
-        if not self.capture.opened:
-            raise self._no_frames_error()
-        self.height, self.width = int(self.capture.get("FRAME_HEIGHT")), int(self.capture.get("FRAME_WIDTH"))
-        try:
-            check_pixels(self.width, self.height)
-        except ImageError as error:
-            raise type(error)(f"{path}: {error}") from error
-        self.stated_frames = max(0, int(self.capture.get("FRAME_COUNT")))
-        self._interval = 1 / rate if (rate := self.capture.get("FPS")) > 0 else 1 / 25
-        self.number, self.seconds = -1, -self._interval
+        self.path, self._decoder = path, open_clip(path)
+        stream, container = self._decoder.stream, self._decoder.container
+        self.stated_frames, self._format = stream.frames, container.format.name.partition(",")[0]
+        self.number, self.seconds = -1, 0.0
         """The number and the time of the frame that was decoded last."""
-        self.timed = True
-        """Whether every frame so far has had its own timestamp. A bare H.264 stream has no timestamps."""
-        self._first_loss: tuple[int, float] | None = None
+        self.key_frames: list[KeyFrame] = []
+        """The key frames that have been decoded so far."""
+        self._last_end = 0.0
+        """The packets of all streams that have been read reach up to this time."""
+        self._repeats: list[float] = []
+        """These are the times at which the file says to show the last picture again."""
+        self._frames = self._decode(self._packets())
+        self._current: Decoded
 
     def advance(self) -> bool:
-        """Decode the next frame, skipping any damage. Return False at the end of the clip."""
-        if not self.capture.grab():
-            if not any(self.capture.grab() for _ in range(_MAX_FAILED_READS)):
-                return False
-            self._first_loss = self._first_loss or (self.number + 1, max(0, self.seconds))
-        seconds = self.capture.get("POS_MSEC") / 1000
-        if self.number >= 0 and seconds <= self.seconds:
-            self.timed, seconds = False, self.seconds + self._interval
-        self.number, self.seconds = self.number + 1, seconds
+        """Decode the next frame, skipping what cannot be decoded. Return False at the end of the clip."""
+        if (decoded := next(self._frames, None)) is None:
+            return False
+        (frame, origin, damaged), seconds = decoded, self._time_of(decoded)
+        self._current, self.number, self.seconds = decoded, self.number + 1, seconds
+        if origin.is_key and frame.key_frame and frame.pict_type <= 1 and not damaged:  # 1 is an intra frame.
+            position = -1 if origin.position is None else origin.position
+            self.key_frames.append(KeyFrame(self.number, seconds, origin.timestamp, position))
         return True
 
-    def pixels(self) -> Pixels:
-        """Return the pixels of the frame that was decoded last."""
-        pixels: Pixels | None = self.capture.retrieve()[1]
-        if pixels is None:
-            raise ImageError(f"{self.path}: frame {self.number:,} cannot be decoded.")
-        return pixels
+    def frame(self) -> DecodedFrame:
+        """Return the frame that was decoded last."""
+        pixels = self._decoder.pixels(self._current.frame)
+        return DecodedFrame(self.number, round(self.seconds, 3), pixels, self._current.damaged)
+
+    def seek(self, key: KeyFrame) -> bool:
+        """Go to a key frame that an earlier reading found. If that fails, return False: the clip is then unusable."""
+        decoder = self._decoder
+        with suppress(decoder.error):
+            if key.position >= 0 and (key.timestamp is None or self._format in ("mpegts", "mpeg", "mjpeg")):
+                decoder.container.seek(key.position, unsupported_byte_offset=True, stream=decoder.stream)
+            elif key.timestamp is not None:
+                margin = round(_SEEK_MARGIN_SECONDS / (decoder.stream.time_base or 1))
+                decoder.container.seek(max(0, key.timestamp - margin), stream=decoder.stream)
+            decoder.restart()
+            packets = self._packets()
+            # Reading packets costs little beside decoding them, so it does no harm to land too early.
+            for packet in packets:
+                if packet.pos == key.position if key.position >= 0 else packet.pts == key.timestamp:
+                    self._frames = self._decode(chain([packet], packets))
+                    # Frames that are shown before the key frame may be stored after it.
+                    found = next((each for each in islice(self._frames, 64) if each.origin.is_key), None)
+                    if found and found.origin.position == packet.pos:
+                        self._current, self.number, self.seconds = found, key.number, key.seconds
+                        return True
+                    break
+        return False
 
     def __iter__(self) -> Generator[DecodedFrame, None, None]:
-        previous_seconds, warned = 0.0, False
-        try:
+        damaged, first_damaged, gaps = 0, "", list[str]()
+        intervals, previous = deque[float](maxlen=_STEADY_FRAMES), 0.0
+        with self._decoder.container:
             while self.advance():
-                if (
-                    not warned
-                    and self.number
-                    and self.seconds - previous_seconds > _LONG_GAP_SECONDS > 10 * self._interval
-                ):
-                    log.warning(
-                        "%s has no frames from %.1f to %.1f seconds.", self.path, previous_seconds, self.seconds
-                    )
-                    warned = True
-                previous_seconds = self.seconds
-                yield DecodedFrame(self.number, round(self.seconds, 3), self.pixels())
-        finally:
-            self.capture.release()
+                previous = max([previous, *(time for time in self._repeats if time < self.seconds)])
+                self._repeats = [time for time in self._repeats if time > self.seconds]
+                if _is_gap(self.seconds - previous, intervals):
+                    gaps.append(f"from {previous:.2f} to {self.seconds:.2f}")
+                intervals.append(self.seconds - previous)
+                previous, frame = self.seconds, self.frame()
+                if frame.damaged:
+                    damaged += 1
+                    first_damaged = first_damaged or f"frame {frame.number:,}, at {frame.seconds:.1f} seconds"
+                yield frame
+            cut_off = self._is_cut_off()
         if self.number < 0:
-            raise self._no_frames_error()
+            raise no_frames_error(self.path)
+        if gaps:
+            log.warning("%s has no frames %s seconds.", self.path, some(gaps))
         progress = f"{counted(self.number + 1, 'frame')} could be read, up to {self.seconds:.1f} seconds"
-        if self._cut_off:
+        progress += f", of which {damaged:,} rest on damaged data" * bool(damaged)
+        if cut_off:
             raise ImageError(f"{self.path}: the clip is cut off. {progress}.")
-        if self._first_loss:
-            number, seconds = self._first_loss
+        if damaged or self._decoder.lost_packets:
             raise ImageError(
-                f"{self.path}: the clip is damaged from frame {number:,}, at {seconds:.1f} seconds. {progress}."
+                f"{self.path}: the clip is damaged{first_damaged and ' from '}{first_damaged}. {progress}."
             )
 
-    def _no_frames_error(self) -> ImageError:
-        if not self.path.stat().st_size:
-            return ImageError(f"{self.path}: the file is empty.")
-        if self._cut_off:
-            return ImageError(f"{self.path}: the clip is cut off, and none of its frames can be read. Copy it again.")
-        return ImageError(f"{self.path}: no frame can be read. The file is damaged, unfinished, or not a video.")
+    def _packets(self) -> Iterator[Packet[Any]]:
+        """Yield the video's packets, and go on past any that cannot be read."""
+        decoder = self._decoder
+        for _ in range(_MAX_READ_ERRORS):
+            try:
+                for packet in decoder.container.demux():
+                    timestamp = packet.dts if packet.pts is None else packet.pts
+                    if timestamp is not None:
+                        end = float((timestamp + (packet.duration or 0)) * packet.time_base)
+                        self._last_end = max(self._last_end, end)
+                    elif not packet.size:  # PyAV adds such a packet after the last.
+                        return
+                    if packet.stream_index == decoder.stream.index and packet.size:
+                        yield packet
+                    elif packet.stream_index == decoder.stream.index:  # An empty packet would end the decoding.
+                        self._repeats.append(self._seconds_at(timestamp or 0))
+                return
+            except decoder.error:
+                decoder.lost_packets += 1
+
+    def _decode(self, packets: Iterator[Packet[Any]]) -> Iterator[Decoded]:
+        return chain.from_iterable(map(self._decoder.decode, chain(packets, [None])))
+
+    def _time_of(self, following: Decoded) -> float:
+        """Return the time of the frame that follows the current one. Without a later timestamp, it is a frame later."""
+        seconds, timestamp = 0.0, following.origin.timestamp
+        if self._format == "avi":  # An AVI has times only in the order of decoding, which is not the order of showing.
+            if self.number >= 0 and (now := following.frame.dts) and (before := self._current.frame.dts) is not None:
+                seconds = self.seconds + self._seconds_at(now) - self._seconds_at(before)
+        elif timestamp is not None:
+            seconds = max(0.0, self._seconds_at(timestamp))
+        return seconds if self.number < 0 or seconds > self.seconds else self.seconds + self._decoder.interval
+
+    def _seconds_at(self, timestamp: int) -> float:
+        """Convert one of the video's timestamps to seconds from its start."""
+        stream = self._decoder.stream
+        return float((timestamp - (stream.start_time or 0)) * (stream.time_base or 0))
+
+    def _is_cut_off(self) -> bool:
+        """Return whether the packets ended before the file said that they would. Call this after the last frame."""
+        container, stream = self._decoder.container, self._decoder.stream
+        if self._format == "mpegts":
+            return all(self.path.stat().st_size % size for size in _TS_PACKET_BYTES)
+        stated = (container.duration or 0) / 1e6 if self._format in _STATES_LENGTH else 0
+        if self._format == "avi":  # FFmpeg scales a cut AVI's length down, but leaves its count of frames.
+            stated = float(stream.frames * (stream.time_base or 0))
+        return self._last_end < stated - 1.5 * self._decoder.interval
+
+
+def _is_gap(interval: float, earlier: deque[float]) -> bool:
+    """Return whether the time between two frames is far longer than the steady `earlier` intervals."""
+    if len(earlier) < _STEADY_FRAMES or interval < _GAP * earlier[-1]:
+        return False
+    usual = statistics.median(earlier)
+    return interval > _GAP * usual and sum(abs(each - usual) > usual / 4 for each in earlier) <= 2

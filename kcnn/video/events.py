@@ -1,7 +1,7 @@
 """Joining consecutive frames that have the same label and flags into one row, for `--events`."""
 
 from kcnn.decision import Prediction, raised_flags
-from kcnn.video.streaming import PAUSE_SECONDS
+from kcnn.video.live import PAUSE_SECONDS
 
 
 class Events:

@@ -5,21 +5,19 @@ import ctypes
 import functools
 import os
 import threading
-from array import array
 from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
 
 from kcnn.errors import ImageError
-from kcnn.images.geometry import Pixels
-from kcnn.images.sources import Frame, stamp
+from kcnn.images.sources import Frame, FrameLayout, stamp
 from kcnn.text import counted
-from kcnn.video.clips import Clip
+from kcnn.video.clips import Clip, KeyFrame
 
 _MAX_IDLE_DECODERS = 4
-_MIN_SEEK_FRAMES = 250
-"""Seek only to skip more frames than this. Encoders put a key frame at least this often, so the seek saves work."""
-_SEEKABLE_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
-"""The containers that list their key frames. In other containers, a seek can land on a frame that decodes wrongly."""
-
+_MIN_SEEK_FRAMES = 30
+"""A seek costs about as much as decoding this many frames."""
 _idle: list[tuple[bytes, Clip]] = []
 """The open decoders that no thread is using, each with the `stamp` of its file."""
 _lock = threading.Lock()
@@ -40,9 +38,9 @@ if hasattr(os, "register_at_fork"):
 class ClipInfo:
     """What decoding a clip has revealed about it so far."""
 
-    times: "array[float]" = field(default_factory=lambda: array("d"))
-    """The times of the clip's first frames, which show where a seek landed. OpenCV's frame number is a guess."""
-    size: tuple[int, int] | None = None
+    key_frames: list[KeyFrame] = field(default_factory=list)
+    """The key frames among the clip's first frames, in order."""
+    layout: FrameLayout | None = None
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,34 +52,31 @@ def clip_info(identity: bytes) -> ClipInfo:
 class ClipFrame(Frame):
     """One frame of a clip, as an image source. Any thread may read any frame, in any order."""
 
-    def read(self) -> Pixels:
+    def read(self) -> NDArray[Any]:
         identity = stamp(self.clip)
-        times = clip_info(identity).times
+        keys = clip_info(identity).key_frames
         clip = _take_idle_decoder(identity, self.number) or Clip(self.clip)
-        seek_target = min(self.number, len(times) - 1)
-        if (
-            seek_target - clip.number > _MIN_SEEK_FRAMES
-            and self.clip.suffix.lower() in _SEEKABLE_SUFFIXES
-            and not _seek(clip, times, seek_target)
-        ):
+        before = bisect.bisect_right(keys, self.number, key=lambda key: key.number)
+        if before and keys[before - 1].number - clip.number > _MIN_SEEK_FRAMES and not clip.seek(keys[before - 1]):
             clip = Clip(self.clip)
         while clip.number < self.number:
             if not clip.advance():
                 count = counted(clip.number + 1, "frame")
                 raise ImageError(f"{self.clip}: there is no frame {self.number}. The clip has {count}, counted from 0.")
-            with _lock:
-                if clip.timed and clip.number == len(times):
-                    times.append(clip.seconds)
-        pixels = clip.pixels()
+        frame = clip.frame()
         with _lock:
+            keys += [key for key in clip.key_frames if not keys or key.number > keys[-1].number]
+            clip.key_frames.clear()
             _idle.append((identity, clip))
             del _idle[:-_MAX_IDLE_DECODERS]
-        return pixels
+        if frame.damaged:
+            raise ImageError(f"{self.clip}: frame {self.number} rests on damaged data.")
+        return frame.pixels
 
-    def size(self) -> tuple[int, int]:
+    def layout(self) -> FrameLayout:
         info = clip_info(stamp(self.clip))
-        info.size = info.size or super().size()
-        return info.size
+        info.layout = info.layout or FrameLayout.of(self.read())
+        return info.layout
 
 
 def _take_idle_decoder(identity: bytes, number: int) -> Clip | None:
@@ -92,13 +87,3 @@ def _take_idle_decoder(identity: bytes, number: int) -> Clip | None:
             return None
         _idle.remove(best := max(usable, key=lambda entry: entry[1].number))
         return best[1]
-
-
-def _seek(clip: Clip, times: "array[float]", number: int) -> bool:
-    """Move the decoder to frame `number` or an earlier one. Return False if that fails, which leaves it unusable."""
-    clip.capture.set("POS_MSEC", 1000 * (times[number] - 0.2))
-    if not clip.capture.grab():
-        return False
-    clip.seconds = clip.capture.get("POS_MSEC") / 1000
-    clip.number = bisect.bisect_left(times, clip.seconds)
-    return clip.number <= number and times[clip.number] == clip.seconds

@@ -2,110 +2,162 @@
 
 import atexit
 import logging
+import re
 import threading
-import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kcnn.errors import KcnnError
-from kcnn.hardware import usable_cores
 from kcnn.text import counted
-from kcnn.video.addresses import display_name
+from kcnn.video.addresses import display_name, is_camera
+from kcnn.video.cameras import Camera
 from kcnn.video.clips import DecodedFrame
-from kcnn.video.opencv import Capture
+from kcnn.video.connection import Arrival, Connection, LostError
+from kcnn.video.streams import Stream
 
-OPEN_SECONDS = 15
-READ_SECONDS = 5
-"""A stream that sends nothing for this long is taken as lost."""
 RETRY_SECONDS = 0.25, 5.0
 """The first and the longest wait before reconnecting. The wait doubles after each failure."""
-_MAX_DECODER_THREADS = 4
-"""FFmpeg's threads are limited because each one delays the stream by a frame."""
+PAUSE_SECONDS = 2.0
+"""After a longer pause in a live source, smoothing and events start afresh."""
+FROZEN_SECONDS = 5.0
+"""A source is frozen once its picture has not changed by one bit for this long. A sensor's noise would change it."""
+_CLOSING_SECONDS = 0.5
+"""Closing waits this long for the reading thread, which a silent stream may hold up for longer."""
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LiveSettings:
+    """How a live source is opened."""
+
+    camera_size: str | None = None
+    """The size to ask a local camera for, such as 1920x1080. Many give 640x480 unless they are asked."""
+    certificate: Path | None = None
+    """A PEM file with the certificate to trust for an rtsps:// or https:// stream, such as a camera's own."""
+
+    def __post_init__(self) -> None:
+        if self.camera_size and not re.fullmatch(r"[1-9]\d{0,4}x[1-9]\d{0,4}", self.camera_size):
+            raise KcnnError(f"--camera-size is {self.camera_size!r}. Give a width and a height, such as 1920x1080.")
+        if self.certificate and not self.certificate.is_file():
+            raise KcnnError(f"--certificate is {self.certificate}, which is not a file.")
+
+    def check_use(self, source: str | int | None) -> None:
+        """Refuse a setting that this source cannot use. None stands for files."""
+        if self.camera_size and (source is None or not is_camera(source)):
+            raise KcnnError("--camera-size is for a camera on this machine.")
+        if self.certificate and not re.match(r"(rtsps|rtmps|https):", str(source)):
+            raise KcnnError("--certificate is for an rtsps://, rtmps:// or https:// stream.")
+
+    def connect(self, source: str | int) -> Connection:
+        if not is_camera(source):
+            return Stream(str(source), self.certificate)
+        width, _, height = (self.camera_size or "").partition("x")
+        return Camera(source, (int(width), int(height)) if self.camera_size else None)
 
 
 class LiveSource:
     """A camera or a stream. Iterating yields the newest frame each time, and never ends.
 
-    Frame numbers count dropped frames too, and times are measured from the first frame.
+    Frame numbers count dropped frames too, and times are measured from the first frame. The iterating thread calls
+    `on_pause` while no frame comes.
     """
 
-    def __init__(self, source: str | int) -> None:
-        self._source, self.name = source, f"Camera {source}" if isinstance(source, int) else display_name(source)
-        self._newest: DecodedFrame | Exception | None = None
+    def __init__(self, source: str | int, settings: LiveSettings, on_pause: Callable[[], None]) -> None:
+        self._source, self.name = source, f"Camera {source}" if is_camera(source) else display_name(source)
+        self._settings, self._on_pause = settings, on_pause
+        self._newest: tuple[int, Arrival] | Exception | None = None
         self._changed, self._stop = threading.Condition(), threading.Event()
 
     def __iter__(self) -> Generator[DecodedFrame, None, None]:
-        thread = threading.Thread(target=self._read_frames, name="kcnn-camera", daemon=True)
+        try:  # macOS asks for leave to use a camera only if the main thread opens it.
+            connection = self._settings.connect(self._source)
+        except LostError as error:
+            raise KcnnError(f"{self.name} gives no frames. {error}") from None
+        thread = threading.Thread(target=self._read_frames, args=[connection], name="kcnn-camera", daemon=True)
 
         def close() -> None:
             self._stop.set()
-            thread.join()
+            thread.join(None if is_camera(self._source) else _CLOSING_SECONDS)
 
         thread.start()
         atexit.register(close)  # A thread that is inside OpenCV when Python ends can abort the process.
-        yielded = dropped = 0
+        yielded, dropped, start, watch = 0, 0, None, _FreezeWatch(self.name)
         try:
             while True:
-                with self._changed:
-                    while (frame := self._newest) is None:
-                        self._changed.wait(0.5)  # With no timeout, Windows would ignore Ctrl-C.
-                    self._newest = None
-                if isinstance(frame, Exception):
-                    raise frame
-                yielded, dropped = yielded + 1, frame.number - yielded
-                yield frame
+                number, arrival = self._next()
+                start, pixels = start or arrival.time, arrival.pixels()
+                yielded, dropped, seconds = yielded + 1, number - yielded, round(max(0, arrival.time - start), 3)
+                yield DecodedFrame(number, seconds, pixels, arrival.damaged, watch.is_frozen(pixels, seconds))
         finally:
             close()
             atexit.unregister(close)
             if yielded:
-                log.info(
-                    "%s: labelled %s, and dropped %s to keep up.", self.name, counted(yielded, "frame"), f"{dropped:,}"
-                )
+                log.info("%s: labelled %s, and dropped %d to keep up.", self.name, counted(yielded, "frame"), dropped)
 
-    def _publish(self, newest: DecodedFrame | Exception) -> None:
+    def _next(self) -> tuple[int, Arrival]:
+        """Wait for a frame, and return it with its number. Raise the error that ended the reading, if there is one."""
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._newest, PAUSE_SECONDS)
+                newest, self._newest = self._newest, None
+            if isinstance(newest, Exception):
+                raise newest
+            if newest:
+                return newest
+            self._on_pause()
+
+    def _publish(self, newest: tuple[int, Arrival] | Exception) -> None:
         """Hand a frame or an error to the iterating thread, replacing any frame that it has not yet taken."""
         with self._changed:
             self._newest = newest
             self._changed.notify()
 
-    def _read_frames(self) -> None:
+    def _read_frames(self, connection: Connection | None) -> None:
         """Publish frames until told to stop, reconnecting whenever the source is lost. This runs on its own thread."""
-        number, start, wait = 0, 0.0, 0.0
+        number, wait = 0, 0.0
         try:
             while not self._stop.wait(wait):
-                first_number, capture = number, self._open()
-                while capture.opened and not self._stop.is_set() and capture.grab():
-                    if (pixels := capture.retrieve()[1]) is None:
-                        break
-                    if number and number == first_number:
-                        log.warning("%s is back.", self.name)
-                    start = start or time.monotonic()
-                    self._publish(DecodedFrame(number, round(time.monotonic() - start, 3), pixels))
-                    number += 1
-                capture.release()
-                if not number:
-                    raise KcnnError(f"{self.name} gives no frames. {self._advice()}")
+                first_number = number
+                try:
+                    with closing(connection or self._settings.connect(self._source)) as opened:
+                        for arrival in opened.arrivals():
+                            if self._stop.is_set():
+                                return
+                            if number and number == first_number:
+                                log.warning("%s is back.", self.name)
+                            self._publish((number, arrival))
+                            number += 1
+                except LostError as error:
+                    if not number:
+                        raise KcnnError(f"{self.name} gives no frames. {error}") from None
                 if number > first_number and not self._stop.is_set():
                     log.warning("%s was lost after frame %d. Reconnecting.", self.name, number - 1)
-                wait = RETRY_SECONDS[0] if number > first_number else min(2 * wait, RETRY_SECONDS[1])
+                connection, wait = None, RETRY_SECONDS[0] if number > first_number else min(2 * wait, RETRY_SECONDS[1])
         except Exception as error:
             self._publish(error)
 
-    def _open(self) -> Capture:
-        """Connect to the source. Raises KcnnError if an HTTP address leads to a file and not to a live stream."""
-        if isinstance(self._source, int):
-            return Capture(self._source)
-        timeouts = {"OPEN_TIMEOUT_MSEC": 1000 * OPEN_SECONDS, "READ_TIMEOUT_MSEC": 1000 * READ_SECONDS}
-        address = self._source.encode(errors="surrogateescape")
-        capture = Capture(address, timeouts | {"N_THREADS": min(usable_cores(), _MAX_DECODER_THREADS)})
-        if self._source.startswith("http") and capture.get("FRAME_COUNT") > 0:
-            capture.release()
-            raise KcnnError(f"{self.name} is a file, not a live stream. Download it, and give its path.")
-        return capture
 
-    def _advice(self) -> str:
-        """Return what to check when the source gives no frames."""
-        if isinstance(self._source, int):
-            return "Check that it is plugged in, that you may use it, and that no other program has it open."
-        return "Check the address, the user name and the password, and that the camera is on."
+class _FreezeWatch:
+    """A watch notices when a source keeps repeating one picture, as a camera whose sensor has hung does."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._since, self._frozen = name, 0.0, False
+        self._last: NDArray[Any] = np.empty((0, 0, 0))
+
+    def is_frozen(self, pixels: NDArray[Any], seconds: float) -> bool:
+        # Comparing a few rows first is enough to tell most frames apart.
+        if not (np.array_equal(pixels[::32], self._last[::32]) and np.array_equal(pixels, self._last)):
+            self._last, self._since = pixels, seconds
+        was_frozen, self._frozen = self._frozen, seconds - self._since >= FROZEN_SECONDS
+        if self._frozen and not was_frozen:
+            log.warning(
+                "%s has shown the very same picture for %g seconds. It may have hung.", self._name, FROZEN_SECONDS
+            )
+        return self._frozen

@@ -3,9 +3,10 @@
 import bisect
 import functools
 import hashlib
+import json
 import logging
-from array import array
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
@@ -15,13 +16,16 @@ import numpy as np
 from kcnn.errors import ImageError
 from kcnn.files import atomic, cache_folder
 from kcnn.images.batches import with_progress
-from kcnn.images.sources import Frame, stamp
+from kcnn.images.describing import describe
+from kcnn.images.levels import choose_levels, usual_range
+from kcnn.images.sources import Frame, FrameLayout, stamp
+from kcnn.recipe import Levels
 from kcnn.repeats import ChangeDetector
 from kcnn.text import counted
-from kcnn.video.clips import Clip
+from kcnn.video.clips import Clip, KeyFrame
 from kcnn.video.frames import ClipFrame, clip_info
 
-_CACHE_VERSION = b"1"
+_CACHE_VERSION = b"2"
 _GROUP_GAP_SECONDS = 1.0
 """Useful frames that are closer in time than this are in one group."""
 _MAX_GROUP_SECONDS = 5.0
@@ -52,7 +56,7 @@ def group_of(frame: Frame) -> str:
 
 def _group_name(clip: Path, scan: _Scan, number: int) -> str:
     """Return the name of the group that holds frame `number`, which is the path of the group's first frame."""
-    return f"{clip}#frame={scan.starts[bisect.bisect_right(scan.starts, number) - 1]}"
+    return f"{clip}#frame={scan.starts[max(0, bisect.bisect_right(scan.starts, number) - 1)]}"
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,26 +73,34 @@ def _scan(path: Path, identity: bytes) -> _Scan:
     if damage := str(found["damage"]):
         log.warning("%s%s", path, damage)
     times, useful, info = found["times"], found["useful"], clip_info(identity)
-    info.size = int(found["size"][0]), int(found["size"][1])
-    if found["timed"]:
-        info.times = array("d", times.tolist())
+    info.layout, info.key_frames = (
+        FrameLayout(*found["layout"].tolist()),
+        [*starmap(KeyFrame, json.loads(str(found["keys"])))],
+    )
     return _Scan(useful.tolist(), useful[group_starts(times[useful])].tolist(), len(times))
 
 
 def _decode(path: Path) -> dict[str, np.ndarray]:
     """Decode a whole clip, and return the arrays that `_scan` caches."""
-    clip, changes, times, useful, damage = Clip(path), ChangeDetector(), [], [], ""
+    clip, changes, times, useful, damage = Clip(path), None, [], [], ""
     try:
         for frame in with_progress(([frame] for frame in clip), clip.stated_frames, f"Reading {path.name!r}"):
             times.append(clip.seconds)
-            if changes.is_new(frame.pixels):
+            changes = changes or ChangeDetector(_levels(frame.pixels))
+            if not frame.damaged and changes.is_new(frame.pixels):
                 useful.append(frame.number)
     except ImageError as error:
-        if not times:
+        if not useful:
             raise
         damage = str(error).removeprefix(str(path))
-    found = {"times": times, "useful": useful, "size": frame.pixels.shape[:2], "timed": clip.timed, "damage": damage}
+    layout, keys = FrameLayout.of(frame.pixels), json.dumps(clip.key_frames)
+    found = {"times": times, "useful": useful, "layout": layout, "keys": keys, "damage": damage}
     return {name: np.array(value) for name, value in found.items()}
+
+
+def _levels(pixels: np.ndarray) -> Levels | None:
+    """Return the values to show as black and white if the frame has over 8 bits. A thermal camera uses few of them."""
+    return choose_levels(*usual_range(np.array([describe(pixels).span]))) if pixels.itemsize > 1 else None
 
 
 def group_starts(seconds: np.ndarray) -> list[int]:

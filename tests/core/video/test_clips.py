@@ -1,7 +1,6 @@
 import os
 import pickle
 import random
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,11 +10,11 @@ import pytest
 from kcnn import ImageError
 from kcnn.video import clips, frames, scanning
 from kcnn.video.clips import Clip
+from kcnn.video.files import is_clip
 from kcnn.video.frames import ClipFrame
 from kcnn.video.scanning import group_of, group_starts, useful_frames
-from tests.clips import blocks, turn_clockwise, write_clip
-
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
+from tests.clips import H264, MOVING, blocks, encoded, needs_ffmpeg, with_matrix, write_clip
+from tests.models import picture
 
 
 def converted(source, name, *options, before=()):
@@ -29,11 +28,114 @@ def test_a_sideways_clip_of_any_name_is_read_upright(tmp_path, monkeypatch, name
     monkeypatch.chdir(tmp_path)
     path = write_clip(tmp_path / "clip.mp4", [blocks(0)] * 3)
     stored = next(iter(Clip(path))).pixels
-    path = turn_clockwise(path).rename(name)
+    path = with_matrix(path, 0, 1, -1, 0).rename(name)
     shots = list(Clip(path))
     assert [shot[:2] for shot in shots] == [(0, 0), (1, 0.04), (2, 0.08)]
     assert np.array_equal(shots[0].pixels, np.rot90(stored, -1))
-    assert ClipFrame(path, 1).size() == (64, 48)
+    assert ClipFrame(path, 1).layout() == (64, 48, 3, 1)
+
+
+@pytest.mark.parametrize(
+    "matrix", [(-1, 0, 0, 1), (1, 0, 0, -1), (-1, 0, 0, -1), (0, 1, 1, 0), (0, -1, 1, 0), (0, -1, -1, 0)]
+)
+def test_each_display_matrix_moves_a_pixel_where_it_says(tmp_path, matrix):
+    path = write_clip(tmp_path / "clip.mp4", [blocks(0)])
+    stored, shown = (next(iter(Clip(path))).pixels, next(iter(Clip(with_matrix(path, *matrix)))).pixels)
+    (a, b, c, d), (y, x) = matrix, np.indices(stored.shape[:2])
+    across, down = a * x + c * y, b * x + d * y
+    assert np.array_equal(shown[down - down.min(), across - across.min()], stored)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("name", "options", "rate"),
+    [
+        ("a.mjpeg", "", 25),
+        ("a.bin", "-f mjpeg", 25),
+        ("a.264", f"{H264} -f h264", 30),
+        ("a.mxf", "-vf setpts=N/25/TB -r 25", 25),
+        ("a.y4m", "", 30),
+        ("a.avi", H264, 30),
+        ("unnamed", f"{H264} -f mp4", 30),
+        ("interlaced.mp4", f"{H264} -flags +ildct+ilme", 30),
+        ("full.mkv", f"{H264} -vf scale=out_color_matrix=bt709:out_range=pc -colorspace bt709 -color_range pc", 30),
+    ],
+)
+def test_a_clip_is_known_by_its_content_and_gives_the_frames_that_ffmpeg_does(tmp_path, name, options, rate):
+    path = encoded(tmp_path / name, options)
+    raw = converted(path, "frames.raw", "-vsync", "0", "-f", "rawvideo", "-pix_fmt", "bgr24").read_bytes()
+    shots = list(Clip(path))
+    assert is_clip(path) and [shot.seconds for shot in shots] == [round(n / rate, 3) for n in range(60)]
+    assert np.abs(np.ravel([shot.pixels for shot in shots]).astype(int) - np.frombuffer(raw, np.uint8)).max() <= 2
+
+
+@needs_ffmpeg
+def test_a_playlist_a_song_and_a_photo_with_further_jpegs_are_no_clips(tmp_path):
+    write_clip(tmp_path / "a.ts", [blocks(0)] * 9)
+    (playlist := tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.ts\n")
+    with pytest.raises(ImageError, match="not a video"):
+        Clip(playlist)
+    (photo := tmp_path / "photo.jpg").write_bytes(picture("red", format="JPEG") * 3)
+    assert not is_clip(photo, trust_suffix=False) and not is_clip(encoded(tmp_path / "song.m4a", source="sine=d=1"))
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("name", "source", "options"),
+    [
+        ("repeats.ogv", "testsrc2=s=96x64:r=1:d=4", "-vf fps=30 -g 300"),
+        ("lapse.mkv", "testsrc2=s=96x64:r=1/100:d=300", f"-f lavfi -i anullsrc=r=16000:d=300 -c:a mp2 {H264}"),
+        ("long-sound.mp4", MOVING, f"-f lavfi -i sine=d=4 {H264}"),
+        ("long-sound.avi", MOVING, "-f lavfi -i sine=d=4"),
+        ("late.mkv", MOVING, f"{H264} -output_ts_offset 100"),
+        ("a.m2ts", MOVING, H264),
+    ],
+)
+def test_an_unusual_clip_that_is_sound_gets_no_complaint(tmp_path, caplog, name, source, options):
+    shots = list(Clip(encoded(tmp_path / name, options, source)))
+    assert len(shots) >= 3 and not any(shot.damaged for shot in shots) and not caplog.text
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("lost", [1, 7, 16])
+def test_every_frame_that_lost_packets_changed_is_marked(tmp_path, lost):
+    path = encoded(tmp_path / "a.ts", f"{H264} -bf 0 -crf 5")
+    sound, content, shots = {shot.seconds: shot.pixels for shot in Clip(path)}, path.read_bytes(), []
+    middle = next(at for at in range(188 * 150, len(content), 188) if content[at : at + 3] == b"G\1\0")  # It is video.
+    path.write_bytes(content[:middle] + content[middle + 188 * lost :])
+    with pytest.raises(ImageError, match="rest on damaged data"):
+        shots.extend(Clip(path))
+    changed, marked = (
+        [s.number for s in shots if (s.pixels != sound[s.seconds]).any()],
+        [s.number for s in shots if s.damaged],
+    )
+    assert changed and set(changed) <= set(marked) and len(marked) <= 20
+    with pytest.raises(ImageError, match="rests on damaged data"):
+        ClipFrame(path, marked[-1]).read()
+
+
+@needs_ffmpeg
+def test_a_gap_and_a_cut_m2ts_are_reported(tmp_path, caplog):
+    assert len(list(Clip(encoded(tmp_path / "a.mkv", f"{H264} -vf select=lt(n\\,30)+gt(n\\,35) -vsync vfr")))) == 54
+    assert "has no frames from 0.97 to 1.20 seconds" in caplog.text
+    path = encoded(tmp_path / "a.m2ts", H264)
+    path.write_bytes(path.read_bytes()[:20_001])
+    with pytest.raises(ImageError, match="cut off"):
+        list(Clip(path))
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.ts", "-x264-params open-gop=1"), ("a.h264", ""), ("a.avi", ""), ("a.mp4", "")]
+)
+def test_reading_backwards_decodes_only_from_the_nearest_key_frame(tmp_path, monkeypatch, name, options):
+    monkeypatch.setattr(frames, "_MIN_SEEK_FRAMES", 0)
+    path, steps, advance = encoded(tmp_path / name, f"{H264} {options}"), [], Clip.advance
+    expected = [shot.pixels for shot in Clip(path)]
+    useful_frames(path)
+    monkeypatch.setattr(clips.Clip, "advance", lambda self: steps.append(1) or advance(self))
+    assert all(np.array_equal(ClipFrame(path, number).read(), expected[number]) for number in range(59, 0, -3))
+    assert len(steps) < 20 * 10
 
 
 @pytest.mark.parametrize("suffix", [".avi", ".mkv", ".ts"])
@@ -47,7 +149,7 @@ def test_a_clip_that_is_cut_off_gives_its_frames_and_says_how_far_it_got(tmp_pat
         shots.extend(Clip(path))
     assert 15 < len(shots) < 35
     assert f"{len(shots)} frames could be read, up to {shots[-1].seconds:.1f} seconds" in str(error.value)
-    assert len(useful_frames(path)) >= len(shots) - 1
+    assert len(useful_frames(path)) == sum(not shot.damaged for shot in shots) >= len(shots) - 1
 
 
 @pytest.mark.parametrize(("keep", "message"), [(0, "is empty"), (3, "not a video"), (900, "cut off")])

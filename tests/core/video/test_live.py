@@ -1,22 +1,27 @@
 import base64
 import json
-import os
 import queue
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
+import threading
 import time
-from contextlib import ExitStack, contextmanager
+import traceback
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import cv2
 import numpy as np
 import pytest
 
-from kcnn import Classifier, KcnnError
+from kcnn import Classifier, ImageError, KcnnError
 from kcnn.cli import main
-from kcnn.video import live
+from kcnn.video import live, streams
 from kcnn.video.addresses import display_name, live_source
+from tests.clips import H264, encoded, needs_ffmpeg
 from tests.models import write_model
 
 PASSWORD = "s3cr#t@pw"
@@ -25,73 +30,179 @@ PASSWORD = "s3cr#t@pw"
 @pytest.mark.parametrize(
     ("typed", "opened", "name"),
     [
-        ("rtsp://me:s3cr@cam:554/a?channel=1", None, "rtsp://cam:554/a?channel=1"),
+        ("rtsp://me:s3cr@cam:554/a?channel=1", None, "rtsp://cam:554/a"),
         ("RTSP:/me:s3/c?r#@[::1]/a", "rtsp://me:s3%2Fc%3Fr%23@[::1]/a", "rtsp://[::1]/a"),
         ("rtsp://me:s3 c@r@cam", None, "rtsp://cam"),
-        ("http://cam/video?user=me&pwd=s3cr&x=1", None, "http://cam/video?user=me&pwd=***&x=1"),
+        ("http://cam/video?loginuse=me&loginpas=s3 cr", None, "http://cam/video"),
+        ("http://cam/video?pw=s3@cr", None, "http://***"),
         ("rtsp://cam/user=me_password=s3cr_channel=1", None, "rtsp://cam/user=me_password=***"),
         ("/dev/video2", 2, "2"),
+        ("/dev/v4l/by-id/usb-Acme_Cam-video-index0", None, "/dev/v4l/by-id/usb-Acme_Cam-video-index0"),
     ],
 )
 def test_an_address_is_shown_without_its_password(typed, opened, name):
     assert live_source(typed) == (opened or typed) and display_name(live_source(typed)) == name
 
 
-@pytest.mark.parametrize("command", ["predict {0} {0}", "predict {0} a.png", "eval {0} a", "predict m a --top {0}"])
-def test_an_address_in_the_wrong_place_does_not_show_its_password(command, capsys):
+SECRETIVE = [
+    "rtsp://me:s3cr@127.0.0.1/a",
+    "rstp://me:x@s3cr@127.0.0.1/a",
+    "ftp://127.0.0.1/a?pw=x s3cr",
+    "me:s3cr@127.0.0.1/a",
+]
+
+
+@pytest.mark.parametrize("address", SECRETIVE)
+@pytest.mark.parametrize(
+    "command", ["predict m @ @", "predict @ a.png", "eval @ a", "predict m a --top @", "bench m @"]
+)
+def test_an_address_in_the_wrong_place_does_not_show_its_password(command, address, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_model(tmp_path / "m")
     with pytest.raises(SystemExit):
-        main(command.format("rtsp://me:s3cr@127.0.0.1/a").split())
+        main([address if word == "@" else word for word in command.split()])
     message = capsys.readouterr().err
     assert "127.0.0.1/a" in message and "s3cr" not in message
 
 
-def test_a_camera_gives_its_newest_frame_and_counts_those_dropped(tmp_path, monkeypatch, caplog):
-    colours = queue.Queue()
+@pytest.mark.parametrize("address", SECRETIVE)
+def test_an_address_that_is_given_as_an_image_does_not_show_its_password(address, tmp_path):
+    with pytest.raises(ImageError) as error:
+        Classifier(write_model(tmp_path / "m.onnx"), "cpu").predict([address])
+    assert "s3cr" not in "".join(traceback.format_exception(error.value))
 
-    class Camera:
-        """Gives a frame for each colour, and is unplugged by None."""
 
-        opened, holding = True, False
+RED, BLUE = (200, 0, 0), (0, 0, 200)
+
+
+@pytest.fixture
+def camera(monkeypatch):
+    """Stands in for OpenCV's camera 3, which has two sizes. It gives a frame for each colour that is put in the queue
+    `colours`, and is unplugged by None."""
+
+    class Capture:
+        colours, opened_on, holding = queue.Queue(), [], False
 
         def __init__(self, number):
-            assert number == 3
+            self.number, self.width = number, 8
+            self.opened_on.append(threading.current_thread())
 
-        def grab(self):
-            if self.holding:
-                colours.task_done()
-            self.colour, self.holding = colours.get(timeout=60), True
-            return self.colour is not None
+        def isOpened(self):
+            return self.number == 3
 
-        def retrieve(self):
-            return True, np.full((8, 8, 3), self.colour[::-1], np.uint8)
+        def set(self, name, value):
+            self.width = 16 if (name, value) == (cv2.CAP_PROP_FRAME_WIDTH, 16) else self.width
+
+        def read(self):
+            self.release()
+            colour, self.holding = self.colours.get(timeout=60), True
+            return (False, None) if colour is None else (True, np.full((8, self.width, 3), colour[::-1], np.uint8))
 
         def release(self):
-            colours.task_done()
+            if self.holding:
+                self.holding = False
+                self.colours.task_done()
 
-    monkeypatch.setattr(live, "Capture", Camera)
+    monkeypatch.setattr(cv2, "VideoCapture", Capture)
     monkeypatch.setattr(live, "RETRY_SECONDS", (0.001, 0.001))
+    return Capture
+
+
+def test_a_camera_gives_its_newest_frame_and_counts_those_dropped(tmp_path, camera, monkeypatch, caplog):
+    monkeypatch.setattr(live, "FROZEN_SECONDS", 0.01)
     classifier = Classifier(write_model(tmp_path / "model.onnx"), "cpu")
-    colours.put(None)
-    with pytest.raises(KcnnError, match="Camera 3 gives no frames"):
-        next(classifier.stream(3))
+    with pytest.raises(KcnnError, match="Camera 2 gives no frames"):
+        next(classifier.stream(2))
     stream = classifier.stream("3")
 
     def after(*frames):
         for frame in frames:
-            colours.put(frame)
+            camera.colours.put(frame)
         if len(frames) > 1:
-            colours.join()
+            camera.colours.join()
         row = next(stream)
-        return row["label"], row["frame"], row["dropped"]
+        return row["label"], row["frame"], row["dropped"], row["frozen"]
 
-    red, blue = (200, 0, 0), (0, 0, 200)
-    assert after(red) == ("red", 0, 0)
-    assert after(red, red, red, blue) == ("blue", 4, 3)
-    assert after(None, None, blue, red) == ("red", 6, 4)
-    colours.put(None)
-    colours.put(None)
+    assert after(RED) == ("red", 0, 0, False) and camera.opened_on[-1] is threading.current_thread()
+    assert after(RED, RED, RED, BLUE) == ("blue", 4, 3, False)
+    assert after(None, None, BLUE, RED) == ("red", 6, 4, False)
+    time.sleep(0.02)
+    assert after(RED) == ("red", 7, 4, True) and after(BLUE) == ("blue", 8, 4, False)
+    threading.Timer(0.1, camera.colours.put, [RED]).start()
     stream.close()
-    assert "lost after frame 4" in caplog.text and "Camera 3 is back" in caplog.text
+    assert all(words in caplog.text for words in ("lost after frame 4", "Camera 3 is back", "the very same picture"))
+
+
+def test_a_camera_is_refused_if_it_lacks_the_size_that_was_asked_for(tmp_path, camera):
+    classifier = Classifier(write_model(tmp_path / "model.onnx"), "cpu")
+    camera.colours.put(RED)
+    with pytest.raises(KcnnError, match="gives 8x8 when it is asked for 32x8"):
+        next(classifier.stream(3, camera_size="32x8"))
+    camera.colours.put(RED)
+    with closing(classifier.stream(3, camera_size="16x8")) as stream:
+        assert next(stream)["label"] == "red"
+        threading.Timer(0.1, camera.colours.put, [RED]).start()
+
+
+@contextmanager
+def stalling_camera(content, tls=None):
+    """Yields the address of a server on loopback that sends `content` to each client, and then stays silent."""
+    done = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + content)
+            done.wait()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http{'s' * bool(tls)}://localhost:{server.server_port}/line"
+        finally:
+            done.set()
+            server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def red_stream(tmp_path_factory):
+    return encoded(tmp_path_factory.mktemp("stream") / "a.ts", H264, "color=red:s=64x48:d=8").read_bytes()
+
+
+@needs_ffmpeg
+def test_a_stalled_stream_gives_no_late_frames_and_its_event_is_printed(tmp_path, red_stream, monkeypatch, caplog):
+    monkeypatch.setattr(streams, "READ_SECONDS", 0.3)
+    monkeypatch.setattr(live, "PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(live, "RETRY_SECONDS", (60, 60))
+    rows = []
+
+    def show(row, **options):
+        rows.append(row)
+        while "Reconnecting" not in caplog.text and time.monotonic() < deadline:
+            time.sleep(0.01)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("kcnn.cli.predict.print", show, raising=False)
+    with stalling_camera(red_stream) as address, pytest.raises((SystemExit, KeyboardInterrupt)):
+        deadline = time.monotonic() + 30
+        main(["predict", str(write_model(tmp_path / "m.onnx")), address, "--events", "--device", "cpu"])
+    assert len(rows) == 1 and "\tred\t" in rows[0] and "\tdropped=" in rows[0] and "Reconnecting" in caplog.text
+
+
+@needs_ffmpeg
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_self_signed_certificate_is_named_as_the_cause_and_can_be_trusted(tmp_path, red_stream):
+    key, certificate = tmp_path / "key.pem", tmp_path / "camera.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+    subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    classifier = Classifier(write_model(tmp_path / "model.onnx"), "cpu")
+    with stalling_camera(red_stream, tls) as address:
+        with pytest.raises(KcnnError, match=r"not trusted \(self.signed certificate\).*--certificate"):
+            next(classifier.stream(address))
+        with closing(classifier.stream(address, certificate=certificate)) as stream:
+            assert next(stream)["label"] == "red"
 
 
 @contextmanager
@@ -130,7 +241,6 @@ def test_an_rtsp_stream_is_followed_through_a_restart_and_its_password_is_never_
     model, name = write_model(tmp_path / "model.onnx"), f"rtsp://127.0.0.1:{port}/line"
     address = name.replace("//", f"//me:{PASSWORD}@")
     command = sys.executable, "-m", "kcnn", "predict", model, address, "--json", "--keep", tmp_path / "kept"
-    verbose = os.environ | {"OPENCV_FFMPEG_DEBUG": "1", "OPENCV_FFMPEG_LOGLEVEL": "56", "OPENCV_LOG_LEVEL": "DEBUG"}
     printed = []
 
     def read_until(label):
@@ -142,7 +252,7 @@ def test_an_rtsp_stream_is_followed_through_a_restart_and_its_password_is_never_
     with ExitStack() as stack:
         with rtsp_camera(tmp_path, port, "red"):
             pipes = {"stdout": subprocess.PIPE, "stderr": stack.enter_context((tmp_path / "log").open("w"))}
-            client = stack.enter_context(running(*command, env=verbose, **pipes))
+            client = stack.enter_context(running(*command, **pipes))
             read_until("red")
         with rtsp_camera(tmp_path, port, "blue"):
             read_until("blue")
@@ -155,5 +265,5 @@ def test_an_rtsp_stream_is_followed_through_a_restart_and_its_password_is_never_
     for secret in ("s3cr", base64.b64encode(f"me:{PASSWORD}".encode()).decode()[:8]):
         assert secret not in messages + "".join(printed)
 
-    with pytest.raises(KcnnError, match=f"^{name} gives no frames"), rtsp_camera(tmp_path, port, "red"):
+    with pytest.raises(KcnnError, match=f"^{name} gives no frames.*401.*password"), rtsp_camera(tmp_path, port, "red"):
         next(Classifier(model, "cpu").stream(address.replace("s3cr", "wrong")))

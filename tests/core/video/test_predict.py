@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import subprocess
 
 import numpy as np
 import pytest
@@ -8,9 +9,14 @@ from PIL import Image
 
 from kcnn import Classifier, ImageError
 from kcnn.cli import main
+from kcnn.datasets import read_dataset
+from kcnn.images import load_image
+from kcnn.images.describing import describe
 from kcnn.keeping import chosen_of
+from kcnn.metadata import Metadata
+from kcnn.recipe import Recipe
 from kcnn.video.clips import Clip
-from tests.clips import blocks, write_clip
+from tests.clips import H264, blocks, encoded, needs_ffmpeg, write_clip
 from tests.models import picture, write_model
 
 RED, GREEN, BLUE, DULL_RED = (220, 0, 0), (0, 220, 0), (0, 0, 220), (115, 100, 100)
@@ -40,7 +46,9 @@ def test_a_frame_gets_what_it_would_get_as_a_file_up_to_where_the_clip_is_cut(tm
     classifier, expected = Classifier(write_model(tmp_path / "model.onnx"), "cpu", threads), []
     for number, shot in enumerate(Clip(path)):
         Image.fromarray(shot.pixels[..., ::-1]).save(tmp_path / "frame.png")
-        expected.append({"frame": number, "seconds": number / 10} | classifier.predict(tmp_path / "frame.png"))
+        expected.append(
+            {"frame": number, "seconds": number / 10, "damaged": False} | classifier.predict(tmp_path / "frame.png")
+        )
     assert list(classifier.stream(path)) == expected
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     rows = []
@@ -61,6 +69,45 @@ def test_clips_and_images_go_together_and_past_a_bad_clip(predict, tmp_path):
         ("clips/a.mp4#frame=1", "blue", "", ""),
     ]
     assert status == 1 and err.startswith("kcnn: clips/b.mp4: no frame can be read") and len(err.splitlines()) == 2
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(("stored", "still"), [("gray16le", "gray16be"), ("gbrp16le", "rgb48be")])
+def test_a_16_bit_clip_gives_what_its_frames_give_as_stills(predict, tmp_path, stored, still):
+    narrow = "val/80+29000"
+    source = f"testsrc2=s=64x48:r=1:d=4,format=gbrp16le,lutrgb={narrow}:{narrow}:{narrow}"
+    clip = encoded(tmp_path / "a.mkv", f"-c:v ffv1 -pix_fmt {stored}", source)
+    subprocess.run(["ffmpeg", "-v", "error", "-i", clip, "-pix_fmt", still, tmp_path / "%d.png"], check=True)
+    recipe, stills = Recipe(8, 8, levels=(29_000, 29_800)), sorted(tmp_path.glob("*.png"))
+    write_model(tmp_path / "model.onnx", props=Metadata(("a", "b", "c"), recipe).to_props())
+    frames = [example.source for example in read_dataset(clip, labelled=False)]
+    assert [*map(describe, frames)] == [*map(describe, stills)]
+    rows, expected = predict("a.mkv", "--json", "--keep", "kept")[1], predict(*map(str, stills), "--json")[1]
+    assert [(row["top"], row["out_of_range"]) for row in rows] == [(row["top"], False) for row in expected]
+    kept = {load_image(path, recipe).tobytes() for path in (tmp_path / "kept").iterdir()}
+    assert kept and kept <= {load_image(path, recipe).tobytes() for path in stills}
+
+
+@needs_ffmpeg
+def test_a_frame_that_rests_on_damaged_data_is_rejected(predict, tmp_path):
+    path = encoded(tmp_path / "a.ts", f"{H264} -crf 1", "color=red:s=96x64:d=2,noise=alls=30:allf=t")
+    content = path.read_bytes()
+    path.write_bytes(content[: 188 * 300] + content[188 * 303 :])
+    status, rows, err = predict("a.ts", "--json", "--reject", "green")
+    assert status == 1 and "damaged from frame" in err
+    assert {(row["damaged"], row["reject"], row.get("reason")) for row in rows} == {
+        (False, False, None),
+        (True, True, "damaged"),
+    }
+
+
+def test_no_frame_of_an_animation_is_dropped_without_a_word(predict, tmp_path):
+    first, second = (Image.new("RGB", (16, 16), colour) for colour in (RED, BLUE))
+    (tmp_path / "pile").mkdir()
+    for name in ("a.gif", "a.png", "a.webp", "pile/a.gif"):
+        first.save(tmp_path / name, save_all=True, append_images=[second], duration=100)
+    assert [row["label"] for row in predict("a.gif", "a.png", "--json")[1]] == ["red", "blue"] * 2
+    assert all("Only the first frame" in predict(name)[2] for name in ("a.webp", "pile"))
 
 
 def test_smoothing_passes_over_a_flicker_but_keeps_a_reject(predict, tmp_path):
@@ -108,6 +155,9 @@ def test_scores_that_were_never_calibrated_are_marked_and_a_label_cannot_command
         (["a.mp4", "--smooth=0"], "from 1 to"),
         (["a.mp4", "--sort-into", "sorted"], "use --keep"),
         (["a.mp4", "0"], "Give it alone"),
+        (["a.mp4", "--camera-size", "640x480"], "for a camera on this machine"),
+        (["0", "--camera-size", "large"], "such as 1920x1080"),
+        (["0", "--certificate", "model.onnx"], "is for an rtsps://"),
     ],
 )
 def test_flags_that_do_not_go_together_are_refused(predict, arguments, message):

@@ -1,0 +1,60 @@
+"""Turning a decoded frame into an upright array."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from av import VideoFormat, VideoFrame
+
+_CAMCORDER_BITS = 12
+"""YUV of up to this many bits comes from phones and camcorders, and is read at 8 bits, as a viewer shows it."""
+
+
+class Converter:
+    """A converter holds FFmpeg's filters for one video. Only one thread may use it at a time."""
+
+    def __init__(self) -> None:
+        self._kind: object = None
+        self._turns: list[tuple[str, str | None]] | None = None
+
+    def pixels(self, frame: VideoFrame) -> NDArray[Any]:
+        """Return the upright frame as grey [H, W, 1] or BGR [H, W, 3], in uint16 if it has over 8 bits."""
+        kind = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+        if kind != self._kind:  # A stream may change its size on the way.
+            self._build_filters(frame)
+            self._kind = kind
+        self._graph.vpush(frame)
+        return np.atleast_3d(self._graph.vpull().to_ndarray())
+
+    def _build_filters(self, frame: VideoFrame) -> None:
+        from av.filter import Graph
+
+        self._turns = _turns(frame) if self._turns is None else self._turns
+        self._graph = graph = Graph()
+        graph.threads = 1
+        source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
+        steps = [("buffer", source), *self._turns, ("format", _array_format(frame.format)), ("buffersink", None)]
+        graph.link_nodes(*(graph.add(name, arguments) for name, arguments in steps)).configure()
+
+
+def _array_format(stored: VideoFormat) -> str:
+    """Return the name of the pixel format in which frames of the format `stored` are given."""
+    bits = max(component.bits for component in stored.components)
+    if stored.name.startswith("gray"):
+        return "gray16le" if bits > 8 else "gray"
+    return "bgr48le" if bits > (8 if stored.is_rgb else _CAMCORDER_BITS) else "bgr24"
+
+
+def _turns(frame: VideoFrame) -> list[tuple[str, str | None]]:
+    """Return the filters that apply the frame's display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return []
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32, 5).tolist()
+    sideways = abs(b) > abs(a)
+    across, down = (c, b) if sideways else (a, d)
+    wanted = {("transpose", "cclock_flip"): sideways, ("hflip", None): across < 0, ("vflip", None): down < 0}
+    return [step for step, is_wanted in wanted.items() if is_wanted]
