@@ -11,7 +11,7 @@ A `Goal` overrides the model's own thresholds, for one command or one request:
     stricter = Decision(session.metadata, session.output_widths, Goal(threshold=0.9))
     stricter.requested_threshold  # 0.9
 
-Code that acts on predictions calls `raised_flags`, `needs_review`, `reason_to_keep` or `flag_figures`, and names no
+Code that acts on predictions calls `raised_flags`, `needs_review`, `flag_figures` or a `Decision`, and names no
 flag itself. To add a key to predictions, set it in `Decision.prediction` and list it in `Decision.further_keys`.
 """
 
@@ -41,7 +41,7 @@ UNJUDGED = ("damaged", "out_of_range", "unfamiliar")
 """These flags mean that the scores cannot be trusted. A model with a reject rule rejects such an image, and gives the
 first true flag as the `reason`."""
 KEEP_REASONS = ("rejected", "unfamiliar", "doubtful")
-"""What `reason_to_keep` can return, the most pressing first."""
+"""What `Decision.reason_to_keep` can return, the most pressing first."""
 DOUBTFUL_SCORE = 0.8
 """If a model has no threshold, `--keep` saves the images that score under this."""
 _MAX_TOP_BY_ARGMAX = 8
@@ -117,6 +117,15 @@ class Decision:
             self._set_reject(result, any(prediction["reject"] for _, prediction in frames))
         return result
 
+    def reason_to_keep(self, prediction: Mapping[str, Any]) -> str | None:
+        """Return why `--keep` should save the image for labelling, or None if the model handled it well."""
+        if prediction.get("reject"):
+            return "rejected"
+        if prediction.get("unfamiliar"):
+            return "unfamiliar"
+        least = DOUBTFUL_SCORE if self.threshold is None else self.threshold
+        return "doubtful" if prediction["score"] < least or unjudged_reason(prediction) else None
+
     def further_keys(self) -> list[str]:
         """Return the keys that this model adds to a prediction's labels and scores, in the order of a CSV's columns."""
         present = {
@@ -180,16 +189,6 @@ def unjudged_reason(prediction: Mapping[str, Any]) -> str | None:
 def needs_review(prediction: Mapping[str, Any]) -> bool:
     """Return whether a person should check the label before it is used for training."""
     return bool(prediction.get("uncertain")) or unjudged_reason(prediction) is not None
-
-
-def reason_to_keep(prediction: Mapping[str, Any]) -> str | None:
-    """Return why `--keep` should save the image for labelling, or None if it is not worth labelling."""
-    if prediction.get("reject"):
-        return "rejected"
-    if prediction.get("unfamiliar"):
-        return "unfamiliar"
-    doubtful = prediction.get("uncertain", prediction["score"] < DOUBTFUL_SCORE) or prediction.get("out_of_range")
-    return "doubtful" if doubtful else None
 
 
 def flag_figures(predictions: Sequence[Mapping[str, Any]], right: NDArray[np.bool_]) -> dict[str, float | None]:

@@ -29,17 +29,18 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, mode: int = 0o666) -> Iterator[Path]:
     """Yield a temporary path beside `path`, to write to. A crash then leaves the old content or the new, never a part.
 
-    The temporary file replaces `path` if the block succeeds, and is removed if the block fails.
+    The temporary file replaces `path` if the block succeeds, and is removed if the block fails. A new file gets
+    at most the permissions `mode`, and a replaced one keeps its own.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{_TEMPORARY}{uuid.uuid4().hex[:8]}.{path.name[-56:]}")
     try:
         with writing(path):
-            if replaces := path.is_file():  # Stay private until the old file's permissions are copied.
-                temporary.touch(0o600)
+            replaces = path.is_file()
+            temporary.touch(0o600 if replaces else mode)  # It is private until the old file's permissions are copied.
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -48,6 +49,16 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def mode_for_copy(source: Path, folder: Path) -> int:
+    """Return permissions under which a copy of `source` in `folder` is open to nobody who cannot read the source."""
+    status = source.stat()
+    mode = status.st_mode & 0o666
+    # If the copy may belong to another Unix group than its source, give that group only everyone's permissions.
+    if status.st_gid != folder.stat().st_gid or (hasattr(os, "getegid") and status.st_gid != os.getegid()):
+        mode &= 0o606 | (mode & 0o006) << 3
+    return mode
 
 
 def regular(path: Path) -> Path:

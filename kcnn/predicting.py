@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from kcnn.errors import ImageError, KcnnError
 from kcnn.images import load_flagged
 from kcnn.images.batches import attempts, default_threads, in_batches
 from kcnn.images.geometry import Pixels
-from kcnn.images.sources import Frame, Source
-from kcnn.keeping import Keeper
+from kcnn.images.sources import Frame, Source, file_of
+from kcnn.keeping import Keeper, Offer
 from kcnn.runtime import LoadedModel, Outputs
 from kcnn.video.addresses import live_source
 from kcnn.video.clips import DecodedFrame
@@ -39,8 +40,8 @@ def predict_images(
                 continue
             results.append(result := decision.prediction(outputs, top, next(rows), item[1]))
             if keeper:
-                is_frame = isinstance(source, Frame)
-                keeper.offer(source.read() if isinstance(source, Frame) else source, item[0], result, bgr=is_frame)
+                image, reason = source.read() if isinstance(source, Frame) else source, decision.reason_to_keep(result)
+                keeper.offer(Offer(image, item[0], result["label"], reason, isinstance(source, Frame), file_of(source)))
         return results
 
     in_order = any(isinstance(source, Frame) for source in sources)  # One thread decodes a clip only once.
@@ -63,6 +64,7 @@ def predict_frames(
         raise KcnnError(f"smooth is {smooth}. Give a number of frames from 1 to {MAX_SMOOTHED_FRAMES:,}.")
     recent: deque[tuple[Outputs, Prediction]] = deque(maxlen=smooth)
     metadata, live, previous_seconds = model.metadata, live_source(video.source) is not None, 0.0
+    clip = None if live else Path(str(video.source))
 
     def run(frame: DecodedFrame) -> tuple[Pixels, bool, Outputs]:
         pixels, out_of_range = load_flagged(frame.pixels, metadata.recipe, bgr=True)
@@ -72,7 +74,7 @@ def predict_frames(
         for yielded, (frame, (pixels, out_of_range, outputs)) in enumerate(frames):
             result = decision.prediction(outputs, top, 0, out_of_range, frame.damaged)
             if keeper and not frame.damaged:  # Smoothing comes later, since it would hide the hard frames.
-                keeper.offer(frame.pixels, pixels, result, bgr=True)
+                keeper.offer(Offer(frame.pixels, pixels, result["label"], decision.reason_to_keep(result), True, clip))
             if live and frame.seconds - previous_seconds > PAUSE_SECONDS:
                 recent.clear()
             if smooth > 1:

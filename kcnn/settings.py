@@ -53,11 +53,11 @@ class TrainSettings(DataSettings):
     init: Path | None = None
     """Start from this earlier run's network and input recipe."""
     tuned: Path | None = None
-    """Take the learning rate, gamma and delta from this file, which `kcnn tune` wrote."""
+    """Take the network, the learning rate, gamma and delta from this file, which `kcnn tune` wrote."""
     plain: bool = False
     """The paper's plain objective, with nothing added: the kernel labels no images, and the whole prior is used."""
     learning_rate: float | None = None
-    """The peak step size."""
+    """The peak step size. --arch auto then tries only the networks whose own rate is near it."""
     gamma: float | None = None
     """The paper's γ: the weight of the prior against the labels."""
     delta: float | None = None

@@ -19,7 +19,7 @@ from kcnn.serve.metrics import Metrics
 from kcnn.serve.registry import ModelRegistry
 from kcnn.serve.replies import error_reply
 from kcnn.serve.schemas import ERRORS
-from kcnn.serve.service import Service
+from kcnn.serve.service import Service, check_keep_folders
 from kcnn.serve.settings import Limits, Settings, by_stem
 
 
@@ -56,6 +56,7 @@ def create_app(
     settings = Settings(
         paths, device, threads, model_threads, api_key, limits or Limits(), origins, root_path, folder, keep_mb
     )
+    check_keep_folders(settings)
     metrics = Metrics(paths)
     return build_app(Service(settings, metrics, ModelRegistry(settings, metrics)))
 

@@ -18,7 +18,7 @@ from kcnn.decision import Decision
 from kcnn.errors import KcnnError, TooLargeError
 from kcnn.images import decode_cost
 from kcnn.images.jpeg import is_small_plain_jpeg
-from kcnn.keeping import Keeper
+from kcnn.keeping import Keeper, Offer
 from kcnn.recipe import Recipe
 from kcnn.runtime import CPU_PROVIDER
 from kcnn.serve.errors import busy_error
@@ -224,7 +224,9 @@ class Engine:
         if keeper := self.keepers.get(name):
             # A tensor is a view of its request's whole body, which the copy lets Python free.
             original = job.image if isinstance(job.image, bytes) else job.image.copy()
-            keeper.offer(original, job.pixels, result.prediction(job.decision or job.model.decision, 1))
+            decision = job.decision or job.model.decision
+            prediction = result.prediction(decision, 1)
+            keeper.offer(Offer(original, job.pixels, prediction["label"], decision.reason_to_keep(prediction)))
 
 
 def _run_batches(jobs: Iterable[Job]) -> Iterator[tuple[list[Job], int, float, float]]:

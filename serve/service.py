@@ -2,10 +2,11 @@
 
 import logging
 import threading
+from pathlib import Path
 
 from fastapi import Request
 
-from kcnn.keeping import Keeper
+from kcnn.keeping import Keeper, check_folder
 from kcnn.serve.engine import Engine
 from kcnn.serve.metrics import Metrics
 from kcnn.serve.registry import ModelRegistry
@@ -57,9 +58,18 @@ def service_of(request: Request) -> Service:
     return service
 
 
+def check_keep_folders(settings: Settings) -> None:
+    """Raise KcnnError if `--keep` cannot work. Only a server's start calls this, so a later fault stops no worker."""
+    for folder in _keep_folders(settings).values():
+        check_folder(folder, settings.keep_mb)
+
+
 def _open_keepers(settings: Settings) -> dict[str, Keeper]:
     """Return each model's `Keeper` for `--keep`, by the model's name. The models share `--keep-mb` equally."""
-    folder, count = settings.keep, len(settings.paths)
-    if folder is None:
-        return {}
-    return {name: Keeper(folder / name if count > 1 else folder, settings.keep_mb / count) for name in settings.paths}
+    folders = _keep_folders(settings)
+    return {name: Keeper(folder, settings.keep_mb / len(folders)) for name, folder in folders.items()}
+
+
+def _keep_folders(settings: Settings) -> dict[str, Path]:
+    folder, names = settings.keep, settings.paths
+    return {name: folder / name if len(names) > 1 else folder for name in names} if folder else {}

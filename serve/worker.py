@@ -15,7 +15,7 @@ from kcnn.serve.connections import Connection
 from kcnn.serve.logs import start_log
 from kcnn.serve.metrics import Metrics
 from kcnn.serve.registry import ModelRegistry
-from kcnn.serve.service import Service
+from kcnn.serve.service import Service, check_keep_folders
 from kcnn.serve.settings import Listening
 from kcnn.serve.sockets import BACKLOG, LOOP, raise_open_file_limit, warn_if_out_of_files
 from kcnn.serve.supervisor import WorkerSpec
@@ -27,6 +27,8 @@ def run_worker(spec: WorkerSpec, pipe: Any) -> None:
     raise_open_file_limit()
     metrics = Metrics(spec.settings.paths)
     try:
+        if not spec.last_good:  # Only a replacement for a worker has last good models.
+            check_keep_folders(spec.settings)
         models = ModelRegistry(
             spec.settings, metrics, spec.last_good, lambda *loaded: pipe.send(("loaded", loaded)), spec.gpu
         )

@@ -17,9 +17,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from kcnn.errors import KcnnError
-from kcnn.hardware import usable_cores
+from kcnn.hardware import gpu_count, usable_cores
 
 T = TypeVar("T")
+_CPU_BUILD = "was built without CUDA, as PyPI's build for Windows is. Install a CUDA build from pytorch.org"
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +29,15 @@ def choose_device(name: str) -> torch.device:
     """Return this process's device for --device `name`, and limit PyTorch's threads to the usable cores."""
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())  # torch does not look at a container's quota.
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
-        cause = "finds no usable GPU or driver" if torch.version.cuda else "was built without CUDA"
-        raise KcnnError(f"--device cuda: PyTorch {torch.__version__} {cause}. Use --device cpu.")
+        cause = f"PyTorch {torch.__version__} {'finds no usable GPU or driver' if torch.version.cuda else _CPU_BUILD}."
+        if name != "auto":
+            raise KcnnError(f"--device cuda: {cause} Or use --device cpu.")
+        if gpu_count():
+            log.warning("This machine has an NVIDIA GPU, but the CPU takes its place. %s", cause)
+        return torch.device("cpu")
     here, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
     if here > gpus:
         raise KcnnError(

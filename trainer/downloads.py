@@ -106,7 +106,10 @@ def _raising_when_busy() -> Iterator[None]:
 
     hooks = huggingface_hub.get_session().event_hooks["response"]
     hooks.append(interrupt)
+    # Xet downloads go through a client of their own, which would retry in silence for minutes.
+    without_xet, constants.HF_HUB_DISABLE_XET = constants.HF_HUB_DISABLE_XET, True
     try:
         yield
     finally:
         hooks.remove(interrupt)
+        constants.HF_HUB_DISABLE_XET = without_xet

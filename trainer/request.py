@@ -1,5 +1,6 @@
 """The user's settings, checked against each other and looked up in the registries of networks and kernels."""
 
+import logging
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -10,6 +11,7 @@ import torch
 from kcnn.errors import KcnnError
 from kcnn.recipe import Recipe
 from kcnn.settings import TrainSettings
+from kcnn.text import some
 from kcnn.trainer.data import Corpus, Data, Dataset, prepare
 from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.loop.data import EarlierRun
@@ -18,6 +20,8 @@ from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.family import Family
 from kcnn.trainer.priors.kernels import kernel_named
 from kcnn.trainer.priors.kernels.base import Kernel
+
+log = logging.getLogger(__name__)
 
 DEFAULT_NETWORK = "compact"
 """Under `--arch auto`, the images are first decoded at this network's size."""
@@ -102,6 +106,12 @@ class Request:
         )
         if settings.target_precision and not (len(held_out) or settings.folds):
             raise KcnnError("--target-precision needs held-out labels. Leave out --folds 0, or add --validation 0.2.")
+        if dropped := [label for label in (self.earlier.labels if self.earlier else ()) if label not in corpus.labels]:
+            log.warning(
+                "The --init run knows %s, which this data lacks, so the new model will never predict that. "
+                "To keep a class, add its earlier images with --more-labels.",
+                some([*map(repr, dropped)]),
+            )
         self.network(corpus.recipe).shapes()  # This refuses an input that is too small, before any costly work.
         return Dataset(corpus, held_out)
 

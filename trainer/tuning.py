@@ -18,10 +18,13 @@ from kcnn.hardware import explaining_gpu_memory
 from kcnn.settings import TrainSettings
 from kcnn.trainer import devices
 from kcnn.trainer.auto import planning
+from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.budget import Budget
 from kcnn.trainer.data import Data
+from kcnn.trainer.data.targets import LEFT_OUT, Indices
 from kcnn.trainer.groups.folds import assign_folds
 from kcnn.trainer.head.losses import hinge
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.loop.steps import DivergedError
 from kcnn.trainer.networks.training import RIDGE_SHARE
@@ -67,10 +70,7 @@ def tune(
     corpus, start = choice.dataset.corpus, choice.plan.training
     if start.freeze:
         raise KcnnError(f"{choice.plan.architecture} was chosen. {FROZEN}")
-    # The teacher has joined more images into groups, so the folds are drawn again.
-    folds = assign_folds(corpus, FOLDS, asked.seed, MOST_LABELS)
-    prior = replace(choice.teacher, tuned_answers=()).prior(start)
-    training_set = replace(choice.training_set, targets=np.where(folds >= 0, corpus.targets, -1))
+    prior, splits = choice.teacher.prior(start), _splits(choice)
     short = choice.plan.with_training(steps=asked.steps or min(start.steps, MOST_STEPS))
     trials: list[dict[str, float]] = []
 
@@ -81,13 +81,10 @@ def tune(
         plan = short.with_training(
             learning_rate=learning_rate, head_rate=head_rate, gamma=gamma, delta=delta, ridge=ridge
         )
-        wrong, loss, count = 0.0, 0.0, int((folds >= 0).sum())
-        for fold in range(folds.max() + 1):
-            tested = np.flatnonzero(folds == fold)
+        wrong, loss, count = 0.0, 0.0, sum(len(tested) for _, tested in splits)
+        for number, (training_set, tested) in enumerate(splits, 1):
             try:
-                margins = fit(plan, training_set.leaving_out(tested), prior, title=f"Fold {fold + 1}").margins_of(
-                    tested
-                )
+                margins = fit(plan, training_set, prior, title=f"Fold {number}").margins_of(tested)
             except DivergedError:
                 log.info("Learning rate %g, gamma %g, delta %g: diverged.", learning_rate, gamma, delta)
                 return np.inf, np.inf
@@ -112,7 +109,26 @@ def tune(
                 trial(rate, gamma * d / delta, d)
     if not trials:
         raise KcnnError("Every trial diverged. Give lower --learning-rates or --gammas.")
-    result = {"format_version": 1, "best": min(trials, key=lambda t: (-t["accuracy"], t["hinge"])), "trials": trials}
+    network, best = choice.plan.architecture, min(trials, key=lambda t: (-t["accuracy"], t["hinge"]))
+    size = f"{network.width}x{network.height}"
+    result = {"format_version": 1, "arch": network.name, "size": size, "best": best, "trials": trials}
     with atomic(out) as path:
         path.write_text(json.dumps(result, indent=1) + "\n")
     return result
+
+
+def _splits(choice: Choice) -> list[tuple[TrainingSet, Indices]]:
+    """Return the set to train on and the rows to test for each fold, with up to `MOST_LABELS` labels in all.
+
+    If the teacher has tuned networks, their folds are used. A fold's teacher then has the network that never saw it.
+    """
+    corpus = choice.dataset.corpus
+    folds = assign_folds(corpus, FOLDS, choice.plan.seed, MOST_LABELS)  # The teacher has merged more groups by now.
+    data = replace(choice.training_set, targets=np.where(folds >= 0, corpus.targets, -1))
+    splits = []
+    for answers in choice.teacher.tuned_answers:
+        left_out = answers.targets == LEFT_OUT
+        fold = replace(data.leaving_out(np.flatnonzero(left_out)), teacher_targets=answers.targets)
+        splits.append((fold, np.flatnonzero(left_out & (folds >= 0))))
+    tests = (np.flatnonzero(folds == fold) for fold in range(folds.max() + 1))
+    return splits or [(data.leaving_out(tested), tested) for tested in tests]

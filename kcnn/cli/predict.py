@@ -22,7 +22,7 @@ from kcnn.decision import VIDEO_FLAGS, Decision, Prediction, needs_review
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images.batches import BATCH, default_threads, with_progress
 from kcnn.images.sources import Source, path_of
-from kcnn.keeping import MEGABYTES, Keeper
+from kcnn.keeping import MEGABYTES, Keeper, check_folder
 from kcnn.metadata import UNCALIBRATED
 from kcnn.predicting import predict_frames, predict_images
 from kcnn.runtime import LoadedModel
@@ -103,8 +103,10 @@ def predict(
     format_row = rows.as_json if json else partial(rows.as_csv, columns) if csv else rows.as_text
     title = None if sys.stdout.isatty() else "Predicting"  # On a terminal, the rows themselves show progress.
     with ExitStack() as stack:
-        keeper = Keeper(keep, keep_mb) if keep else None
-        if keeper:
+        keeper = None
+        if keep:
+            check_folder(keep, keep_mb)
+            keeper = Keeper(keep, keep_mb)
             stack.callback(lambda: log.info("%s", keeper.summary()))
             stack.enter_context(keeper)
         if videos and threading.current_thread() is threading.main_thread():

@@ -1,4 +1,4 @@
-"""Folders whose labels are in files: Hugging Face's `metadata.csv` or Parquet, and Roboflow's `_classes.csv`."""
+"""Folders whose labels are in files: Hugging Face's `metadata.csv` or Parquet, Roboflow's CSV and CVAT's XML."""
 
 import logging
 import re
@@ -13,13 +13,14 @@ from kcnn.datasets.labels import unify_spellings
 from kcnn.datasets.settings import Layout
 from kcnn.datasets.splits import named_splits
 from kcnn.datasets.table_reading import read_table
+from kcnn.datasets.xml_files import CVAT_FILE
 from kcnn.errors import KcnnError
 from kcnn.images.sources import file_of
 from kcnn.text import counted, some
 
 log = logging.getLogger(__name__)
 
-_LABEL_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ONE_HOT_FILE)
+_LABEL_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ONE_HOT_FILE, CVAT_FILE)
 
 
 def is_label_file(path: Path) -> bool:

@@ -36,9 +36,12 @@ def read_sheet(path: Path, places: Sequence[Path] = ()) -> list[SheetRow]:
 
 
 def write_sheet(path: Path, rows: Iterable[SheetRow]) -> None:
-    """Replace the file atomically. Its columns are path, label, the notes' columns, group, chosen and content."""
+    """Replace the file, or the file that it links to, atomically, with the lines of `sheet_lines`."""
     # Without the byte-order mark, Excel garbles names outside ASCII.
-    with atomic(path) as new, new.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+    with (
+        atomic(path.resolve()) as new,
+        new.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
         file.writelines(sheet_lines(rows, path.parent))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kcnn.errors import KcnnError, printable
-from kcnn.files import writing
+from kcnn.files import mode_for_copy, writing
 from kcnn.text import counted, some
 
 FLAGGED = "unlabeled"
@@ -72,11 +72,7 @@ class Sorter:
         if self.link:
             target.symlink_to(source.resolve())
             return
-        status = source.stat()
-        # If the copy may belong to another Unix group than its source, give that group only everyone's permissions.
-        mode = status.st_mode & 0o666
-        if status.st_gid != target.parent.stat().st_gid or (hasattr(os, "getegid") and status.st_gid != os.getegid()):
-            mode &= 0o606 | (mode & 0o006) << 3
+        mode = mode_for_copy(source, target.parent)
         copy = open(target, "xb", opener=lambda path, flags: os.open(path, flags, mode))  # noqa: SIM115
         try:
             with writing(target), copy, source.open("rb") as original:

@@ -1,18 +1,22 @@
 """Reading a table file of any format, and turning its rows into examples."""
 
 import json
+import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kcnn.datasets import journal
 from kcnn.datasets.clips import expand_example
 from kcnn.datasets.columns import Columns, choose_columns, column_names
 from kcnn.datasets.content import size_of_content
 from kcnn.datasets.csv_escaping import looks_like_rows, unescaped
 from kcnn.datasets.csv_files import read_csv
-from kcnn.datasets.example import Example, Split
+from kcnn.datasets.example import Example, Split, identity
 from kcnn.datasets.json_files import is_json, read_json
 from kcnn.datasets.labels import CellError, bit_of, label_of, one_hot_label, text_of
 from kcnn.datasets.limits import MAX_CELL_LENGTH, MAX_LABEL_LENGTH, MAX_TEXT_BYTES
@@ -20,11 +24,14 @@ from kcnn.datasets.locating import ImageCell, locate
 from kcnn.datasets.settings import Layout
 from kcnn.datasets.splits import named_splits
 from kcnn.datasets.table import Row, Table, Verbatim
+from kcnn.datasets.xml_files import read_cvat
 from kcnn.errors import KcnnError, needs_extra
 from kcnn.files import regular
 from kcnn.images.sources import split_frame
-from kcnn.text import tidy
+from kcnn.text import counted, tidy
 from kcnn.video.files import CLIP_SUFFIXES
+
+log = logging.getLogger(__name__)
 
 
 class _Entry(NamedTuple):
@@ -41,7 +48,17 @@ class _Entry(NamedTuple):
 
 def read_table(path: Path, layout: Layout, labelled: bool, strict: bool, places: Sequence[Path] = ()) -> list[Example]:
     """Return the examples that a table lists. `read_dataset` explains the arguments."""
-    return [example for example, _ in read_rows(path, layout, labelled, strict, places)]
+    examples = [example for example, _ in read_rows(path, layout, labelled, strict, places)]
+    if labelled and journal.journal_of(path).is_file():
+        key_of = partial(identity, real_folder=cache(os.path.realpath))
+        if lost := journal.lost(path, {key_of(example): example.label or "" for example in examples}):
+            log.warning(
+                "%s lacks the last %s that `kcnn label` saved, as it would if a spreadsheet had saved an older copy. "
+                "Start `kcnn label` again, as before, to put them back.",
+                path,
+                counted(len(lost), "label"),
+            )
+    return examples
 
 
 def read_rows(
@@ -82,7 +99,7 @@ def _other_columns(table: Table, held: set[int | None], content: int | None) -> 
 
 
 def _read_file(path: Path, layout: Layout, strict: bool) -> Table:
-    """Read a Parquet, JSON or CSV file as a table, telling the format by its content."""
+    """Read a Parquet, JSON, XML or CSV file as a table, telling the format by its content."""
     with regular(path).open("rb") as file:
         data = file.read(64)
         if data.startswith(b"PAR1"):
@@ -110,6 +127,8 @@ def _read_file(path: Path, layout: Layout, strict: bool) -> Table:
         ) from error
     if "\0" in text:
         raise KcnnError(f"{path} is damaged or is not a table: it holds zero bytes.")
+    if re.match(r"\s*<(\?xml|annotations>)", text):
+        return read_cvat(path, text)
     if path.suffix.lower() in (".json", ".jsonl") or is_json(text):
         return read_json(path, text)
     return read_csv(path, text, layout.path_column, strict)

@@ -18,6 +18,14 @@ MAX_PAGE_BYTES = 8 * MAX_PIXELS
 # TIFF's codes for no compression, LZW, Deflate, PackBits, LZMA and Zstandard. tifffile decodes these into a buffer of
 # the size that the tags state. JPEG and similar streams state their own size, which only Pillow's libtiff checks.
 _LOSSLESS = (1, 5, 8, 32946, 32773, 34925, 50000)
+_UNREAD = {
+    **dict.fromkeys((33003, 33004, 33005, 34712), "JPEG 2000"),
+    **dict.fromkeys((22610, 34934), "JPEG XR"),
+    **dict.fromkeys((50002, 52546), "JPEG XL"),
+    **dict.fromkeys((34927, 50001), "WebP"),
+    **{34661: "JBIG", 34887: "LERC", 34892: "lossy DNG", 34933: "PNG"},
+}
+"""These are TIFF's codes for compressions that some programs write, and that kcnn does not read."""
 _MIN_OPAQUE_SHARE = 0.01
 
 
@@ -36,7 +44,7 @@ def wanted_pages(file: IO[bytes], bands: Bands) -> list[tuple[Page, list[int]]]:
         wanted, first = [], 1
         for page in pages:
             if not bands or any(first <= band < first + page.samples for band in bands):
-                _check_page_size(page)
+                _check_page(page)
                 wanted.append((page, list(range(first, first + page.samples))))
             first += page.samples
     if len(sizes := {page.size for page, _ in wanted}) > 1:
@@ -44,7 +52,11 @@ def wanted_pages(file: IO[bytes], bands: Bands) -> list[tuple[Page, list[int]]]:
     return wanted
 
 
-def _check_page_size(page: Page) -> None:
+def _check_page(page: Page) -> None:
+    if compression := _UNREAD.get(page.get(Tag.Compression)):
+        raise ImageError(
+            f"the TIFF is compressed as {compression}, which kcnn cannot read. Save it with Deflate or LZW."
+        )
     check_pixels(*page.size)
     if page.samples > 2**16 or page_bytes(page) > MAX_PAGE_BYTES:
         raise TooLargeError(f"the TIFF unpacks to over {MAX_PAGE_BYTES // 10**9} GB. Make it smaller.")
@@ -87,8 +99,8 @@ def check_transparency(read: Callable[[Box], NDArray[Any]], size: tuple[int, int
 def needs_tifffile(page: Page) -> bool:
     """Return whether Pillow would refuse or misread the page's samples, and tifffile can read them."""
     kind, planes = page.get(Tag.SampleFormat), page.get(Tag.PlanarConfiguration) == 2
-    if page.samples == 1:
-        known = page.bits < 8 or (kind, page.bits) in ((1, 8), (1, 12), (1, 16), (2, 16), (2, 32), (3, 32))
+    if page.samples == 1:  # Pillow swaps the bytes of signed and float samples that are big-endian and compressed.
+        known = page.bits < 8 or (kind, page.bits) in ((1, 8), (1, 12), (1, 16))
     else:
         known = kind == 1 and (page.bits <= 8 or (page.bits == 16 and page.samples > 2 and not planes))
     return not known and _tifffile_can_read(page)

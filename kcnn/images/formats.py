@@ -153,9 +153,7 @@ def decoding(name: str | None) -> Iterator[None]:
         cause = textwrap.shorten(str(error), 120) or type(error).__name__
         subject = f"the {name} file" if name else "the image"
         if re.search("unknown pixel mode|cannot handle|[Uu]nsupported", cause):
-            raise ImageError(
-                f"{subject} is of a kind that cannot be read, or damaged ({cause}). Save it as PNG."
-            ) from error
+            raise ImageError(f"{subject} is of a kind that kcnn cannot read ({cause}). Save it as PNG.") from error
         raise ImageError(f"{subject} is cut off (truncated) or damaged: {cause.rstrip('.')}.") from error
 
 

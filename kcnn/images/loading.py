@@ -44,15 +44,16 @@ def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> t
     if isinstance(source, Frame):
         source, bgr = source.read(), True
     if isinstance(source, np.ndarray):
-        array = checked_array(source, any_channels=bool(recipe.bands))
+        array = checked_array(source, any_channels=bool(recipe.bands), has_levels=recipe.levels is not None)
         if bgr and array.shape[2] in (3, 4):
             array = array[..., ::-1] if array.shape[2] == 3 else array.take([2, 1, 0, 3], axis=2)
         return _render_picture(from_array(array, recipe.bands), recipe)
     if isinstance(source, Image.Image):
         check_pixels(*source.size)
         with decoding(source.format):
-            if recipe.bands and source.format == "TIFF" and getattr(source, "tile", None) and (file := source.fp):  # type: ignore[attr-defined]
-                file.seek(0)  # Read the file itself, because Pillow shows only one page and not all its channels.
+            misread = recipe.bands or (source.mode in ("I", "F") and getattr(source, "n_frames", 1) == 1)
+            if misread and source.format == "TIFF" and getattr(source, "tile", None) and (file := source.fp):  # type: ignore[attr-defined]
+                file.seek(0)  # Pillow shows only one page and not all its channels, and may swap a number's bytes.
                 return _load_bytes(file.read(), recipe)
             return _render_picture(from_pil(source, None, recipe.bands), recipe)
     if isinstance(source, (str, os.PathLike)):

@@ -80,7 +80,7 @@ def _stored_channels(image: Image.Image) -> Pixels:
 
 def from_array(array: NDArray[Any], bands: Bands) -> Picture:
     """Open an array that has passed `checked_array`."""
-    content = array if array.itemsize == 1 else deep_array(array)
+    content = array if array.dtype == np.uint8 else deep_array(array)
     if bands:
         return _pick_bands(content, bands, 1)
     _check_16_bit_alpha(array, bands)
@@ -139,7 +139,7 @@ def _from_values(values: NDArray[Any], page: Page) -> Picture:
     if values.dtype == np.uint8:
         return Picture(255 - values if inverted else values)
     white = 2 ** max(page.bits, 9) - 1 if values.dtype == np.uint16 else None
-    return Picture(replace(deep_array(values), white=white, inverted=inverted))
+    return Picture(replace(deep_array(values, white), inverted=inverted))
 
 
 @contextmanager

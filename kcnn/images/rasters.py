@@ -21,10 +21,13 @@ _BYTE = np.dtype(np.uint8)
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
-def checked_array(array: NDArray[Any], any_channels: bool = False) -> NDArray[Any]:
-    """Return the array as [H, W, C], and refuse one whose value range or channel order would be a guess."""
+def checked_array(array: NDArray[Any], any_channels: bool = False, has_levels: bool = False) -> NDArray[Any]:
+    """Return the array as [H, W, C], and refuse one whose value range or channel order would be a guess.
+
+    A model that `has_levels` knows the range of any numbers.
+    """
     problem = None
-    if array.dtype.kind != "u" or array.itemsize > 2:
+    if not (_is_unsigned(array) or (has_levels and array.dtype.kind in "uif")):
         problem = f"holds {array.dtype} values, whose range is not known"
     elif any_channels and array.ndim == 3 and array.shape[2] <= array.shape[0]:
         pass
@@ -38,7 +41,19 @@ def checked_array(array: NDArray[Any], any_channels: bool = False) -> NDArray[An
             "grey, [H, W, 3] for RGB, [H, W, 4] for RGBA, or [N, H, W, C] for a batch."
         )
     check_pixels(array.shape[1], array.shape[0])
-    return array if array.ndim == 3 else array[..., None]
+    if array.ndim == 2:
+        return array[..., None]
+    # A camera's BGRx has an unused fourth channel of zeros. As transparency, that would hide the whole image.
+    if array.shape[2] == 4 and not any_channels and not (array[0, 0, 3] or array[..., 3].any()):
+        return array[..., :3]
+    if array.shape[2] == 4 and not (any_channels or _is_unsigned(array)):
+        raise ImageError(f"the array has 4 channels of {array.dtype} values. Give one or three, or train with --bands.")
+    return array
+
+
+def _is_unsigned(array: NDArray[Any]) -> bool:
+    """Return whether the array is uint8 or uint16, whose black and white are known."""
+    return array.dtype.kind == "u" and array.itemsize <= 2
 
 
 def _crop(array: NDArray[Any], box: Box) -> NDArray[Any]:
@@ -122,7 +137,7 @@ def deep_reader(deep: DeepImage, levels: Levels, recipe: Recipe, profile: object
     return read
 
 
-def deep_array(array: NDArray[Any], white: int = 65535) -> DeepImage:
+def deep_array(array: NDArray[Any], white: int | None = 65535) -> DeepImage:
     """Wrap an array of over 8 bits, in which `white` is the largest possible value."""
     return DeepImage(array.shape[1], array.shape[0], lambda box: _crop(array, box), white)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kcnn.decision import KEEP_REASONS
 from kcnn.errors import KcnnError
-from kcnn.files import atomic
+from kcnn.files import atomic, mode_for_copy
 
 MEGABYTES = 1000.0
 """The default limit on the size of the folder."""
@@ -27,6 +27,19 @@ def chosen_of(path: Path) -> str | None:
     return match[2] if match else None
 
 
+def check_folder(path: Path, megabytes: float) -> None:
+    """Make the folder of --keep, or raise KcnnError if no image could be kept in it."""
+    if not megabytes > 0:
+        raise KcnnError(f"--keep-mb is {megabytes:g}. Give a number of megabytes over 0.")
+    if path.exists() and not path.is_dir():
+        raise KcnnError(f"--keep is {path}, which is a file. Give a folder.")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(prefix=".", dir=path).close()
+    except OSError as error:
+        raise KcnnError(f"--keep is {path}, which cannot be written to ({error.strerror}).") from error
+
+
 class KeepFolder:
     """A folder of kept images, with a limit on their size and number. Several processes may write to the same folder.
 
@@ -34,31 +47,27 @@ class KeepFolder:
     """
 
     def __init__(self, path: Path, megabytes: float) -> None:
-        if not megabytes > 0:
-            raise KcnnError(f"--keep-mb is {megabytes:g}. Give a number of megabytes over 0.")
-        if path.exists() and not path.is_dir():
-            raise KcnnError(f"--keep is {path}, which is a file. Give a folder.")
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(prefix=".", dir=path).close()
-        except OSError as error:
-            raise KcnnError(f"--keep is {path}, which cannot be written to ({error.strerror}).") from error
         self.path, self.megabytes = path, megabytes
         self._files: dict[str, tuple[str, str, int]] = {}
         """The digest, reason and size of each kept image, by file name."""
-        self._rescan()
+        with suppress(OSError):  # Each write tries again, and its failure is reported.
+            self._rescan()
 
     def holds(self, digest: str) -> bool:
         """Return whether an image with this digest has been kept already."""
         return any(known == digest for known, _, _ in self._files.values())
 
-    def add(self, content: bytes, suffix: str, digest: str, reason: str) -> bool:
-        """Write an image, and return False if there is no room for it. No earlier image is removed to make room."""
+    def add(self, content: bytes, suffix: str, digest: str, reason: str, source: Path | None) -> bool:
+        """Write an image, and return False if there is no room for it. No earlier image is removed to make room.
+
+        The copy is as private as the file or the clip `source`, if it comes from one.
+        """
+        self.path.mkdir(parents=True, exist_ok=True)
         self._rescan()
         if not self._fits(reason, len(content)):
             return False
         target = self.path / f"{time.strftime('%Y%m%d-%H%M%S')}-{digest}.kept-{reason}{suffix}"
-        with atomic(target) as temporary:
+        with atomic(target, mode_for_copy(source, self.path) | 0o600 if source else 0o666) as temporary:
             temporary.write_bytes(content)
         self._rescan()
         if not (fits := self._fits(reason, 0)):  # Another process took the room meanwhile.

@@ -7,17 +7,16 @@ import queue
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
+from numpy.typing import NDArray
 from PIL import Image
 
 from kcnn import likeness
-from kcnn.decision import reason_to_keep
 from kcnn.errors import printable
 from kcnn.images.formats import format_of
 from kcnn.images.geometry import Pixels
@@ -30,7 +29,7 @@ RANDOM_SHARE = 0.02
 _SKIPS = {"repeat": "like one already kept", "full": "for want of room", "busy": "while busy", "failed": "on an error"}
 """For each cause of skipping an image, its wording in the summary."""
 _WAITING_BYTES = 2**27
-"""New images are skipped while more than this many bytes wait to be written."""
+"""New images wait, or are skipped, while more than this many bytes wait to be written."""
 _OVERHEAD_BYTES = 2**12
 """Each waiting image counts for this much beyond its pixels, so that tiny images cannot queue without limit."""
 _FULL_SECONDS = 10
@@ -47,15 +46,27 @@ _REMEMBERED_CLASSES = 32
 log = logging.getLogger(__name__)
 
 
-class _Offer(NamedTuple):
-    """An image that waits to be written. `size` is the memory that it holds meanwhile."""
+class Offer(NamedTuple):
+    """An image that a model has just judged."""
 
-    image: bytes | Path | Pixels
-    bgr: bool
+    image: bytes | Path | NDArray[Any]
+    """This is the original, which the caller must not change afterwards."""
     pixels: Pixels
+    """These pixels were the model's input."""
     label: str
-    reason: str
-    size: int
+    reason: str | None
+    """The result of `Decision.reason_to_keep`."""
+    is_frame: bool = False
+    """Whether the image is a video's frame, whose channels are in BGR order."""
+    source: Path | None = None
+    """The image came from this file or clip. A file can wait for the disk, whereas a camera or a request cannot."""
+
+    @property
+    def size(self) -> int:
+        """The memory that the image holds while it waits to be written."""
+        image = self.image
+        own = 0 if isinstance(image, Path) else image.nbytes if isinstance(image, np.ndarray) else len(image)
+        return own + self.pixels.nbytes + _OVERHEAD_BYTES
 
 
 class _KeptRecently:
@@ -64,11 +75,16 @@ class _KeptRecently:
     def __init__(self) -> None:
         self._changes, self._record = ChangeDetector(), np.empty((0, likeness.BYTES + 1), np.uint8)
 
-    def is_new(self, pixels: Pixels) -> bool:
-        """Return whether the image is neither a repeat nor a look-alike of a recent one, and if so remember it."""
-        if not self._changes.is_new(pixels):
+    def is_new(self, offer: Offer) -> bool:
+        """Return whether the image is neither a repeat nor a look-alike of a recent one, and if so remember it.
+
+        Two bad parts may look much the same, so a rejected image is skipped only as an unchanged frame of a video.
+        """
+        if offer.reason == "rejected":
+            return not offer.is_frame or self._changes.is_new(offer.pixels)
+        if not self._changes.is_new(offer.pixels):
             return False
-        signature = likeness.signatures(pixels[None])
+        signature = likeness.signatures(offer.pixels[None])
         if len(self._record) >= _MIN_SIGNATURES and likeness.alike(signature, self._record)[0]:
             return False
         known = np.concatenate([self._record[1 - _MAX_SIGNATURES :, :-1], signature])
@@ -83,36 +99,31 @@ class Keeper:
         self._folder, self._share, self._random = KeepFolder(folder, megabytes), share, Random()
         self.counts: Counter[str] = Counter()
         """How many images were kept for each of `REASONS`, and skipped for each of `_SKIPS`."""
-        self._recent_by_label: defaultdict[str, _KeptRecently] = defaultdict(_KeptRecently)
+        self._recent_by_kind: defaultdict[tuple[str, bool], _KeptRecently] = defaultdict(_KeptRecently)
+        """The recent images are remembered by their label, and by whether they were rejected."""
         self._full_until: dict[str, float] = {}
-        self._lock, self._waiting = threading.Lock(), 0
-        self._queue: queue.SimpleQueue[_Offer | None] = queue.SimpleQueue()
+        self._room, self._waiting = threading.Condition(), 0
+        self._queue: queue.SimpleQueue[tuple[Offer, str] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="kcnn-keeper", daemon=True)
         self._thread.start()
 
-    def offer(
-        self, image: bytes | Path | Pixels, pixels: Pixels, prediction: Mapping[str, Any], *, bgr: bool = False
-    ) -> None:
-        """Queue an image to be written if it is worth keeping, without waiting for the disk.
-
-        `image` is the original, which the caller must not change afterwards. `pixels` is the model's input.
-        """
+    def offer(self, offer: Offer) -> None:
+        """Queue an image to be written if it is worth keeping. Only an image from a file waits for a slow disk."""
         # Draw first, so that the random sample is fair and includes hard images too.
-        reason = RANDOM if self._random.random() < self._share else reason_to_keep(prediction)
-        if reason is None:
+        drawn = self._random.random() < self._share
+        if not (drawn or offer.reason):
             return
-        size = 0 if isinstance(image, Path) else image.nbytes if isinstance(image, np.ndarray) else len(image)
-        size += pixels.nbytes + _OVERHEAD_BYTES
-        with self._lock:
-            if reason == RANDOM and self._is_full(reason):
-                reason = reason_to_keep(prediction) or reason
+        with self._room:
+            reason = RANDOM if drawn and not self._is_full(RANDOM) else offer.reason or RANDOM
+            if offer.source:
+                self._room.wait_for(lambda: self._waiting <= _WAITING_BYTES)
             if self._is_full(reason):
                 self.counts["full"] += 1
             elif self._waiting > _WAITING_BYTES:
                 self.counts["busy"] += 1
             else:
-                self._waiting += size
-                self._queue.put(_Offer(image, bgr, pixels.copy(), prediction["label"], reason, size))
+                self._waiting += offer.size
+                self._queue.put((offer._replace(pixels=offer.pixels.copy()), reason))
 
     def close(self) -> None:
         """Write the images that are waiting, and stop the writing thread."""
@@ -138,34 +149,38 @@ class Keeper:
 
     def _work(self) -> None:
         """Write queued images until `close` is called. This runs on the writing thread."""
-        while offer := self._queue.get():
+        while item := self._queue.get():
+            offer, reason = item
             try:
-                outcome = self._keep(offer)
+                outcome = self._keep(offer, reason)
             except Exception as error:  # A failure to keep an image must never stop predictions.
                 outcome = "failed"
                 if not self.counts[outcome]:
                     log.warning("An image could not be kept in %s: %s. Predicting goes on.", self._folder.path, error)
-            with self._lock:
+            if outcome in ("failed", "full"):  # Later images must not be skipped for being like this one.
+                self._recent_by_kind.clear()
+            with self._room:
                 self._waiting -= offer.size
                 self.counts[outcome] += 1
+                self._room.notify_all()
 
-    def _keep(self, offer: _Offer) -> str:
-        """Write one image, and return the key of `counts` for what happened to it."""
+    def _keep(self, offer: Offer, reason: str) -> str:
+        """Write one image under `reason`, and return the key of `counts` for what happened to it."""
         folder, digest = self._folder, hashlib.sha256(offer.pixels.tobytes()).hexdigest()[:16]
-        recent = self._recent_by_label[offer.label]
-        if len(self._recent_by_label) > _REMEMBERED_CLASSES:
-            del self._recent_by_label[next(iter(self._recent_by_label))]
-        if not recent.is_new(offer.pixels) or folder.holds(digest):
+        recent = self._recent_by_kind[offer.label, offer.reason == "rejected"]
+        if len(self._recent_by_kind) > _REMEMBERED_CLASSES:
+            del self._recent_by_kind[next(iter(self._recent_by_kind))]
+        if not recent.is_new(offer) or folder.holds(digest):
             return "repeat"
-        if folder.add(*_as_file(offer.image, offer.bgr), digest, offer.reason):
-            return offer.reason
-        if offer.reason != RANDOM and not self._full_until.keys() - {RANDOM}:
+        if folder.add(*_as_file(offer.image, offer.is_frame), digest, reason, offer.source):
+            return reason
+        if reason != RANDOM and not self._full_until.keys() - {RANDOM}:
             log.warning("%s is full. Move the images out of it, or raise --keep-mb.", folder.path)
-        self._full_until[offer.reason] = time.monotonic() + _FULL_SECONDS
+        self._full_until[reason] = time.monotonic() + _FULL_SECONDS
         return "full"
 
 
-def _as_file(image: bytes | Path | Pixels, bgr: bool) -> tuple[bytes, str]:
+def _as_file(image: bytes | Path | NDArray[Any], bgr: bool) -> tuple[bytes, str]:
     """Return the content and suffix of the file to save. Arrays are encoded, and files are kept byte for byte."""
     if not isinstance(image, np.ndarray):
         content = image.read_bytes() if isinstance(image, Path) else bytes(image)

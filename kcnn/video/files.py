@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from kcnn.errors import ImageError, needs_extra
+from kcnn.files import regular
 from kcnn.images.formats import SUFFIXES, decoding, format_of, open_image
 from kcnn.video.decoding import Decoder
 
@@ -84,7 +85,6 @@ def no_frames_error(path: Path) -> ImageError:
 
 def _read(path: Path, size: int) -> bytes:
     """Return the first bytes of a regular file, or no bytes if it cannot be read."""
-    if path.is_file():
-        with suppress(OSError), path.open("rb") as file:
-            return file.read(size)
+    with suppress(OSError, ValueError), regular(path).open("rb") as file:
+        return file.read(size)
     return b""

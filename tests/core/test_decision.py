@@ -104,3 +104,12 @@ def test_top_scores_alone_give_a_recall_only_for_two_classes():
     with pytest.raises(KcnnError, match="kept only the top score"):
         Goal(target_recall="green=0.9").apply(three)
     assert "misses" not in Decision(three, goal=Goal(reject="green", threshold=0.01)).describe()
+
+
+@pytest.mark.parametrize(
+    ("threshold", "green", "reason"),
+    [(None, 0.1, None), (None, 0.3, "doubtful"), (0.6, 0.3, None), (0.95, 0.1, "doubtful"), (None, 0.6, "rejected")],
+)
+def test_a_model_that_only_rejects_keeps_its_doubtful_images_too(threshold, green, reason):
+    decision = Decision(Metadata(COLOURS, Recipe(8, 8), threshold, reject=Reject(("green",), 0.5)))
+    assert decision.reason_to_keep(decision.prediction(outputs_for(green, 0), 1)) == reason

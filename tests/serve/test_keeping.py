@@ -4,6 +4,7 @@ import shutil
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
@@ -56,3 +57,15 @@ def test_a_stuck_or_vanished_disk_holds_up_and_fails_no_prediction(model_files, 
     assert "could not be kept" in caplog.text
     with pytest.raises(KcnnError, match="--keep"):
         create_app(model_files[0], device="cpu", keep=folder)
+
+
+def test_a_worker_is_replaced_even_if_the_folder_can_no_longer_be_written(model_files, tmp_path):
+    with serving(model_files[0], "--workers", 1, "--keep", folder := tmp_path / "kept") as server:
+        shutil.rmtree(folder)
+        folder.write_text("no longer a folder")
+        (worker,) = (
+            each for each in psutil.Process(server.process.pid).children() if "spawn_main" in str(each.cmdline())
+        )
+        worker.kill()
+        worker.wait(60)
+        assert server.client.post("/predict", content=GREY).status_code == 200

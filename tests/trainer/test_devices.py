@@ -95,3 +95,12 @@ def test_a_failed_process_does_not_wait_to_leave_the_group_with_the_others(monke
     with devices.process_group(torch.device("cpu")):
         pass
     assert calls == ["nccl", "gloo", "leave"]
+
+
+@pytest.mark.parametrize("gpus_here", [0, 1])
+def test_auto_says_so_if_pytorch_was_built_without_cuda_and_there_is_a_gpu(monkeypatch, caplog, gpus_here):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(devices, "gpu_count", lambda: gpus_here)
+    assert devices.choose_device("auto").type == "cpu"
+    assert ("built without CUDA" in caplog.text) == bool(gpus_here)

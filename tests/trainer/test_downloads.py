@@ -139,6 +139,19 @@ def test_a_busy_hub_is_given_up_within_a_minute(mock, refused, refusal, advice):
     assert sum(mock.slept) < 20
 
 
+def test_a_file_that_is_offered_through_xet_comes_over_plain_http(mock, files, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr("huggingface_hub.file_download.xet_get", lambda *_, **__: pytest.fail("Xet was used"))
+    xet = {"X-Xet-Hash": "b" * 64, "X-Xet-Refresh-Route": f"{constants.ENDPOINT}/xet"}
+
+    def reply(method, path, plain=mock.reply):
+        status, headers, body = plain(method, path)
+        return status, headers | xet, body
+
+    mock.reply = reply
+    assert files_of(hub.fetch(MODEL)) == files and not constants.HF_HUB_DISABLE_XET
+
+
 def test_a_short_limit_is_waited_out_with_a_word(mock, files, caplog):
     refusals = [(429, {"Retry-After": "5"})]
     mock.refuse = lambda method, name: refusals and refusals.pop()

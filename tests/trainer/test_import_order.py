@@ -9,7 +9,7 @@ from tests.imports import import_graph, order_violations
 
 TRAINER = Path(__file__).parents[2] / "trainer"
 LAYERS = [
-    "augment cache devices downloads geometry head",
+    "augment cache devices downloads geometry head neighbours",
     "hub objective progress",
     "encoder",
     "data",

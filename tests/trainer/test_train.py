@@ -117,6 +117,11 @@ def test_retraining_starts_from_the_earlier_run_and_matches_classes_by_name(run,
     assert accuracy(again) > 0.9
 
 
+def test_retraining_names_the_classes_that_it_drops(run, tmp_path, caplog):
+    train([e for e in examples() if e.label != run.labels[0]], tmp_path, init=run.folder, **QUICK | {"steps": 1})
+    assert f"The --init run knows {run.labels[0]!r}, which this data lacks" in caplog.text
+
+
 def test_self_training_labels_only_what_one_class_claims(run):
     learner = Learner(run.network(), None)
     learner.features = lambda margins: margins

@@ -6,7 +6,8 @@ import pytest
 
 from kcnn.cli import main
 from kcnn.errors import KcnnError
-from kcnn.trainer import Run, train, tune
+from kcnn.trainer import Run, train, tune, tuning
+from kcnn.trainer.auto import tuned as tuned_teacher
 from kcnn.trainer.loop.batches import Batches
 from tests.trainer.shapes import QUICK, examples, write_folder
 
@@ -22,6 +23,9 @@ def test_tune_picks_the_rate_that_learns_and_train_takes_it(tmp_path, capsys):
     assert len(json.loads(tuned.read_text())["trials"]) == 2  # The third diverged.
     settings = train(data, tmp_path / "run", tuned=tuned, gamma=5.0, **QUICK | {"steps": 1}).settings
     assert (settings["learning_rate"], settings["delta"], settings["gamma"]) == (0.01, 0.1, 5.0)
+    assert settings["arch"] == json.loads(tuned.read_text())["arch"] == "compact"
+    with pytest.raises(KcnnError, match="settings for compact alone"):
+        train(data, tmp_path / "other", tuned=tuned, arch="compact-small")
     with pytest.raises(KcnnError, match="exists"):
         tune(data, tuned)
 
@@ -38,6 +42,22 @@ def test_tune_moves_each_setting_and_never_trains_on_the_fold_that_it_scores(tmp
     assert len(trials) == 7
     assert all(len({trial[key] for trial in trials}) >= 3 for key in ("learning_rate", "gamma", "delta"))
     assert sorted(row for pool in pools[:5] for row in pool) == [i for i, e in enumerate(examples()) if e.label]
+
+
+def test_each_fold_of_tune_is_taught_by_the_tuned_network_that_never_saw_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuned_teacher, "GOOD_ENOUGH", 2)
+    monkeypatch.setattr(tuned_teacher, "CLEAR_LEAD", np.inf)
+    found = []
+
+    def record(plan, data, prior, fit=tuning.fit, **options):
+        (own,) = (each for each in prior.tuned_answers if np.array_equal(each.targets == -2, data.targets == -2))
+        found.append(prior._tuned_logits(data.teacher_targets).equal(own.logits))
+        return fit(plan, data, prior, **options)
+
+    monkeypatch.setattr(tuning, "fit", record)
+    with np.errstate(invalid="ignore"):
+        tune(examples(), tmp_path / "a.json", learning_rates=[0.01], steps=2, batch_size=8, pretrained=False)
+    assert found == [True] * 4
 
 
 def test_suggestions_are_a_csv_that_train_reads_back_once_labelled(tmp_path, capsys):

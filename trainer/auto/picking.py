@@ -1,5 +1,6 @@
 """The rules by which `--arch auto` enters, drops and picks networks. Nothing here trains or reads a clock."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,9 @@ MOST_MULTIPLY_ADDS = 300_000_000
 """The limit on a network's cost without `--max-ms`. It comes to about 10 ms on one core."""
 FASTEST_CORE = 200_000_000
 """No core does more multiply-adds in a millisecond, so a network that would need more for `--max-ms` is not timed."""
+RATE_RANGE = 5
+"""Under --learning-rate, a network is offered only if its own rate is within this factor, or is the nearest one.
+The networks' own rates differ by a factor of over 250."""
 AS_GOOD = 0.02
 HOPELESS = 0.12
 """A network is dropped if it is this far behind a costlier one. `compact` seldom gains so much from a longer run."""
@@ -39,12 +43,20 @@ def offered(settings: TrainSettings, images: ImageFacts) -> list[Candidate]:
     """Return every family's candidates that are cheap enough to be worth timing, the cheapest first."""
     found = [each for family in FAMILIES.values() for each in family.candidates(images)]
     found = [each for each in found if each.usual or settings.max_ms]
+    if rate := settings.learning_rate:
+        distances = [abs(math.log(rate / _own_rate(each.architecture))) for each in found]
+        most = max(math.log(RATE_RANGE), min(distances))
+        found = [each for each, distance in zip(found, distances, strict=True) if distance <= most]
     if size := images.fixed_size:
         found = [replace(each, architecture=_resized(each.architecture, size)) for each in found]
     by_name = {str(each.architecture): each for each in sorted(found, key=lambda each: each.usual)}
     costs = {name: multiply_adds(each.architecture) for name, each in by_name.items()}
     limit = max(settings.max_ms * FASTEST_CORE if settings.max_ms else MOST_MULTIPLY_ADDS, min(costs.values()))
     return [by_name[name] for name in sorted(costs, key=costs.__getitem__) if costs[name] <= limit]
+
+
+def _own_rate(network: Architecture) -> float:
+    return FAMILIES[network.family].preset(network.name).learning_rate
 
 
 def _resized(network: Architecture, size: tuple[int, int]) -> Architecture:

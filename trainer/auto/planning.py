@@ -26,15 +26,20 @@ OPEN = (*TUNED, "ridge", "augment", "views", "flip", "steps", "batch_size")
 
 
 def with_tuned(settings: TrainSettings) -> TrainSettings:
-    """Return the settings with the values from the --tuned file filled in. A flag wins over the file."""
+    """Return the settings with the network and the values from the --tuned file filled in. A flag wins over a value."""
     if settings.tuned is None:
         return settings
     try:
         with open(settings.tuned, "rb") as file:  # noqa: PTH123 - The path may be given as text.
-            best = json.load(file)["best"]
-        return replace(settings, **{name: best[name] for name in TUNED if getattr(settings, name) is None})
+            stored = json.load(file)
+        values = {name: stored["best"][name] for name in TUNED if getattr(settings, name) is None}
     except (KeyError, TypeError, ValueError) as error:
         raise KcnnError(f"{settings.tuned} is not a file that `kcnn tune` wrote.") from error
+    if arch := stored.get("arch"):  # The files of kcnn 0.3 do not name their network.
+        if settings.arch not in ("auto", arch) or settings.max_ms:
+            raise KcnnError(f"{settings.tuned} holds settings for {arch} alone. Leave out --arch and --max-ms.")
+        values |= {"arch": arch, "size": settings.size or (None if settings.init else stored.get("size"))}
+    return replace(settings, **values)
 
 
 def job_for(request: Request, teacher: Teacher) -> Job:

@@ -21,6 +21,7 @@ from kcnn.trainer.data.targets import LEFT_OUT, Indices
 from kcnn.trainer.groups.folds import folds_to_test, without
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import fit
+from kcnn.trainer.loop.steps import DivergedError
 from kcnn.trainer.networks import multiply_adds
 from kcnn.trainer.plan import Plan
 
@@ -46,7 +47,13 @@ def race(
     data = replace(data, targets=targets, teacher_targets=corpus.targets)
 
     def trial(plan: Plan, seconds: float | None) -> float:
-        trained = fit(plan, data, teacher.prior(plan.training), seconds=seconds, title=f"Trying {plan.architecture}")
+        try:
+            trained = fit(
+                plan, data, teacher.prior(plan.training), seconds=seconds, title=f"Trying {plan.architecture}"
+            )
+        except DivergedError:  # If every network diverges, the main run does too, and gives the advice.
+            log.warning("%s diverged in the race, and scores 0.", plan.architecture)
+            return 0.0
         return devices.as_in_first_process(expected_accuracy(trained.margins_of(rows), wanted))
 
     named = {str(plan.architecture): plan for plan in plans}

@@ -20,6 +20,7 @@ from kcnn.trainer.groups.folds import folds_to_test
 from kcnn.trainer.head.calibration import fit_temperature
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import Trained, fit
+from kcnn.trainer.loop.steps import DivergedError
 from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Prior, TunedAnswers
@@ -45,8 +46,11 @@ def with_tuned_networks(request: Request, teacher: Teacher, data: TrainingSet, b
     accurate = (teacher.mix.accuracy or 0) * labels / (labels + 2) >= GOOD_ENOUGH
     if accurate or not planning.requested_plan(request, teacher).training.distillation:
         return teacher
-    # An --init run may have seen these labels, so the tuned networks do not start from it.
-    return tune(teacher, _plan_to_tune(request, teacher), replace(data, earlier=None), budget)
+    try:  # An --init run may have seen these labels, so the tuned networks do not start from it.
+        return tune(teacher, _plan_to_tune(request, teacher), replace(data, earlier=None), budget)
+    except DivergedError:
+        log.warning("A network that was to join the teacher diverged, so the kernels teach alone.")
+        return teacher
 
 
 def _plan_to_tune(request: Request, teacher: Teacher) -> Plan:

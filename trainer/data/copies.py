@@ -9,9 +9,12 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+
+from kcnn.trainer.neighbours import approximate, exact
 
 Pairs = list[tuple[int, int]]
 
@@ -42,16 +45,14 @@ def units_of(count: int, pairs: Pairs) -> NDArray[np.int64]:
 
 def near_copies(pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
     """Return the pairs [count, 2] of rows of `pixels` [m, H, W, C] that are near copies."""
-    import faiss
-
-    points = _thumbnails(pixels)
-    count, dimensions = points.shape
-    index = faiss.index_factory(dimensions, "Flat" if count <= _EXACT_ROWS else f"IVF{math.isqrt(count) // 2},Flat")
-    index.train(points[:: max(1, count // (40 * math.isqrt(count)))])
-    index.add(points)
-    squares, neighbours = index.search(points, min(count, _NEIGHBOURS + 1))
-    found = neighbours >= 0
-    distances = np.sqrt(np.where(found, squares, 0).clip(0))
+    points, count = torch.from_numpy(_thumbnails(pixels)), len(pixels)
+    if count <= _EXACT_ROWS:
+        searched = exact(points, min(count, _NEIGHBOURS + 1))
+    else:
+        searched = approximate(points, _NEIGHBOURS + 1, cells=math.isqrt(count) // 2, searched=1)
+    squares, neighbours = (each.numpy() for each in searched)
+    found = np.isfinite(squares)
+    distances = np.sqrt(np.where(found, squares, 0))
     limits = np.minimum(_MAX_DISTANCE, _MAX_RATIO * distances.max(axis=1))
     rows = np.arange(count)[:, None]
     first, rank = np.nonzero(found & (rows < neighbours) & (distances < np.minimum(limits[rows], limits[neighbours])))

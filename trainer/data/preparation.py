@@ -73,7 +73,9 @@ def prepare(
     @cache
     def copies() -> Pairs:
         """Return the pairs of rows that are exact copies, near copies or frames of one burst."""
-        near = store.cached(f"copies-{digest_of(recipe.to_dict())}", lambda: near_copies(decoded.pixels))
+        near = store.cached(
+            f"copies-{digest_of(recipe.to_dict(), *decoded.failures)}", lambda: near_copies(decoded.pixels)
+        )
         found = exact + [(first, second) for first, second in near.tolist() if usable[first] and usable[second]]
         return found + burst_pairs(decoded.pixels, targets, units_of(len(examples), found + grouped))
 

@@ -52,13 +52,20 @@ class Store:
         self._key = __version__, hashlib.sha256(b"".join(self._names)).hexdigest()
         self._decoded: dict[Recipe, Decoded] = {}
 
-    def cached(self, name: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        """Return the array that is cached under `name` for this list of images. Compute and store it if missing."""
+    def cached(
+        self, name: str, compute: Callable[[], NDArray[Any]], is_whole: Callable[[NDArray[Any]], Any] = lambda _: True
+    ) -> NDArray[Any]:
+        """Return the array that is cached under `name` for this list of images. Compute and store it if missing.
+
+        `is_whole` says whether every image of an array could be read. If not, the fault may have passed since.
+        """
         with entry("images", (self._key, name), ".npy") as path:
             with suppress(OSError):
                 stored = path.read_bytes()
                 if len(stored) > 4 and zlib.crc32(stored[:-4]).to_bytes(4) == stored[-4:]:
-                    return np.asarray(np.load(io.BytesIO(stored)))
+                    array = np.asarray(np.load(io.BytesIO(stored)))
+                    if is_whole(array):
+                        return array
             np.save(buffer := io.BytesIO(), array := compute())
             with atomic(path) as temporary:
                 temporary.write_bytes(buffer.getvalue() + zlib.crc32(buffer.getvalue()).to_bytes(4))

@@ -34,7 +34,7 @@ class Survey:
 
     def __init__(self, store: Store, bands: Bands = ()) -> None:
         self.store, self.bands = store, bands
-        self.table = store.cached(f"survey of bands {bands}", self._describe)
+        self.table = store.cached(f"survey of bands {bands}", self._describe, lambda table: table["height"].all())
         self.readable = self.table[self.table["height"] > 0]
 
     def _describe(self) -> NDArray[Any]:
@@ -60,7 +60,8 @@ class Survey:
             log.warning("Only the first frame is used of each animation (%s).", counted(int(animated), "file"))
         channels = settings.channels or default_channels
         if channels is None:
-            grey = self.store.cached(f"grey in bands {self.bands}", lambda: np.array(self._all_grey(recipe.levels)))
+            name = f"grey in bands {self.bands} of {len(self.readable)}"
+            grey = self.store.cached(name, lambda: np.array(self._all_grey(recipe.levels)))
             channels = 1 if grey else 3
         return replace(recipe, channels=channels)
 

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
+from kcnn.trainer import neighbours
 from kcnn.trainer.devices import seeded
 from kcnn.trainer.priors.factors import CHUNK, sample_rows
 from kcnn.trainer.priors.store import Rows
@@ -35,31 +36,10 @@ def principal_components(features: Rows, device: torch.device) -> Tensor:
     return torch.cat([(part - mean) @ axes for part in parts])
 
 
-def exact_neighbours(points: Tensor, count: int) -> Tensor:
-    """Return the `count` nearest rows to each row, as [m, count]. Each row is among its own neighbours."""
-    norms = points.square().sum(1)
-    return torch.cat(
-        [torch.addmm(norms, part, points.T, alpha=-2).topk(count, largest=False).indices for part in points.split(256)]
-    )
-
-
-def approximate_neighbours(points: Tensor, count: int) -> Tensor:
-    """Return about the same as `exact_neighbours`, from an index that searches the nearest 10 of 2√m cells."""
-    import faiss
-
-    array = points.contiguous().numpy()
-    index = faiss.index_factory(array.shape[1], f"IVF{2 * math.isqrt(len(array))},Flat")
-    index.train(array)
-    index.add(array)
-    faiss.extract_index_ivf(index).nprobe = 10
-    found = index.search(array, count)[1]
-    return torch.from_numpy(np.where(found < 0, np.arange(len(array))[:, None], found))
-
-
-def normalised_adjacency(neighbours: Tensor) -> csr_array:
-    """Return D^-½ A D^-½ for the symmetric graph of these neighbours [m, count]."""
-    m, count = neighbours.shape
-    edges = np.arange(m).repeat(count), neighbours.flatten().cpu().numpy()
+def normalised_adjacency(nearest: Tensor) -> csr_array:
+    """Return D^-½ A D^-½ for the symmetric graph that joins each row to its `nearest` rows [m, count]."""
+    m, count = nearest.shape
+    edges = np.arange(m).repeat(count), nearest.flatten().cpu().numpy()
     directed = csr_array((np.ones(m * count, np.float32), edges), (m, m))
     adjacency = (directed + directed.T).sign()
     scale = diags_array(adjacency.sum(1) ** -0.5)
@@ -78,8 +58,10 @@ def top_eigenpairs(matrix: csr_array, count: int) -> tuple[Tensor, Tensor]:
 def graph_factor(features: Rows, rank: int, device: torch.device) -> Tensor:
     """Return the graph kernel's factor U [m, rank], before its rows are scaled to unit length."""
     points = principal_components(features, device)
-    exact = len(points) <= EXACT_UP_TO
-    neighbours = (exact_neighbours if exact else approximate_neighbours)(points, min(NEIGHBOURS + 1, len(points)))
-    values, vectors = top_eigenpairs(normalised_adjacency(neighbours), rank)
+    if (m := len(points)) <= EXACT_UP_TO:
+        _, nearest = neighbours.exact(points, min(NEIGHBOURS + 1, m))
+    else:
+        _, nearest = neighbours.approximate(points, NEIGHBOURS + 1, cells=2 * math.isqrt(m), searched=10)
+    values, vectors = top_eigenpairs(normalised_adjacency(nearest), rank)
     steps = math.log(LAST_WEIGHT) / math.log(float(values[-1].clamp(1e-3, 0.99)))
     return (vectors * values.clamp(0, 1) ** steps).to(device)

@@ -138,7 +138,8 @@ class Embedder:
             features[readable] = found.numpy()
             return features
 
-        return Store(sources).cached(f"pile-{digest_of(self._describer.key, self.recipe.to_dict())}", compute)
+        name = f"pile-{digest_of(self._describer.key, self.recipe.to_dict())}"
+        return Store(sources).cached(name, compute, lambda features: not np.isnan(features[:, 0, 0]).any())
 
     def _read_error(self, row: int) -> str:
         try:

@@ -5,7 +5,7 @@ import pytest
 
 from kcnn.images import load_image
 from kcnn.images.describing import describe
-from kcnn.images.sources import Frame, file_of, in_memory, path_of, split_frame, stamp
+from kcnn.images.sources import Frame, FrameLayout, file_of, in_memory, path_of, split_frame, stamp
 from kcnn.recipe import Recipe
 
 RGBA = np.random.default_rng(0).integers(0, 256, (30, 40, 4), np.uint8)
@@ -16,6 +16,9 @@ RGBA[:5, :, 3] = 255
 class Still(Frame):
     def read(self):
         return RGBA[..., 2::-1].copy()
+
+    def layout(self):
+        return FrameLayout.of(self.read())
 
 
 @pytest.mark.parametrize("channels", [1, 3])

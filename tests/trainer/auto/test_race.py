@@ -19,6 +19,7 @@ from kcnn.trainer.auto import picking, race
 from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.auto.planning import plan_for
 from kcnn.trainer.data.targets import LEFT_OUT
+from kcnn.trainer.loop.steps import DivergedError
 from kcnn.trainer.networks import family_named, multiply_adds, preset
 from kcnn.trainer.networks.family import ImageFacts
 from kcnn.trainer.networks.network import Network
@@ -72,9 +73,20 @@ def test_a_run_resumes_on_the_network_that_it_chose(tmp_path, monkeypatch):
     assert same_weights(whole, train(data, tmp_path / "broken", resume=True, **options))
 
 
-def tried(size=(192, 256), max_ms=None, **found):
+def test_a_network_that_diverges_only_loses_the_race(monkeypatch):
+    def fit(plan, *arguments, sound=race.fit, **options):
+        if plan.architecture.height < SIDE:
+            raise DivergedError("The loss is nan.")
+        return sound(plan, *arguments, **options)
+
+    monkeypatch.setattr(race, "fit", fit)
+    choice = chosen(task_of(surfaces(15, 0), kernel="marks", steps=4, batch_size=8))
+    assert choice.plan.architecture.height == SIDE and choice.race[0].rounds == (0,)
+
+
+def tried(size=(192, 256), max_ms=None, learning_rate=None, **found):
     """On a machine that takes a millisecond for 30 million multiply-adds, and a tenth more."""
-    settings = TrainSettings(max_ms=max_ms)
+    settings = TrainSettings(max_ms=max_ms, learning_rate=learning_rate)
     offered = picking.offered(settings, ImageFacts(size, 3, "average", **{"pretrained": True} | found))
     ms = {str(each.architecture): 0.1 + multiply_adds(each.architecture) / 3e7 for each in offered}
     return [f"{network.name} {network.width}" for network in picking.entrants(settings, offered, ms)]
@@ -89,6 +101,9 @@ def tried(size=(192, 256), max_ms=None, **found):
         ({"pretrained": False}, ["compact 64"]),
         ({"pretrained": False, "detail": True}, ["compact 64", "compact 144", "compact 224"]),
         ({"fixed_size": (48, 48)}, ["compact 48", "mobile-detail 48", "mobile-whole 48"]),
+        ({"learning_rate": 0.024}, ["compact 64"]),
+        ({"learning_rate": 1.0}, ["compact 64"]),
+        ({"size": (128, 128), "learning_rate": 1e-4}, ["mobile-whole 96", "mobile-detail 128"]),
         ({"max_ms": 0.17}, ["compact-small 48"]),
         ({"max_ms": 0.21}, ["mobile-tiny 48", "compact 64"]),
         ({"max_ms": 0.9}, ["compact 64", "mobile 80", "mobile-whole 80"]),

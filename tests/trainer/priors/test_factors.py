@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
+from kcnn.trainer import neighbours
 from kcnn.trainer.priors import factors, graph, similarities
 
 CPU = torch.device("cpu")
@@ -76,19 +79,21 @@ def blobs(count, seed=0):
 def test_neighbours_match_a_full_sort():
     points = torch.tensor(blobs(6500)[0])
     slow = torch.cdist(points[:300].double(), points.double()).argsort(1)[:, :11]
-    for search, least in ((graph.exact_neighbours, 0.999), (graph.approximate_neighbours, 0.95)):
-        assert (search(points, 11)[:300, :, None] == slow[:, None]).any(2).float().mean() >= least
+    for search, least in ((neighbours.exact, 0.999), (partial(neighbours.approximate, cells=160, searched=10), 0.95)):
+        squares, rows = search(points, 11)
+        assert (rows[:300, :, None] == slow[:, None]).any(2).float().mean() >= least
+        torch.testing.assert_close(squares, (points[rows] - points[:, None]).square().sum(2), atol=1e-2, rtol=1e-3)
 
 
 @pytest.mark.parametrize("dense_up_to", [0, 400])
 def test_the_graphs_eigenpairs_match_a_dense_solver(monkeypatch, dense_up_to):
     monkeypatch.setattr(graph, "DENSE_UP_TO", dense_up_to)
-    neighbours = graph.exact_neighbours(torch.tensor(blobs(400)[0]), 11)
-    adjacency = torch.zeros(400, 400, dtype=torch.float64).scatter_(1, neighbours, 1)
+    _, nearest = neighbours.exact(torch.tensor(blobs(400)[0]), 11)
+    adjacency = torch.zeros(400, 400, dtype=torch.float64).scatter_(1, nearest, 1)
     adjacency = adjacency.maximum(adjacency.T)
     scale = adjacency.sum(1).rsqrt()
     exact, axes = torch.linalg.eigh(scale[:, None] * adjacency * scale)
-    values, vectors = graph.top_eigenpairs(graph.normalised_adjacency(neighbours), 12)
+    values, vectors = graph.top_eigenpairs(graph.normalised_adjacency(nearest), 12)
     torch.testing.assert_close(values.double(), exact.flip(0)[:12], atol=1e-4, rtol=0)
     torch.testing.assert_close((vectors @ vectors.T).double(), axes[:, -12:] @ axes[:, -12:].T, atol=1e-3, rtol=0)
 

@@ -16,7 +16,7 @@ from PIL import Image
 from kcnn.datasets import Example, read_dataset, read_sheet
 from kcnn.errors import KcnnError
 from kcnn.images.previews import full_size
-from kcnn.keeping import Keeper
+from kcnn.keeping import Keeper, Offer
 from kcnn.recipe import Recipe
 from kcnn.trainer import Run
 from kcnn.trainer.review.labelling import features, server
@@ -82,7 +82,7 @@ def test_images_that_were_picked_before_keep_their_word(pile):
 def test_a_clip_and_kept_images_are_labelled_as_they_are(tmp_path):
     clip = write_clip(tmp_path / "line.avi", [blocks(seed) for seed in range(4) for _ in range(3)])
     with Keeper(tmp_path / "kept", share=0) as keeper:
-        keeper.offer(blocks(9), blocks(9), {"label": "a", "score": 0.9, "reject": True})
+        keeper.offer(Offer(blocks(9), blocks(9), "a", "rejected"))
     selector, command = opened(clip, unlabeled=(tmp_path / "kept",))
     while (row := selector.next(())) is not None:
         assert full_size(selector.labels.examples[row].source, selector.worker.embedder.recipe).shape == (48, 64, 3)

@@ -1,6 +1,7 @@
 """The current labels: those that came with the images, overridden by the CSV that every change is saved to."""
 
 import functools
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -8,12 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
-from kcnn.datasets import Example, SheetRow, read_sheet, write_sheet
+from kcnn.datasets import Example, SheetRow, journal, read_sheet, write_sheet
 from kcnn.datasets.example import identity, in_order
 from kcnn.errors import KcnnError
 from kcnn.images.sources import file_of, stamp
-from kcnn.text import tidy
+from kcnn.text import counted, tidy
+
+log = logging.getLogger(__name__)
 
 MAX_NAME_LENGTH = 200
 Edits = Mapping[str, SheetRow | None]
@@ -37,8 +41,9 @@ class _Change:
 class Labels:
     """The label of each image. A change counts only once it is on disk.
 
-    The CSV's other rows and columns are kept, and so are edits that another program makes meanwhile. An image's `row`
-    is its position in `examples`, and `sheet` holds the CSV's rows by each image's `identity`.
+    The CSV's other rows and columns are kept, and so are edits that another program makes meanwhile. Labels that a
+    spreadsheet drops by saving an older copy are put back. An image's `row` is its position in `examples`, and `sheet`
+    holds the CSV's rows by each image's `identity`.
     """
 
     def __init__(self, examples: Sequence[Example], path: Path, classes: Sequence[str], places: Sequence[Path]) -> None:
@@ -57,13 +62,31 @@ class Labels:
         """The class names. A merged class leaves None, so that the others keep their numbers and shortcut keys."""
         self._given = {row: example.label for row, example in enumerate(self.examples) if example.label}
         self._history: list[_Change] = []
+        self.restored = 0
+        """This counts the labels that were put back."""
+        self._lock = FileLock(journal.journal_of(path).with_suffix(".lock"))
         self._update_targets()
+        if journal.journal_of(path).exists():
+            self._stamp = b""
+            self.refresh()
 
     def refresh(self) -> None:
-        """Read the CSV again if another program has changed it."""
-        if (now := stamp(self.path)) != self._stamp:
-            self.sheet, self._stamp = self._read(), now
-            self._update_targets()
+        """Read the CSV again if another program has changed it, and put back the labels that it has lost."""
+        if stamp(self.path) == self._stamp:
+            return
+        with self._lock:
+            now = stamp(self.path)
+            self.sheet = self._read()
+            if not self.path.exists():  # The user has deleted the CSV to start again.
+                journal.journal_of(self.path).unlink(missing_ok=True)
+            labels = {key: row.example.label or "" for key, row in self.sheet.items()}
+            if lost := [entry for entry in journal.lost(self.path, labels) if entry.image in self.row_of]:
+                self._store({entry.image: self._restored(entry) for entry in lost})
+                self.restored += len(lost)
+                log.warning("An older copy was saved over %s. Put back %s.", self.path, counted(len(lost), "label"))
+            else:
+                self._stamp = now
+        self._update_targets()
 
     def label(self, row: int) -> str | None:
         return self.classes[self.targets[row]] if self.targets[row] >= 0 else None
@@ -121,10 +144,29 @@ class Labels:
         return len(self._history) - 1
 
     def _write(self, edits: Edits, classes: list[str | None]) -> None:
+        """Apply the edits to the CSV as it is now. Another `kcnn label` may be writing to it too."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._lock:
+            self.refresh()
+            entries = [
+                journal.Entry(key, _state_of(self.sheet.get(key)), _state_of(row), row.example.chosen if row else None)
+                for key, row in edits.items()
+            ]
+            self._store(edits)
+            self.classes = classes
+            self._update_targets()
+            journal.append(self.path, [entry for entry in entries if entry.before != entry.after])
+
+    def _store(self, edits: Edits) -> None:
         sheet = {key: row for key, row in {**self.sheet, **edits}.items() if row}
         write_sheet(self.path, sheet.values())
-        self.sheet, self._stamp, self.classes = sheet, stamp(self.path), classes
-        self._update_targets()
+        self.sheet, self._stamp = sheet, stamp(self.path)
+
+    def _restored(self, entry: journal.Entry) -> SheetRow | None:
+        """Return the image's row as it was after the journal's entry, with any notes that the CSV has for it now."""
+        row = self.sheet.get(entry.image) or SheetRow(self.examples[self.row_of[entry.image]])
+        example = replace(row.example, label=entry.after or None, chosen=entry.chosen)
+        return None if entry.after is None else replace(row, example=example)
 
     def _read(self) -> dict[str, SheetRow]:
         sheet: dict[str, SheetRow] = {}
@@ -150,6 +192,11 @@ def checked_name(text: str) -> str:
     if not name or len(name) > MAX_NAME_LENGTH or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
         raise KcnnError(f"A class's name must be one line of 1 to {MAX_NAME_LENGTH} characters.")
     return name
+
+
+def _state_of(row: SheetRow | None) -> str | None:
+    """Return the row's label as the journal holds it."""
+    return (row.example.label or "") if row else None
 
 
 def _label_of(row: SheetRow | None) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kcnn.images.sources import path_of
+from kcnn.text import counted
 from kcnn.trainer.review.labelling.guesses import Guess
 from kcnn.trainer.review.labelling.selector import How, Selector
 
@@ -47,6 +48,11 @@ def state_of(selector: Selector) -> Json:
     classes, targets = selector.labels.classes, selector.labels.targets
     counts = np.bincount(targets[targets >= 0], minlength=len(classes)).tolist()
     rows = zip(classes, shortcut_keys(classes), counts, strict=True)
+    restored = counted(selector.labels.restored, "label")
+    problems = {
+        "The teacher has stopped: see the terminal.": selector.worker.failed,
+        f"An older copy was saved over the CSV. Put back {restored}.": selector.labels.restored,
+    }
     return {
         "classes": [{"name": name, "key": key, "count": count} for name, key, count in rows if name],
         "labelled": sum(counts),
@@ -54,7 +60,7 @@ def state_of(selector: Selector) -> Json:
         "random": selector.counts_by_choice()["random"],
         "doubts": len(selector.doubts()),
         "seen": int(selector.worker.processed.sum()),
-        "problem": "The teacher has stopped: see the terminal." if selector.worker.failed else None,
+        "problem": " ".join(filter(problems.get, problems)) or None,
     }
 
 
