@@ -27,7 +27,7 @@ NEAR = 0.35
 _CLEARANCE = 0.85
 """A look-alike must be nearer to a known image than this share of that image's distance to any different one.
 
-On ten data sets, this finds over 80% of shifted and relit copies, and mistakes at most 3% of new images for copies.
+On ten data sets, this finds over 80% of shifted and relit copies, and takes at most 5% of new images for copies.
 """
 _BLOCK = 256
 """Images are handled this many at a time, to bound memory."""
@@ -76,10 +76,21 @@ def record(known: Bytes, units: NDArray[np.int64]) -> Bytes:
 
 def alike(new: Bytes, recorded: Bytes) -> NDArray[np.bool_]:
     """Return whether each new signature belongs to a copy or a look-alike of an image in the result of `record`."""
-    found = np.isin(_hashes(new), _hashes(recorded))
-    for start in range(0, len(new), _BLOCK):
+    return twins(new, recorded) >= 0
+
+
+def twins(new: Bytes, recorded: Bytes) -> NDArray[np.int64]:
+    """Return for each new signature the nearest row of `recorded` that it is a copy or a look-alike of, or -1."""
+    # A small radius means that different things share much of the picture, such as a fixed camera's background. Few
+    # bits then tell them apart, and more of them come near by chance, so the radius shrinks further.
+    radius = recorded[:, BYTES] / _BITS
+    radius *= np.sqrt(radius / NEAR)
+    found = np.full(len(new), -1)
+    for start in range(0, len(new) if len(recorded) else 0, _BLOCK):
         rows = slice(start, start + _BLOCK)
-        found[rows] |= (distances(new[rows], recorded) * _BITS < recorded[:, BYTES]).any(1)
+        apart = np.where(_hashes(new[rows])[:, None] == _hashes(recorded), -1, distances(new[rows], recorded))
+        within = apart < radius
+        found[rows] = np.where(within.any(1), np.where(within, apart, 1).argmin(1), -1)
     return found
 
 

@@ -93,6 +93,8 @@ class Metadata:
     """`kcnn eval` recognises the training images by these encoded hashes and signatures."""
     export_options: ExportOptions | None = None
     """This is None for a model of format version 1, and for a run that has not been exported."""
+    trained_classes: tuple[int, ...] = field(default=(), repr=False)
+    """The first signatures in `trained_on` are those of labelled images of these classes."""
 
     @property
     def version(self) -> str | None:
@@ -115,6 +117,7 @@ class Metadata:
             "checksum": self.checksum,
             "evidence": self.evidence and self.evidence.to_dict(),
             "trained_on": self.trained_on,
+            "trained_classes": self.trained_classes or None,
         }
         fields |= {key: value for key, value in optional.items() if value is not None}
         return {f"kcnn.{key}": json.dumps(value) for key, value in fields.items()}
@@ -148,6 +151,10 @@ class Metadata:
             _require(isinstance(calibrated, bool | None), "calibrated", calibrated, "true or false")
             _require(isinstance(provenance, dict | None), "provenance", provenance, "an object")
             _require(isinstance(trained_on, str | None), "trained_on", trained_on, "a text")
+            classes = json.loads(props.get("kcnn.trained_classes", "[]"))
+            _require(
+                isinstance(classes, list) and {*classes} <= {*range(len(labels))}, "trained_classes", classes, "classes"
+            )
             evidence = Evidence.from_dict(scores, len(labels))
             _require(scores is None or evidence is not None, "evidence", scores, "right and wrong scores by class")
             if calibrated is None:  # Version 1 lacks this key, and its files without a checksum never hold evidence.
@@ -165,6 +172,7 @@ class Metadata:
                 provenance or {},
                 trained_on,
                 options,
+                tuple(classes),
             )
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             cause = f"{error.args[0]} is missing" if isinstance(error, KeyError) else error

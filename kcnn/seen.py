@@ -1,6 +1,7 @@
 """A model's record of its training images, so that `kcnn eval` can leave them out. No image can be rebuilt from it."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -44,8 +45,19 @@ class Seen:
             raise KcnnError(f"{name} has damaged metadata (kcnn.trained_on: {error}). Export it again.") from error
         return cls(frozenset(hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES)), rows)
 
-    def matches(self, pixels: NDArray[np.uint8]) -> list[Match | None]:
-        """Say whether each model input in [count, H, W, C] is a copy or a look-alike of a training image."""
-        alike = likeness.alike(likeness.signatures(pixels), self.signatures)
-        copies = (likeness.pixel_hash(image)[:_HASH_BYTES] in self.hashes for image in pixels)
-        return ["copy" if copy else "look-alike" if like else None for copy, like in zip(copies, alike, strict=True)]
+    def matches(self, pixels: NDArray[np.uint8], targets: Sequence[int], known: Sequence[int]) -> list[Match | None]:
+        """Say whether each model input in [count, H, W, C] is a copy or a look-alike of a training image.
+
+        `targets` are the inputs' classes, and `known` are those of the first signatures, whose images had labels. An
+        input of another class than its twin, such as a good part's frame with a defect in it, matches nothing.
+        """
+        found: list[Match | None] = []
+        twins = likeness.twins(likeness.signatures(pixels), self.signatures).tolist()
+        for image, target, twin in zip(pixels, targets, twins, strict=True):
+            if 0 <= twin < len(known) and known[twin] != target:
+                found.append(None)
+            elif likeness.pixel_hash(image)[:_HASH_BYTES] in self.hashes:
+                found.append("copy")
+            else:
+                found.append("look-alike" if twin >= 0 else None)
+        return found

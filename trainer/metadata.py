@@ -29,6 +29,7 @@ def metadata_of(run: Run, temperature: float) -> Metadata:
         calibrated=evidence is not None or "held_out" in run.metrics,
         provenance=_provenance(run),
         trained_on=seen,
+        trained_classes=tuple(exposure.targets.tolist()) if exposure else (),
     )
 
 

@@ -19,7 +19,6 @@ from kcnn.errors import ImageError, KcnnError
 from kcnn.evidence import Scored
 from kcnn.images import load_flagged
 from kcnn.images.batches import attempts, default_threads, failure_report, in_batches, with_progress
-from kcnn.images.sources import Source
 from kcnn.metadata import OUTPUT_NAME, Metadata
 from kcnn.reports.evaluation import Evaluation
 from kcnn.runtime import LoadedModel
@@ -45,25 +44,29 @@ class NamedModel:
     model: LoadedModel
     decision: Decision
 
-    def answers(self, sources: Sequence[Source]) -> list[Answer | ImageError]:
-        """Run the model on every source, and return each one's answer or the error from reading it."""
+    def answers(self, examples: Sequence[Example]) -> list[Answer | ImageError]:
+        """Run the model on every image, and return each one's answer or the error from reading it."""
         metadata = self.decision.metadata
         seen = Seen.from_text(metadata.trained_on, self.name) if metadata.trained_on else None
         if seen is None:
             log.info("%s keeps no record of its training images, so any that are here are not left out.", self.name)
 
-        def run(batch: Sequence[Source]) -> list[Answer | ImageError]:
-            loaded = attempts(lambda source: load_flagged(source, metadata.recipe), batch)
+        columns = {label: column for column, label in enumerate(metadata.labels)}
+
+        def run(batch: Sequence[Example]) -> list[Answer | ImageError]:
+            loaded = attempts(lambda source: load_flagged(source, metadata.recipe), [each.source for each in batch])
             readable = [item for item in loaded if not isinstance(item, ImageError)]
             pixels, out_of_range = np.array([item[0] for item in readable]), [item[1] for item in readable]
             found: Iterator[Answer] = iter(())
             if len(pixels):
                 outputs = self.model.outputs(pixels)
-                matches: Sequence[Match | None] = seen.matches(pixels) if seen else [None] * len(pixels)
+                labels = (each.label for each, item in zip(batch, loaded, strict=True) if isinstance(item, tuple))
+                targets = [columns.get(label or "", -1) for label in labels]
+                matches = seen.matches(pixels, targets, metadata.trained_classes) if seen else [None] * len(pixels)
                 found = map(Answer, self.decision.predictions(outputs, 1, out_of_range), outputs[OUTPUT_NAME], matches)
             return [item if isinstance(item, ImageError) else next(found) for item in loaded]
 
-        return list(with_progress(in_batches(run, sources, default_threads()), len(sources), self.name))
+        return list(with_progress(in_batches(run, examples, default_threads()), len(examples), self.name))
 
 
 def measure(
@@ -76,7 +79,7 @@ def measure(
     """Measure each model on the same images: those that every model can read and that no model was trained on."""
     examples = _without_repeats(listed)
     unknown = [_unknown_labels(model, examples) for model in models]
-    results = [model.answers([example.source for example in examples]) for model in models]
+    results = [model.answers(examples) for model in models]
     failures = {row: str(got) for each in results for row, got in enumerate(each) if isinstance(got, ImageError)}
     _report_failures(list(failures.values()), len(examples), skip_unreadable)
     answers = [

@@ -49,6 +49,19 @@ def test_copies_and_look_alikes_of_training_images_are_left_out(kcnn, tmp_path):
     assert json.loads(kcnn("eval", "data", "--json", "--include-seen")[1])["accuracy"] == 0.4
 
 
+def test_an_image_of_another_class_than_its_twin_is_never_left_out(kcnn, tmp_path):
+    def scratched(pixels):
+        pixels[20:23, 10:30] = 0
+        return pixels
+
+    write_model(tmp_path / "model.onnx", side=64, trained_on=trained_on(range(5)), trained_classes=(0, 0, 0, 0))
+    files = {"red/0": scene(0, scratched), "green/1": scene(1, scratched), "dent/2": scene(2), "green/4": scene(4)}
+    write(tmp_path / "data", {f"{name}.png": content for name, content in files.items()})
+    figures = json.loads(kcnn("eval", "data", "--json")[1])
+    assert {label: row["count"] for label, row in figures["classes"].items()} == {"dent": 1, "green": 1, "red": 0}
+    assert figures["left_out"] == {"copies": 1, "look_alikes": 1, "repeats": 0}
+
+
 def test_a_gain_on_images_that_either_model_learnt_does_not_count(kcnn, tmp_path):
     write_model(tmp_path / "model.onnx", ("blue", "green", "red"))
     write_model(tmp_path / "learnt.onnx", side=64, trained_on=trained_on(range(9)))

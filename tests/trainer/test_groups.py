@@ -150,3 +150,18 @@ def test_a_record_knows_look_alikes_from_new_images(fixed_camera):
     alike = likeness.alike(likeness.signatures(again), record)
     assert alike[:30].mean() >= 0.9 and not alike[30:].any()
     assert likeness.alike(likeness.signatures(first), record).tolist() == [True] * 30 + [False] * 30
+
+
+def test_small_parts_of_one_kind_under_a_fixed_camera_are_no_look_alikes():
+    random = np.random.default_rng(0)
+    scene, (y, x) = world(random), np.indices((SIDE + 8, SIDE + 8)) - SIDE / 2
+
+    def part():
+        down, across, radius, shade = random.uniform((-2, -2, 4, 0), (2, 2, 6, 255))
+        face = shade + 0.3 * (world(random) - 128)
+        return np.where(np.hypot(y - down, x - across) < radius, face, scene)
+
+    scenes = [part() for _ in range(400)]
+    first, again = (likeness.signatures(np.stack([shot(each, random, False) for each in scenes])) for _ in range(2))
+    alike = likeness.alike(again, likeness.record(first[:200], np.arange(200)))
+    assert alike[:200].mean() > 0.8 and alike[200:].mean() < 0.03

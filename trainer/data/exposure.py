@@ -21,6 +21,8 @@ class Exposure:
     """The hashes of the images, and of the names of their groups."""
     signatures: likeness.Bytes
     """The `likeness.record` of a sample of the images, labelled ones first. It finds their near copies."""
+    targets: Indices
+    """The classes of the labelled images, whose signatures come first."""
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
@@ -28,12 +30,12 @@ class Exposure:
         groups, rows = _group_hashes(corpus), labelled_first(corpus.targets)[:MOST_SIGNATURES]
         found = np.concatenate([likeness.signatures(corpus.pixels[part]) for part in np.array_split(rows, 16)])
         hashes = np.unique(np.r_[corpus.hashes.view(np.int64), groups[groups != 0]])
-        return cls(hashes, likeness.record(found, corpus.units[rows]))
+        return cls(hashes, likeness.record(found, corpus.units[rows]), corpus.targets[rows[: corpus.label_count]])
 
     def joined(self, earlier: "Exposure") -> "Exposure":
         """Return the record of a run that started from a network with the record `earlier`."""
         others = earlier.signatures[~likeness.alike(earlier.signatures, self.signatures)][:MOST_SIGNATURES]
-        return Exposure(np.union1d(self.hashes, earlier.hashes), np.r_[self.signatures, others])
+        return Exposure(np.union1d(self.hashes, earlier.hashes), np.r_[self.signatures, others], self.targets)
 
     def covers(self, corpus: Corpus) -> Mask:
         """Return for each image whether the run trained on that image, on a copy of it, or on its group."""

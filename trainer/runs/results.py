@@ -84,4 +84,5 @@ def _exposure(request: Request, dataset: Dataset) -> dict[str, Tensor]:
         if earlier.exposure is None:
             return {}
         exposure = exposure.joined(earlier.exposure)
-    return {"seen": torch.tensor(exposure.hashes), "signatures": torch.tensor(exposure.signatures)}
+    arrays = {"seen": exposure.hashes, "signatures": exposure.signatures, "signature_targets": exposure.targets}
+    return {name: torch.tensor(array) for name, array in arrays.items()}

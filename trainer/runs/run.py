@@ -195,7 +195,11 @@ class Run:
         if "seen" not in tensors:
             return None
         no_signatures = torch.empty(0, likeness.BYTES + 1, dtype=torch.uint8)
-        return Exposure(tensors["seen"].numpy(), tensors.get("signatures", no_signatures).numpy())
+        signatures, targets = (
+            tensors.get("signatures", no_signatures),
+            tensors.get("signature_targets", torch.arange(0)),
+        )
+        return Exposure(tensors["seen"].numpy(), signatures.numpy(), targets.numpy())
 
     def as_start(self) -> EarlierRun:
         """Return what a new run takes from this one under --init."""
