@@ -89,9 +89,9 @@ class Goal:
         columns = sorted({class_index(name, metadata.labels) for name in names})
         if len(columns) == len(metadata.labels):
             raise KcnnError("That would reject every class of the model. Leave out at least one.")
-        rule = Reject(
-            tuple(metadata.labels[k] for k in columns), EVEN_ODDS if self.threshold is None else self.threshold
-        )
+        # Naming classes alone must not loosen the rule that the model has.
+        usual = min(EVEN_ODDS, metadata.reject.threshold) if metadata.reject else EVEN_ODDS
+        rule = Reject(tuple(metadata.labels[k] for k in columns), usual if self.threshold is None else self.threshold)
         if recall is None and not (metadata.evidence and metadata.evidence.scored):
             return rule
         if not (scored := _require_evidence(metadata).scored):

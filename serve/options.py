@@ -20,8 +20,8 @@ MAX_LENGTH = 1024
 MAX_VALUES = 128
 MIN_SIMILARITY = 0.82
 """A name this similar to an option counts as a misspelling. `treshold` and `topk` do, and `model_id` does not."""
-_GOAL_KEY = re.compile(rf'"({"|".join(GOAL_OPTIONS)})"\s{{0,64}}:')
-"""This pattern finds an option that is a key in a field's JSON."""
+_HOLDERS = ("options", "parameters", "params", "settings", "config", "args", "query", "json", "data", "body")
+"""A client may expect a field with one of these names to hold options."""
 
 
 def from_query(query: bytes, known: Collection[str] = OPTIONS) -> Options:
@@ -42,19 +42,19 @@ def from_fields(pairs: Collection[tuple[str, str]], known: Collection[str] = OPT
     """Return the `known` options among the fields of a form or of JSON.
 
     A client's own fields are ignored. A field is refused if it seems meant as an option: one that is misspelt, has
-    an index as `reject[0]` does, lies inside another field, or is not `known`.
+    an index as `reject[0]` does, lies inside a field such as `options`, or is not `known`.
     """
     for name, value in pairs:
-        if name in known:
-            continue
-        first, *inner = re.split(r"[\[\].]+", name[:200])
-        inner += _GOAL_KEY.findall(value)
+        first, _, rest = re.sub(r"[\[\].]+", " ", name[:200]).partition(" ")
+        inner = re.findall(r"([\w-]{1,40})[\"']?\s?[:=]", f"{rest.strip()}= {value[:8192]}") * (
+            first.lower() in _HOLDERS
+        )
         # "mode" is a word, not a typo for "model".
-        meant = _similar_names(first, OPTIONS) * (first != "mode") + [each for each in inner if each in GOAL_OPTIONS]
-        if meant and meant[0] not in known:
-            raise KcnnError(f"This route cannot apply {meant[0]}. Use /predict, or export the model with that rule.")
-        if meant:
-            raise KcnnError(f"There is no field {name[:40]!r}. Did you mean {meant[0]}?")
+        words = (word for word in (first, *inner) if name not in known and word != "mode")
+        if meant := next((found[0] for word in words if (found := _similar_names(word, OPTIONS))), None):
+            if meant not in known:
+                raise KcnnError(f"This route cannot apply {meant}. Use /predict, or export the model with that rule.")
+            raise KcnnError(f"There is no field {name[:40]!r}. Did you mean {meant}?")
     return _group_values(pair for pair in pairs if pair[0] in known)
 
 

@@ -1,23 +1,32 @@
-"""A journal of what `kcnn label` has saved to a CSV. It shows when a spreadsheet has saved an older copy over it."""
+"""A journal of what `kcnn label` has saved to a CSV. It shows when a spreadsheet has saved an older copy over it.
+
+Each save has a number, which goes in the journal and in the changed rows' `saved` column. The highest number in a
+copy of the CSV therefore says when that copy was made, however its labels have been edited since.
+"""
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kcnn.files import writing
+from kcnn.files import relative_path, writing
+
+COLUMN = "saved"
 
 
 class Entry(NamedTuple):
     """One change to one image's row. A label is None if there is no row, and empty if the row has no label."""
 
+    number: int
     image: str
-    """The image's `identity`."""
+    """The image's `identity`. The file holds it as a path from the journal's folder, so that a project may move."""
     before: str | None
     after: str | None
     chosen: str | None
+    group: str | None
 
 
 def journal_of(sheet: Path) -> Path:
@@ -26,39 +35,39 @@ def journal_of(sheet: Path) -> Path:
     return real.with_name(f".{real.name[-200:]}.journal")
 
 
+def last_number(notes: Iterable[Mapping[str, object]]) -> int:
+    """Return the number of the latest save in a CSV whose rows have these further cells, or 0 if it has none."""
+    found = (re.fullmatch(r"(\d{1,9})(\.0*)?", str(cells.get(COLUMN))) for cells in notes)
+    return max((int(match[1]) for match in found if match), default=0)
+
+
 def append(sheet: Path, entries: Iterable[Entry]) -> None:
     """Add changes to the journal, which is readable only by those who can read the CSV."""
     mode, path = sheet.stat().st_mode & 0o666, journal_of(sheet)
-    with (
-        writing(path),
-        open(path, "a", encoding="ascii", opener=lambda name, flags: os.open(name, flags, mode)) as file,
-    ):
-        file.write("".join(f"\n{json.dumps(entry)}" for entry in entries))
+    lines = (json.dumps(each._replace(image=relative_path(Path(each.image), path.parent))) for each in entries)
+    with writing(path), open(path, "a", encoding="ascii", opener=lambda name, how: os.open(name, how, mode)) as file:
+        file.write("".join(f"\n{line}" for line in lines))
 
 
-def lost(sheet: Path, labels: Mapping[str, str]) -> list[Entry]:
-    """Return the last change of each image whose row has gone back in time. `labels` are the CSV's, by identity.
-
-    An older copy lacks all the changes since it was opened. So a row is taken as lost only if the CSV has no later
-    change either. Any other difference is the user's own edit.
-    """
-    entries, states = _read(sheet), dict[str, list[str | None]]()
-    for entry in entries:
-        states.setdefault(entry.image, [entry.before]).append(entry.after)
-    missing: dict[str, Entry] = {}
-    for entry in reversed(entries):
-        label, (*earlier, last) = labels.get(entry.image), states[entry.image]
-        if label == entry.after and label != earlier[0]:
-            break
-        if label != last and label in earlier:
-            missing.setdefault(entry.image, entry)
-    return [*missing.values()][::-1]
-
-
-def _read(sheet: Path) -> list[Entry]:
-    entries = []
+def since(sheet: Path, number: int) -> list[Entry]:
+    """Return the changes that were saved after the one with this number, in order."""
+    entries, path = [], journal_of(sheet)
     with suppress(OSError):
-        for line in journal_of(sheet).read_bytes().splitlines():
+        for line in path.read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # A crash may have cut a line short.
-                entries.append(Entry(*json.loads(line)))
+                if (entry := Entry(*json.loads(line))).number > number:
+                    file = path.parent / entry.image
+                    entries.append(entry._replace(image=str(file.parent.resolve() / file.name)))
     return entries
+
+
+def lost(later: Iterable[Entry], labels: Mapping[str, str]) -> list[Entry]:
+    """Return the last of the `later` changes to each image whose row in the CSV is still as it was before them.
+
+    `labels` are the CSV's, by identity. A row that the user has edited in another way stays as it is.
+    """
+    before, last = dict[str, str | None](), dict[str, Entry]()
+    for entry in later:
+        before.setdefault(entry.image, entry.before)
+        last[entry.image] = entry
+    return [entry for image, entry in last.items() if before[image] == labels.get(image) != entry.after]

@@ -48,10 +48,12 @@ class _Entry(NamedTuple):
 
 def read_table(path: Path, layout: Layout, labelled: bool, strict: bool, places: Sequence[Path] = ()) -> list[Example]:
     """Return the examples that a table lists. `read_dataset` explains the arguments."""
-    examples = [example for example, _ in read_rows(path, layout, labelled, strict, places)]
-    if labelled and journal.journal_of(path).is_file():
+    has_journal = labelled and journal.journal_of(path).is_file()
+    rows = list(read_rows(path, layout, labelled, strict, places, notes=has_journal))
+    examples = [example for example, _ in rows]
+    if has_journal and (later := journal.since(path, journal.last_number(notes for _, notes in rows))):
         key_of = partial(identity, real_folder=cache(os.path.realpath))
-        if lost := journal.lost(path, {key_of(example): example.label or "" for example in examples}):
+        if lost := journal.lost(later, {key_of(example): example.label or "" for example in examples}):
             log.warning(
                 "%s lacks the last %s that `kcnn label` saved, as it would if a spreadsheet had saved an older copy. "
                 "Start `kcnn label` again, as before, to put them back.",
@@ -118,6 +120,8 @@ def _read_file(path: Path, layout: Layout, strict: bool) -> Table:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise KcnnError(f"{path} is past the limit of {MAX_TEXT_BYTES // 2**30} GiB for CSV and JSON.")
         data += file.read(path.stat().st_size)
+    if re.match(rb"(\xef\xbb\xbf)?\s*<(\?xml|annotations>)", data):
+        return read_cvat(path, data)
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -127,8 +131,6 @@ def _read_file(path: Path, layout: Layout, strict: bool) -> Table:
         ) from error
     if "\0" in text:
         raise KcnnError(f"{path} is damaged or is not a table: it holds zero bytes.")
-    if re.match(r"\s*<(\?xml|annotations>)", text):
-        return read_cvat(path, text)
     if path.suffix.lower() in (".json", ".jsonl") or is_json(text):
         return read_json(path, text)
     return read_csv(path, text, layout.path_column, strict)

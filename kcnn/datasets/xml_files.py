@@ -10,11 +10,11 @@ from kcnn.datasets.table import Row, Table, Verbatim
 CVAT_FILE = "annotations.xml"
 
 
-def read_cvat(path: Path, text: str) -> Table:
+def read_cvat(path: Path, content: bytes) -> Table:
     """Return a row for each image, with its tags as the label. An image with no tag is unlabelled."""
     try:
-        images = ElementTree.fromstring(text).findall("image[@name]")
-    except ElementTree.ParseError as error:
+        images = ElementTree.fromstring(content).findall("image[@name]")
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise ColumnError(f"{path} is not well-formed XML ({error}). Export it again.") from error
     if not any(image.find("tag") is not None for image in images):
         raise ColumnError(

@@ -166,13 +166,16 @@ class Keeper:
 
     def _keep(self, offer: Offer, reason: str) -> str:
         """Write one image under `reason`, and return the key of `counts` for what happened to it."""
-        folder, digest = self._folder, hashlib.sha256(offer.pixels.tobytes()).hexdigest()[:16]
+        # Two bad parts may differ only in what the model's input is too small to show.
+        folder, by_content = self._folder, offer.reason == "rejected" and not offer.is_frame
+        content = _as_file(offer.image, False) if by_content else None
+        digest = hashlib.sha256(content[0] if content else offer.pixels.tobytes()).hexdigest()[:16]
         recent = self._recent_by_kind[offer.label, offer.reason == "rejected"]
         if len(self._recent_by_kind) > _REMEMBERED_CLASSES:
             del self._recent_by_kind[next(iter(self._recent_by_kind))]
         if not recent.is_new(offer) or folder.holds(digest):
             return "repeat"
-        if folder.add(*_as_file(offer.image, offer.is_frame), digest, reason, offer.source):
+        if folder.add(*(content or _as_file(offer.image, offer.is_frame)), digest, reason, offer.source):
             return reason
         if reason != RANDOM and not self._full_until.keys() - {RANDOM}:
             log.warning("%s is full. Move the images out of it, or raise --keep-mb.", folder.path)

@@ -32,7 +32,12 @@ def live_source(source: str | os.PathLike[str] | int) -> str | int | None:
     if scheme not in _SCHEMES:
         raise KcnnError(f"{display_name(text)} is no file, and no address that begins with {', '.join(_SCHEMES)}.")
     authority = re.split(r"[/?#]", rest)[0]
-    if "@" in rest and not _HOST.fullmatch(authority.rpartition("@")[2]):
+    host = _HOST.fullmatch(authority.rpartition("@")[2])
+    # In `admin:123/4@camera`, the start of the login looks like a host, but not like one that anyone would type.
+    doubtful = (
+        host and ":" in authority and "@" in rest[len(authority) :] and not re.search(r"[.\[]|localhost", host[1])
+    )
+    if "@" in rest and (not host or (doubtful and "=" not in rest.rpartition("@")[0])):
         # Escape a password that holds / ? or #. FFmpeg would take the text before that character for the host.
         login, _, place = rest.rpartition("@")
         rest = f"{quote(login, safe=':%')}@{place}"

@@ -87,13 +87,18 @@ class Clip:
 
     def frame(self) -> DecodedFrame:
         """Return the frame that was decoded last."""
-        pixels = self._decoder.pixels(self._current.frame)
+        try:
+            pixels = self._decoder.pixels(self._current.frame)
+        except ImageError as error:
+            raise ImageError(f"{self.path}: {error}") from error
         return DecodedFrame(self.number, round(self.seconds, 3), pixels, self._current.damaged)
 
     def seek(self, key: KeyFrame) -> bool:
         """Go to a key frame that an earlier reading found. If that fails, return False: the clip is then unusable."""
         decoder = self._decoder
         with suppress(decoder.error):
+            if self.number < 0:  # The first packet may hold what all frames need, such as a palette.
+                self.advance()
             if key.position >= 0 and (key.timestamp is None or self._format in ("mpegts", "mpeg", "mjpeg")):
                 decoder.container.seek(key.position, unsupported_byte_offset=True, stream=decoder.stream)
             elif key.timestamp is not None:

@@ -70,7 +70,7 @@ class Decoder:
         self.stream, self.interval = stream, 1 / float(stream.guessed_rate or DEFAULT_RATE)
         stream.codec_context.thread_type = "AUTO"
         stream.codec_context.thread_count = min(usable_cores(), _MAX_THREADS) if stream.codec.name in _THREADED else 1
-        self.pixels = Converter().pixels
+        self.pixels = Converter(on_white=stream.codec.name == "apng").pixels
         self.lost_packets = 0
         """This counts the packets that were corrupt or could not be decoded."""
         self._origins: dict[int, Origin] = {}

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import re
+import ssl
 import threading
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -45,8 +46,6 @@ class LiveSettings:
     def __post_init__(self) -> None:
         if self.camera_size and not re.fullmatch(r"[1-9]\d{0,4}x[1-9]\d{0,4}", self.camera_size):
             raise KcnnError(f"--camera-size is {self.camera_size!r}. Give a width and a height, such as 1920x1080.")
-        if self.certificate and not self.certificate.is_file():
-            raise KcnnError(f"--certificate is {self.certificate}, which is not a file.")
 
     def check_use(self, source: str | int | None) -> None:
         """Refuse a setting that this source cannot use. None stands for files."""
@@ -54,6 +53,11 @@ class LiveSettings:
             raise KcnnError("--camera-size is for a camera on this machine.")
         if self.certificate and not re.match(r"(rtsps|rtmps|https):", str(source)):
             raise KcnnError("--certificate is for an rtsps://, rtmps:// or https:// stream.")
+        if self.certificate:
+            try:
+                ssl.create_default_context(cafile=self.certificate)
+            except OSError as error:
+                raise KcnnError(f"--certificate is {self.certificate}, which is no certificate in PEM form.") from error
 
     def connect(self, source: str | int) -> Connection:
         if not is_camera(source):

@@ -5,8 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from socket import create_connection
+from typing import Any
 from urllib.parse import urlsplit
 
 from kcnn.errors import ImageError, KcnnError, needs_extra
@@ -29,6 +31,8 @@ class Stream:
         options = {"rtsp_flags": "prefer_tcp", "tls_verify": "1"}  # UDP loses packets.
         if trusted := certificate or ssl.get_default_verify_paths().cafile:
             options["ca_file"] = str(trusted)
+        if certificate and (name := _self_signed_name(address, certificate)):
+            options["verifyhost"] = name  # A camera's own certificate names its model, and not its address.
         try:
             self._decoder = Decoder(address, container_options=options, timeout=(OPEN_SECONDS, READ_SECONDS))
         except ImageError as error:
@@ -66,13 +70,36 @@ def _reason(error: Exception) -> str:
 
 def _distrust(address: str, certificate: Path | None) -> str | None:
     """Return why the server's certificate is not trusted, or None if that is not the fault. FFmpeg does not say."""
-    with suppress(OSError, ValueError):
-        if (parts := urlsplit(address)).scheme in _TLS_PORTS and parts.hostname:
-            context, place = ssl.create_default_context(cafile=certificate), parts.port or _TLS_PORTS[parts.scheme]
-            try:
-                with create_connection((parts.hostname, place), READ_SECONDS) as plain:
-                    context.wrap_socket(plain, server_hostname=parts.hostname).close()
-            except ssl.SSLCertVerificationError as error:
-                reason = error.verify_message.rstrip(".")
-                return f"Its certificate is not trusted ({reason}). Give the camera's own with --certificate FILE."
+    try:
+        _servers_certificate(address, ssl.create_default_context(cafile=certificate))
+    except ssl.SSLCertVerificationError as error:
+        advice = (
+            "It is not the one in --certificate" if certificate else "Give the camera's own with --certificate FILE"
+        )
+        return f"Its certificate is not trusted ({error.verify_message.rstrip('.')}). {advice}."
+    except (OSError, ValueError):
+        return None
     return None
+
+
+def _self_signed_name(address: str, certificate: Path) -> str | None:
+    """Return the name in the server's certificate, if that is self-signed and is trusted by the file `certificate`."""
+    context = ssl.create_default_context(cafile=certificate)
+    context.check_hostname = False
+    with suppress(OSError, ValueError):
+        shown = _servers_certificate(address, context)
+        if shown and shown["issuer"] == shown["subject"]:
+            fields = [*shown.get("subjectAltName", ()), *chain(*shown["subject"])]
+            return next((value for kind, value in fields if kind in ("DNS", "commonName")), None)
+    return None
+
+
+def _servers_certificate(address: str, context: ssl.SSLContext) -> Any:
+    """Connect to an encrypted address, and return the certificate that `context` accepts. Return None for any other."""
+    if (parts := urlsplit(address)).scheme not in _TLS_PORTS or not parts.hostname:
+        return None
+    with (
+        create_connection((parts.hostname, parts.port or _TLS_PORTS[parts.scheme]), READ_SECONDS) as plain,
+        context.wrap_socket(plain, server_hostname=parts.hostname) as encrypted,
+    ):
+        return encrypted.getpeercert()

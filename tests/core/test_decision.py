@@ -113,3 +113,8 @@ def test_top_scores_alone_give_a_recall_only_for_two_classes():
 def test_a_model_that_only_rejects_keeps_its_doubtful_images_too(threshold, green, reason):
     decision = Decision(Metadata(COLOURS, Recipe(8, 8), threshold, reject=Reject(("green",), 0.5)))
     assert decision.reason_to_keep(decision.prediction(outputs_for(green, 0), 1)) == reason
+
+
+def test_naming_classes_alone_keeps_the_models_lower_threshold():
+    rule = Decision(REJECTING.metadata, goal=Goal(reject=["green", "blue"])).reject
+    assert rule == Reject(("green", "blue"), 0.2)

@@ -57,6 +57,8 @@ def test_a_rejected_image_is_skipped_only_as_an_unchanged_frame(tmp_path):
     images += [images[3][:, ::-1] // 2, images[9] + 2]
     files, frames = ([doubtful(x, reason="rejected", is_frame=is_frame) for x in images] for is_frame in (False, True))
     assert keep(tmp_path / "files", files).counts == {"rejected": 12}
+    same_input = (doubtful(images[0], image=x, reason="rejected") for x in [*images[:3], images[0]])
+    assert keep(tmp_path / "large", same_input).counts == {"rejected": 3, "repeat": 1}
     assert keep(tmp_path / "frames", frames).counts == {"rejected": 11, "repeat": 1}
 
 

@@ -103,6 +103,8 @@ def test_a_request_names_the_classes_to_reject(client):
         ("/predict", {"files": {"file": WHITE}, "data": {"options[reject]": "green"}}, "Did you mean reject?"),
         ("/predict", {"files": {"file": WHITE}, "data": {"json": '{"threshold": 1}'}}, "Did you mean threshold?"),
         ("/predict", {"json": {"image": "AA", "parameters": {"reject": "green"}}}, "Did you mean reject?"),
+        ("/predict", {"json": {"image": "AA", "options": {"model": "m"}}}, "Did you mean model?"),
+        ("/predict", {"files": {"file": WHITE}, "data": {"params": "targetRecall=0.9"}}, "Did you mean target_recall?"),
         ("/predict", {"content": b'{"image": "AA", "reject": "red", "reject": "green"}'}, "reject twice"),
         ("/predict/batch", {"content": b'{"image": "AA", "image": "AB"}'}, "image twice"),
         ("/predict/batch", {"files": {"file": WHITE, "reject": ("blob", b"mauve")}}, "no class 'mauve'"),
@@ -118,7 +120,12 @@ def test_no_option_is_ignored(client, path, body, message):
 def test_a_clients_own_fields_are_left_alone(client):
     fields = dict.fromkeys(("camera", "camera[model]", "mode", "model_id", "timestamp", "top"), "1")
     assert client.post("/predict", files={"file": WHITE}, data=fields).status_code == 200
-    body = {"image": base64.b64encode(WHITE).decode(), "model": "m", "camera": {"model": "X1"}, "threshold": 1}
+    body = {
+        "image": base64.b64encode(WHITE).decode(),
+        "model": "m",
+        "camera": {"model": "X1", "threshold": 12},
+        "threshold": 1,
+    }
     assert client.post("/predict?threshold=1", json=body).json()["threshold"] == 1
 
 

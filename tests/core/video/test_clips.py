@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from kcnn import ImageError
 from kcnn.video import clips, frames, scanning
@@ -70,6 +71,21 @@ def test_a_clip_is_known_by_its_content_and_gives_the_frames_that_ffmpeg_does(tm
 
 
 @needs_ffmpeg
+def test_grey_of_12_bits_keeps_its_values_and_odd_colour_tags_are_read_or_named(tmp_path):
+    source = "color=s=64x48:d=0.1,format=gray12le,lut=2000"
+    assert {shot.pixels.max() for shot in Clip(encoded(tmp_path / "a.mkv", "-c:v ffv1", source))} == {2000}
+    assert len(list(Clip(encoded(tmp_path / "log.mp4", f"{H264} -color_trc log100")))) == 60
+    with pytest.raises(ImageError, match=r"b\.mp4: .* colour space"):
+        list(Clip(encoded(tmp_path / "b.mp4", f"{H264} -colorspace ycgco")))
+
+
+def test_an_animations_transparent_pixels_are_white(tmp_path):
+    first, second = (Image.new("RGBA", (8, 8), (200, 0, 0, alpha)) for alpha in (0, 255))
+    first.save(tmp_path / "a.png", save_all=True, append_images=[second], duration=100)
+    assert [shot.pixels[0, 0].tolist() for shot in Clip(tmp_path / "a.png")] == [[255, 255, 255], [0, 0, 200]]
+
+
+@needs_ffmpeg
 def test_a_playlist_a_song_and_a_photo_with_further_jpegs_are_no_clips(tmp_path):
     write_clip(tmp_path / "a.ts", [blocks(0)] * 9)
     (playlist := tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.ts\n")
@@ -126,7 +142,14 @@ def test_a_gap_and_a_cut_m2ts_are_reported(tmp_path, caplog):
 
 @needs_ffmpeg
 @pytest.mark.parametrize(
-    ("name", "options"), [("a.ts", "-x264-params open-gop=1"), ("a.h264", ""), ("a.avi", ""), ("a.mp4", "")]
+    ("name", "options"),
+    [
+        ("a.ts", "-x264-params open-gop=1"),
+        ("a.h264", ""),
+        ("a.avi", ""),
+        ("a.mp4", ""),
+        ("palette.avi", "-c:v rawvideo -pix_fmt pal8"),
+    ],
 )
 def test_reading_backwards_decodes_only_from_the_nearest_key_frame(tmp_path, monkeypatch, name, options):
     monkeypatch.setattr(frames, "_MIN_SEEK_FRAMES", 0)

@@ -32,6 +32,8 @@ PASSWORD = "s3cr#t@pw"
     [
         ("rtsp://me:s3cr@cam:554/a?channel=1", None, "rtsp://cam:554/a"),
         ("RTSP:/me:s3/c?r#@[::1]/a", "rtsp://me:s3%2Fc%3Fr%23@[::1]/a", "rtsp://[::1]/a"),
+        ("rtsp://me:123#s3@cam/a", "rtsp://me:123%23s3@cam/a", "rtsp://cam/a"),
+        ("rtsp://me:s@3/c@cam/a", "rtsp://me:s%403%2Fc@cam/a", "rtsp://cam/a"),
         ("rtsp://me:s3 c@r@cam", None, "rtsp://cam"),
         ("http://cam/video?loginuse=me&loginpas=s3 cr", None, "http://cam/video"),
         ("http://cam/video?pw=s3@cr", None, "http://***"),
@@ -159,7 +161,7 @@ def stalling_camera(content, tls=None):
         server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            yield f"http{'s' * bool(tls)}://localhost:{server.server_port}/line"
+            yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}/line"
         finally:
             done.set()
             server.shutdown()
@@ -194,13 +196,15 @@ def test_a_stalled_stream_gives_no_late_frames_and_its_event_is_printed(tmp_path
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_a_self_signed_certificate_is_named_as_the_cause_and_can_be_trusted(tmp_path, red_stream):
     key, certificate = tmp_path / "key.pem", tmp_path / "camera.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=camera-00408c"
     subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
     classifier = Classifier(write_model(tmp_path / "model.onnx"), "cpu")
     with stalling_camera(red_stream, tls) as address:
         with pytest.raises(KcnnError, match=r"not trusted \(self.signed certificate\).*--certificate"):
             next(classifier.stream(address))
+        with pytest.raises(KcnnError, match="no certificate in PEM form"):
+            classifier.stream(address, certificate=key)
         with closing(classifier.stream(address, certificate=certificate)) as stream:
             assert next(stream)["label"] == "red"
 

@@ -1,5 +1,6 @@
 """No label that `kcnn label` has acknowledged is lost, whatever else writes to its CSV."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -35,7 +36,8 @@ def test_labels_come_back_after_a_spreadsheet_saves_an_older_copy_and_its_edits_
     sheet, lines = selector.labels.path, selector.labels.path.read_text("utf-8").splitlines(keepends=True)
     for row, label in ((2, "hen"), (4, "dog"), (5, "dog")):
         give(selector, row, label)
-    selector.labels.undo(give(selector, 6, "dog"))
+    for row in (6, 3):
+        selector.labels.undo(give(selector, row, "dog"))
     sheet.write_text(
         "".join(line.replace("11.png,cat", "11.png,fox") for line in lines if "10.png" not in line), "utf-8"
     )
@@ -54,6 +56,28 @@ def test_a_label_that_is_blanked_and_a_csv_that_is_deleted_stay_so(pile):
     selector.labels.path.unlink()
     give(again := opened(pile, look=False)[0], 1, "dog")
     assert saved(opened(pile, look=False)[0]) == saved(again) == {"11.png": "dog"}
+
+
+def test_a_label_that_is_changed_back_by_hand_stays_so_and_a_moved_project_has_lost_nothing(pile, tmp_path, caplog):
+    selector, _ = opened(pile, look=False)
+    for label in ("bad", "ok"):
+        give(selector, 0, label)
+    selector.labels.path.write_text(selector.labels.path.read_text("utf-8").replace(",ok,", ",bad,"), "utf-8")
+    moved = shutil.copytree(tmp_path, tmp_path / "moved", ignore=shutil.ignore_patterns("moved"))
+    read_dataset(moved / "pile-labels.csv")
+    assert saved(opened(moved / "pile", look=False)[0]) == {"10.png": "bad"} and "older copy" not in caplog.text
+
+
+def test_the_labels_of_another_pile_in_the_same_csv_come_back_too(pile, tmp_path):
+    other = shutil.copytree(pile, tmp_path / "other")
+    first, second = (opened(each, look=False, out=tmp_path / "both.csv")[0] for each in (pile, other))
+    give(first, 0, "cat")
+    older = first.labels.path.read_bytes()
+    give(second, 1, "dog")
+    give(first, 2, "hen")
+    first.labels.path.write_bytes(older)
+    first.labels.refresh()
+    assert saved(first) == {"10.png": "cat", "11.png": "dog", "12.png": "hen"}
 
 
 def test_a_linked_csv_stays_a_link(pile, tmp_path):

@@ -64,6 +64,7 @@ class Labels:
         self._history: list[_Change] = []
         self.restored = 0
         """This counts the labels that were put back."""
+        self._saves = journal.last_number(row.notes for row in self.sheet.values())
         self._lock = FileLock(journal.journal_of(path).with_suffix(".lock"))
         self._update_targets()
         if journal.journal_of(path).exists():
@@ -80,7 +81,9 @@ class Labels:
             if not self.path.exists():  # The user has deleted the CSV to start again.
                 journal.journal_of(self.path).unlink(missing_ok=True)
             labels = {key: row.example.label or "" for key, row in self.sheet.items()}
-            if lost := [entry for entry in journal.lost(self.path, labels) if entry.image in self.row_of]:
+            later = journal.since(self.path, number := journal.last_number(row.notes for row in self.sheet.values()))
+            self._saves = max([self._saves, number, *(entry.number for entry in later)])
+            if lost := journal.lost(later, labels):
                 self._store({entry.image: self._restored(entry) for entry in lost})
                 self.restored += len(lost)
                 log.warning("An older copy was saved over %s. Put back %s.", self.path, counted(len(lost), "label"))
@@ -148,14 +151,12 @@ class Labels:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._lock:
             self.refresh()
-            entries = [
-                journal.Entry(key, _state_of(self.sheet.get(key)), _state_of(row), row.example.chosen if row else None)
-                for key, row in edits.items()
-            ]
-            self._store(edits)
+            self._saves += 1
+            entries = [_entry(self._saves, key, self.sheet.get(key), row) for key, row in edits.items()]
+            self._store({key: row and _numbered(row, self._saves) for key, row in edits.items()})
             self.classes = classes
             self._update_targets()
-            journal.append(self.path, [entry for entry in entries if entry.before != entry.after])
+            journal.append(self.path, entries)
 
     def _store(self, edits: Edits) -> None:
         sheet = {key: row for key, row in {**self.sheet, **edits}.items() if row}
@@ -164,9 +165,10 @@ class Labels:
 
     def _restored(self, entry: journal.Entry) -> SheetRow | None:
         """Return the image's row as it was after the journal's entry, with any notes that the CSV has for it now."""
-        row = self.sheet.get(entry.image) or SheetRow(self.examples[self.row_of[entry.image]])
-        example = replace(row.example, label=entry.after or None, chosen=entry.chosen)
-        return None if entry.after is None else replace(row, example=example)
+        own = self.examples[self.row_of[entry.image]] if entry.image in self.row_of else None
+        row = self.sheet.get(entry.image) or SheetRow(own or Example(entry.image, Path(entry.image)))
+        example = replace(row.example, label=entry.after or None, chosen=entry.chosen, group=entry.group)
+        return None if entry.after is None else _numbered(replace(row, example=example), entry.number)
 
     def _read(self) -> dict[str, SheetRow]:
         sheet: dict[str, SheetRow] = {}
@@ -194,9 +196,15 @@ def checked_name(text: str) -> str:
     return name
 
 
-def _state_of(row: SheetRow | None) -> str | None:
-    """Return the row's label as the journal holds it."""
-    return (row.example.label or "") if row else None
+def _entry(number: int, key: str, before: SheetRow | None, after: SheetRow | None) -> journal.Entry:
+    """Return the journal's entry for a change to one row."""
+    was, now = ((row.example.label or "") if row else None for row in (before, after))
+    chosen, group = (after.example.chosen, after.example.group) if after else (None, None)
+    return journal.Entry(number, key, was, now, chosen, group)
+
+
+def _numbered(row: SheetRow, number: int) -> SheetRow:
+    return replace(row, notes={**row.notes, journal.COLUMN: number})
 
 
 def _label_of(row: SheetRow | None) -> str | None:
