@@ -12,10 +12,9 @@ from typing import Any, Self
 import numpy as np
 import onnx
 from scipy.ndimage import gaussian_filter
-from scipy.stats import betabinom
 
 from kcnn.export.builder import Builder
-from kcnn.export.distance import WEIGHTS, Distance, ImageFeatures, Indices, alarm_rank, calibrated_weights
+from kcnn.export.distance import FOLDS, WEIGHTS, Distance, ImageFeatures, Indices, calibrated_weights
 from kcnn.export.summary import Images, summarise
 from kcnn.export.tensors import Graph, NamedTensor
 from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY
@@ -30,10 +29,8 @@ RANKS = 8, 64
 """The check keeps at least and at most this many directions of the last features."""
 WEIGHTS_SHARE = 0.2
 """Within `RANKS`, the kept directions may add this share to the number of the network's weights."""
-FAR = 1.5
-"""An unlabelled image counts as far from this score up. It is over 1, since training fits labelled images closer."""
-SIGNIFICANCE = 0.001
-"""The unlabelled images are taken to include foreign ones if chance alone would so rarely make as many of them far."""
+MANY_FOREIGN = 0.2
+"""Export warns if over this share of the unlabelled images is unlike the labelled ones."""
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +55,11 @@ class ReferenceImages:
 
     def shortage(self) -> str | None:
         """Return a message if there are too few images to fit the check to, and otherwise None."""
-        if len(self.images) >= FEWEST_IMAGES:
+        if len(self.images) >= FEWEST_IMAGES and len(self.targets) >= FOLDS:
             return None
         return (
             f"The check for unfamiliar images needs {FEWEST_IMAGES} different ones, and this run keeps "
-            f"{len(self.images)}. Train again with more. They need no labels."
+            f"{len(self.images)}. {FOLDS} need a label, and {len(self.targets)} have one. Train again with more."
         )
 
 
@@ -110,22 +107,20 @@ def _rank(graph: Graph, network: Network) -> int:
 
 
 def without_foreign(images: ImageFeatures, labelled: int, rank: int) -> ImageFeatures:
-    """Return all the images, or only the first `labelled` if many of the unlabelled images are unlike those."""
+    """Return the first `labelled` images, and those of the others that a check fitted to the labelled ones passes.
+
+    Nobody has vouched for an unlabelled image. Ten foreign ones would be enough to make their whole kind familiar.
+    """
     own, pool = images[:labelled], images[labelled:]
-    if labelled < FEWEST_IMAGES or not len(pool):
-        return images
-    far = int((Distance.fit(own, rank).score(pool, calibrated_weights(own, rank)) > FAR).sum())
-    limit = alarm_rank(labelled, len(np.unique(own.groups)))
-    # The share of a distribution that lies beyond an order statistic has a beta distribution.
-    if betabinom.sf(far - 1, len(pool), labelled + 1 - limit, limit) >= SIGNIFICANCE:
-        return images
-    log.warning(
-        "%d of the run's %s are unlike the labelled ones, so only the labelled ones count as familiar. "
-        "If the others belong, label some of them and train again.",
-        far,
-        counted(len(pool), "unlabelled sample"),
-    )
-    return own  # Any foreign images that stayed would make the rest of their kind familiar.
+    familiar = Distance.fit(own, rank).score(pool, calibrated_weights(own, rank)) <= 1
+    if (far := int((~familiar).sum())) > MANY_FOREIGN * len(pool):
+        log.warning(
+            "%d of the run's %s are unlike the labelled ones, and the model will call such images unfamiliar. "
+            "If they belong, label some of them and train again.",
+            far,
+            counted(len(pool), "unlabelled sample"),
+        )
+    return images[np.r_[:labelled, labelled + np.flatnonzero(familiar)]]
 
 
 def _degraded(image: Images, random: np.random.Generator) -> Images:

@@ -175,10 +175,12 @@ def test_false_alarms_keep_to_their_rate_with_few_images_or_repeats(count, repea
 def test_a_new_class_and_another_kind_of_image_are_flagged_even_if_the_pool_has_some(caplog):
     random = np.random.default_rng(0)
     own, foreign = described(random, 200), described(random, 100, 6)
-    assert len(unfamiliar.without_foreign(own, 100, 8)) == 200
+    assert len(unfamiliar.without_foreign(own, 100, 8)) > 190
     mixed = ImageFeatures(*(np.concatenate([a, b]) for a, b in zip(astuple(own), astuple(foreign), strict=True)))
     kept = unfamiliar.without_foreign(mixed, 100, 8)
-    assert "unlike the labelled ones" in caplog.text and len(kept) == 100
+    assert "unlike the labelled ones" in caplog.text and 190 < len(kept) <= 200
+    few = unfamiliar.without_foreign(mixed[:205], 20, 8)
+    assert flagged(few, described(random, 300, 6)) > [0.95] and flagged(mixed[:205], described(random, 300, 6)) < [0.5]
     assert min(flagged(kept, described(random, 300, 6), described(random, 300, classes=[3]))) > 0.95
 
 

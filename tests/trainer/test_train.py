@@ -117,6 +117,16 @@ def test_retraining_starts_from_the_earlier_run_and_matches_classes_by_name(run,
     assert accuracy(again) > 0.9
 
 
+def test_an_image_that_was_kept_for_being_unfamiliar_is_no_sample_of_what_is_familiar(tmp_path):
+    data = examples()
+    kept = [
+        replace(e, name=f"kept/{e.name}", source=e.source * 0 + n, label=None, chosen="unfamiliar")
+        for n, e in enumerate(data[:5])
+    ]
+    samples = train(data + kept, tmp_path, **QUICK | {"steps": 1}).read("samples")["unlabelled"]
+    assert len(samples) == sum(not e.label for e in data) and samples.flatten(1).float().std(1).all()
+
+
 def test_retraining_names_the_classes_that_it_drops(run, tmp_path, caplog):
     train([e for e in examples() if e.label != run.labels[0]], tmp_path, init=run.folder, **QUICK | {"steps": 1})
     assert f"The --init run knows {run.labels[0]!r}, which this data lacks" in caplog.text

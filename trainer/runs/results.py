@@ -59,7 +59,11 @@ def _samples(dataset: Dataset) -> dict[str, Tensor]:
     """Return labelled images for export's checks, unlabelled ones for its check for unfamiliar images, and groups."""
     held_out, corpus = dataset.held_out, dataset.corpus
     first = evenly(held_out.targets, SAMPLES)
-    second, pool = evenly(corpus.targets, SAMPLES - len(first)), np.sort(shuffled_pool(corpus.targets)[:SAMPLES])
+    second = evenly(corpus.targets, SAMPLES - len(first))
+    # The check must not learn from an unlabelled image that an earlier model's check may have flagged.
+    ordinary = np.array([example.chosen not in ("unfamiliar", "rejected") for example in corpus.examples])
+    pool = shuffled_pool(corpus.targets)
+    pool = np.sort(pool[ordinary[pool]][:SAMPLES])
     arrays = {
         "images": np.r_[held_out.pixels[first], corpus.pixels[second]],
         "targets": np.r_[held_out.targets[first], corpus.targets[second]],
