@@ -37,13 +37,13 @@ class Converter:
                 self._build_filters(frame)
                 self._kind = kind
             self._graph.vpush(frame)
-            pixels = np.atleast_3d(self._graph.vpull().to_ndarray())
+            pixels: NDArray[Any] = np.atleast_3d(self._graph.vpull().to_ndarray())
         except (OSError, ValueError) as error:
             raise ImageError(
                 f"its {frame.format.name} frames are in a colour space that FFmpeg cannot convert."
             ) from error
         if pixels.shape[2] == 4:
-            return (255.5 - (255 - pixels[..., :3]) * (pixels[..., 3:] / 255)).astype(np.uint8)
+            pixels = (255.5 - (255 - pixels[..., :3]) * (pixels[..., 3:] / 255)).astype(np.uint8)
         return pixels
 
     def _build_filters(self, frame: VideoFrame) -> None:
