@@ -29,7 +29,7 @@ from kcnn.trainer.request import Request
 from kcnn.trainer.review import audit
 from kcnn.trainer.runs import checkpoints, choices, folder, migration, results, settings
 from kcnn.trainer.runs.run import Run
-from kcnn.trainer.training import train_with_folds
+from kcnn.trainer.training import balanced, train_with_folds
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +88,7 @@ def _run_stages(request: Request, data: Data, place: Path, resumed: Run | None, 
         return run
 
     measured = measured or measure_held_out(request, choice.dataset.held_out, trained.network)
+    measured = measured and balanced(trained, measured)
     verdict = judge(request.settings, choice.teacher.mix, prior, trained, measured)
     terminal.announce_verdict(verdict, choice.teacher.mix)
 

@@ -7,10 +7,13 @@ import math
 from dataclasses import replace
 from functools import partial
 
+import torch
+
 from kcnn.trainer import progress
 from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.budget import Budget, Schedule
 from kcnn.trainer.data import Corpus
+from kcnn.trainer.head import balancing
 from kcnn.trainer.judging.estimate import Measured
 from kcnn.trainer.judging.validation import CrossValidation
 from kcnn.trainer.loop.fitting import Fit, fit
@@ -43,6 +46,15 @@ def train_with_folds(choice: Choice, prior: Prior, saved: Checkpoints, budget: B
     if plan.training.freeze:  # This fit took no steps, so it has saved no checkpoint yet.
         saved.save_state(trained.state())
     return trained, validation.measured(saved.fold_margins, choice.race) if validation.folds else None
+
+
+def balanced(trained: Fit, measured: Measured) -> Measured:
+    """Move the network's bias so that rare classes count as much as common ones, and move its `measured` answers too."""
+    corpus = trained.data.corpus
+    truth = torch.eye(len(corpus.labels))[measured.answers.targets]
+    shift = balancing.offsets(measured.margins, truth, corpus.class_sizes)
+    trained.network.beta.bias.data += shift.to(trained.data.device)
+    return replace(measured, margins=measured.margins + shift)
 
 
 def _held_out_accuracy(held_out: Corpus, network: Network) -> float:

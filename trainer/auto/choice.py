@@ -9,10 +9,10 @@ import numpy as np
 from kcnn.images.sources import Source
 from kcnn.recipe import Recipe
 from kcnn.trainer import devices
-from kcnn.trainer.auto import picking, planning
+from kcnn.trainer.auto import picking, planning, tuned
 from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.auto.race import race
-from kcnn.trainer.auto.teacher import Teacher
+from kcnn.trainer.auto.teacher import EARNED, Teacher
 from kcnn.trainer.budget import Budget
 from kcnn.trainer.data import Dataset
 from kcnn.trainer.loop.data import TrainingSet
@@ -59,6 +59,12 @@ def choose_plan(request: Request, teacher: Teacher, data: TrainingSet, budget: B
     ms = devices.from_first_process(lambda: timer(networks, corpus.recipe, corpus.labels, sources))
     cheapest, *others = (planning.plan_for(settings, job, each) for each in picking.entrants(settings, offered, ms))
     plans = [cheapest, *(plan for plan in others if budget.affords(plan, 1))]
-    if len(plans) == 1 or not (scores := race(plans, teacher, data, budget, ms)):
+    if len(plans) == 1 or not (raced := race(plans, teacher, data, budget, ms)):
         return Choice.of(teacher, data, plans[-1])
-    return Choice.of(teacher, data, plans[scores.index(picking.pick(scores))], scores)
+    scores, resolution = raced
+    if resolution.separates(scores):
+        winner = picking.pick(scores)
+    else:
+        proven = str(tuned.network_to_tune(request, teacher)) if teacher.mix.tuned_weight >= EARNED else None
+        winner = picking.safest(scores, resolution.error, proven)
+    return Choice.of(teacher, data, plans[scores.index(winner)], scores)

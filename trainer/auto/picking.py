@@ -39,6 +39,25 @@ class RaceScore:
     """The values of --arch and --size that train this network."""
 
 
+@dataclass(frozen=True)
+class Resolution:
+    """How finely the images that a race is scored on can tell two networks apart."""
+
+    images: float
+    """The effective number of scored images. A rare class makes it smaller than their count."""
+    chance: float
+
+    @property
+    def error(self) -> float:
+        """The standard error of a score near 50%, where the error is largest."""
+        return 0.5 / math.sqrt(self.images)
+
+    def separates(self, scores: Sequence[RaceScore]) -> bool:
+        """Return whether one image counts for no more than `AS_GOOD`, and some network is clearly above chance."""
+        best = max(score.rounds[-1] for score in finalists(scores))
+        return self.images * AS_GOOD >= 1 and best > self.chance + 2 * self.error
+
+
 def offered(settings: TrainSettings, images: ImageFacts) -> list[Candidate]:
     """Return every family's candidates that are cheap enough to be worth timing, the cheapest first."""
     found = [each for family in FAMILIES.values() for each in family.candidates(images)]
@@ -104,3 +123,15 @@ def pick(scores: Sequence[RaceScore]) -> RaceScore:
     """Return the cheapest finalist that is within `AS_GOOD` of the best finalist."""
     best = max(score.rounds[-1] for score in finalists(scores))
     return min((s for s in finalists(scores) if s.rounds[-1] >= best - AS_GOOD), key=lambda s: s.multiply_adds)
+
+
+def safest(scores: Sequence[RaceScore], error: float, proven: str | None) -> RaceScore:
+    """Return the network to train when the race cannot tell the finalists apart. A low cost then counts for nothing.
+
+    The choice is among the finalists within `error` of the best. It is the network named `proven`, which has done well
+    on all the labels, or else the best of those that cost at least half as much as the costliest.
+    """
+    best = max(score.rounds[-1] for score in finalists(scores))
+    tied = [score for score in finalists(scores) if score.rounds[-1] >= best - error]
+    least = max(score.multiply_adds for score in tied) / 2
+    return max(tied, key=lambda s: (s.network == proven, s.multiply_adds >= least, s.rounds[-1], s.multiply_adds))

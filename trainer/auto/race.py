@@ -4,6 +4,7 @@ A few labels cannot separate two networks, so the networks are scored on the tea
 """
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,12 +14,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kcnn.trainer import devices, progress
-from kcnn.trainer.auto.picking import RaceScore, survivors
+from kcnn.trainer.auto.picking import RaceScore, Resolution, survivors
 from kcnn.trainer.auto.teacher import Teacher
 from kcnn.trainer.budget import Budget
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.data.targets import LEFT_OUT, Indices
 from kcnn.trainer.groups.folds import folds_to_test, without
+from kcnn.trainer.head import balancing
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.loop.steps import DivergedError
@@ -36,15 +38,17 @@ BUDGET_SHARE = 0.3
 
 def race(
     plans: Sequence[Plan], teacher: Teacher, data: TrainingSet, budget: Budget, ms: Mapping[str, float]
-) -> list[RaceScore]:
-    """Return a score for each plan, or no scores if no image can be spared for them. The cheapest plan comes first."""
+) -> tuple[list[RaceScore], Resolution] | None:
+    """Return a score for each plan, or None if no image can be spared to score them. The cheapest plan comes first."""
     corpus, has_teacher = data.corpus, bool(teacher.mix.weights)
     targets, rows = set_aside(corpus, plans[0].seed, has_teacher)
     if not len(rows):
-        return []
+        return None
     known = corpus.targets if has_teacher else np.where(corpus.targets < 0, LEFT_OUT, corpus.targets)
     wanted = torch.tensor(teacher.classifier().probabilities(known, len(corpus.labels)))[rows]
     data = replace(data, targets=targets, teacher_targets=corpus.targets)
+    sizes = wanted.sum(0)[_present(wanted)].numpy()
+    resolution = Resolution(balancing.effective_count(sizes), 1 / len(sizes))
 
     def trial(plan: Plan, seconds: float | None) -> float:
         try:
@@ -54,7 +58,9 @@ def race(
         except DivergedError:  # If every network diverges, the main run does too, and gives the advice.
             log.warning("%s diverged in the race, and scores 0.", plan.architecture)
             return 0.0
-        return devices.as_in_first_process(expected_accuracy(trained.margins_of(rows), wanted))
+        margins = trained.margins_of(rows)
+        margins += balancing.offsets(margins, wanted, corpus.class_sizes)  # The final network gets such offsets too.
+        return devices.as_in_first_process(expected_accuracy(margins, wanted))
 
     named = {str(plan.architecture): plan for plan in plans}
     scores, running = {name: _unscored(plan, ms[name]) for name, plan in named.items()}, list(named)
@@ -67,10 +73,12 @@ def race(
             accuracy = rounds[-1] if plan.training.freeze and rounds else trial(plan, seconds)
             log.debug("After %.0f%% of its training, %s scores %.1f%%.", 100 * share, name, 100 * accuracy)
             scores[name] = replace(scores[name], rounds=(*rounds, accuracy))
-        left = survivors([scores[name] for name in running], ceiling=expected_accuracy(wanted, wanted))
+        raced = [scores[name] for name in running]
+        # A lead on a few images is no reason to drop the costlier networks.
+        left = survivors(raced, expected_accuracy(wanted, wanted) if resolution.separates(raced) else math.inf)
         if len(running := [score.network for score in left]) == 1:
             break
-    return list(scores.values())
+    return list(scores.values()), resolution
 
 
 def _unscored(plan: Plan, ms: float) -> RaceScore:
@@ -95,5 +103,10 @@ def set_aside(corpus: Corpus, seed: int, has_teacher: bool) -> tuple[Indices, In
 def expected_accuracy(margins: Tensor, probabilities: Tensor) -> float:
     """Return the mean class accuracy to expect of `margins`, if the teacher's `probabilities` are well calibrated."""
     right, sizes = (probabilities * F.one_hot(margins.argmax(1), margins.shape[1])).sum(0), probabilities.sum(0)
-    present = sizes >= min(0.5, float(sizes.max()))
-    return float((right[present] / sizes[present]).mean())
+    return float((right / sizes)[_present(probabilities)].mean())
+
+
+def _present(probabilities: Tensor) -> Tensor:
+    """Return a mask of the classes that probably have an image among these rows."""
+    sizes = probabilities.sum(0)
+    return sizes >= min(0.5, float(sizes.max()))

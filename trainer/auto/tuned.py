@@ -17,11 +17,13 @@ from kcnn.trainer.auto.teacher import EARNED, Teacher
 from kcnn.trainer.budget import Budget
 from kcnn.trainer.data.targets import Indices, class_weights
 from kcnn.trainer.groups.folds import folds_to_test
+from kcnn.trainer.head import balancing
 from kcnn.trainer.head.calibration import fit_temperature
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import Trained, fit
 from kcnn.trainer.loop.steps import DivergedError
 from kcnn.trainer.networks import FAMILIES
+from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Prior, TunedAnswers
 from kcnn.trainer.request import Request
@@ -53,14 +55,20 @@ def with_tuned_networks(request: Request, teacher: Teacher, data: TrainingSet, b
         return teacher
 
 
-def _plan_to_tune(request: Request, teacher: Teacher) -> Plan:
-    """Return a plan for the network that sees most detail. It ignores the flags that were meant for another network."""
-    images, asked = planning.image_facts(request, teacher), request.settings
+def network_to_tune(request: Request, teacher: Teacher) -> Architecture:
+    """Return the usual network that sees most detail."""
+    images = planning.image_facts(request, teacher)
     offered = FAMILIES["detail"].candidates(images) or FAMILIES["compact"].candidates(replace(images, pretrained=False))
+    return [each.architecture for each in offered if each.usual][-1]
+
+
+def _plan_to_tune(request: Request, teacher: Teacher) -> Plan:
+    """Return the plan for the tuned networks. It ignores the flags that were meant for another network."""
+    asked = request.settings
     augment = None if asked.augment == "mixed" else asked.augment
     settings = replace(asked, learning_rate=None, gamma=None, views=None, fresh_views=False, augment=augment)
     job = replace(planning.job_for(request, teacher), has_teacher=False, symmetries=teacher.structure.unrefuted)
-    return planning.plan_for(settings, job, [each.architecture for each in offered if each.usual][-1])
+    return planning.plan_for(settings, job, network_to_tune(request, teacher))
 
 
 def tune(teacher: Teacher, plan: Plan, data: TrainingSet, budget: Budget) -> Teacher:
@@ -82,30 +90,32 @@ def tune(teacher: Teacher, plan: Plan, data: TrainingSet, budget: Budget) -> Tea
         margins.append(networks[-1].margins_of(tested))
         kernel_logits.append(kernels.logits(fold.targets, classes, tested))
         truth = corpus.targets[np.concatenate(folds[:number])]
-        lead = class_weights(truth) * (_right(torch.cat(kernel_logits), truth) - _right(torch.cat(margins), truth))
+        shift = balancing.offsets(torch.cat(margins), torch.eye(classes)[truth], corpus.class_sizes)
+        tuned, kernel = torch.cat(margins) + shift, torch.cat(kernel_logits)
+        lead = class_weights(truth) * (_right(kernel, truth) - _right(tuned, truth))
         if devices.as_in_first_process(lead.sum() > CLEAR_LEAD * np.linalg.norm(lead)):
             log.debug("The kernels lead a tuned %s by %.1f points.", plan.architecture, 100 * lead.sum())
             return teacher
 
-    temperature = fit_temperature(torch.cat(margins), torch.tensor(truth))
-    tuned, kernel = torch.cat(margins) / temperature, torch.cat(kernel_logits)
+    temperature = fit_temperature(tuned, torch.tensor(truth))
+    tuned = tuned / temperature
     weight = _tuned_weight(kernel, tuned, truth, len(np.unique(corpus.units[np.concatenate(folds)])))
     alone, mixed = (float(class_weights(truth) @ _right(each, truth)) for each in (tuned, kernel.lerp(tuned, weight)))
     log.debug("A tuned %s gets %.1f%%, and a share of %.2f.", plan.architecture, 100 * alone, weight)
     candidates = teacher.mix.candidates | {f"tuned {plan.architecture}": alone}
     mix = replace(teacher.mix, accuracy=mixed, candidates=candidates, tuned_weight=weight)
-    answers = tuple(_answers(trained, tested, temperature) for trained, tested in zip(networks, folds, strict=True))
+    answers = tuple(_answers(each, fold, shift, temperature) for each, fold in zip(networks, folds, strict=True))
     mix, answers = devices.as_in_first_process((mix, answers))
     # The networks could not have earned such a weight if the reflections that they trained on changed labels.
     symmetries = teacher.structure.unrefuted if mix.tuned_weight >= EARNED else teacher.structure.symmetries
     return replace(teacher, mix=mix, tuned_answers=answers, structure=replace(teacher.structure, symmetries=symmetries))
 
 
-def _answers(trained: Trained, tested: Indices, temperature: float) -> TunedAnswers:
+def _answers(trained: Trained, tested: Indices, shift: Tensor, temperature: float) -> TunedAnswers:
     """Return one network's logits for the fold that it left out and for the unlabelled images."""
     corpus = trained.data.corpus
     rows, logits = np.r_[tested, np.flatnonzero(corpus.targets < 0)], torch.zeros(len(corpus), len(corpus.labels))
-    logits[rows] = trained.margins_of(rows) / temperature
+    logits[rows] = (trained.margins_of(rows) + shift) / temperature
     return TunedAnswers(trained.data.targets, logits)
 
 

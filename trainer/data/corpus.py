@@ -45,6 +45,11 @@ class Corpus:
         """The number of images that have a label."""
         return int((self.targets >= 0).sum())
 
+    @property
+    def class_sizes(self) -> NDArray[np.int64]:
+        """The number of labels [classes] that each class has."""
+        return np.bincount(self.targets[self.targets >= 0], minlength=len(self.labels))
+
     @cached_property
     def pixels(self) -> NDArray[np.uint8]:
         """The images [m, H, W, C], as a read-only memory map."""

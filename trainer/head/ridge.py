@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from kcnn.trainer.head import balancing
+
 ABSENT_LOGIT = -30.0
 """A class with no labels gets this logit."""
 DEFAULT_SCALE = 8.0
@@ -48,10 +50,13 @@ def coefficients(gram: Tensor, y: Tensor, noise: Tensor) -> Tensor:
     return torch.cholesky_solve(y.double(), torch.linalg.cholesky(gram.double() + noise.diag())).to(y.dtype)
 
 
-def classify(gram: Tensor, wanted: Tensor, units: NDArray[np.int64], noise: float) -> Classification:
+def classify(
+    gram: Tensor, wanted: Tensor, units: NDArray[np.int64], noise: float, balanced: bool = False
+) -> Classification:
     """Fit a classifier to the class probabilities `wanted` [n, classes], with each class counting the same.
 
     The logits are scaled so that the left-out answers have the least log loss. A class with no rows is never predicted.
+    If `balanced`, the bias also corrects the left-out answers' lean towards the common classes.
     """
     present = wanted.sum(0) >= 0.5
     p, totals = wanted[:, present], wanted.sum(0)[present]
@@ -61,6 +66,11 @@ def classify(gram: Tensor, wanted: Tensor, units: NDArray[np.int64], noise: floa
     # A class with one group says nothing about the scale, because no fit without that group can predict the class.
     groups = np.unique(np.stack([units, p.argmax(1).numpy()]), axis=1)[1]
     informative = torch.from_numpy(np.bincount(groups, minlength=p.shape[1]) > 1)[p.argmax(1)]
+
+    shift = torch.zeros(p.shape[1])
+    if balanced:
+        shift = balancing.offsets(left_out[informative], p[informative], totals.round().long().numpy())
+    left_out = left_out + shift
 
     def loss(log_scale: float) -> float:
         losses = F.cross_entropy(2**log_scale * left_out, p, reduction="none", label_smoothing=1 / len(p))
@@ -74,6 +84,6 @@ def classify(gram: Tensor, wanted: Tensor, units: NDArray[np.int64], noise: floa
 
     return Classification(
         for_all_classes(scale * a, 0),
-        for_all_classes(scale * a.sum(0)[None], ABSENT_LOGIT)[0],
+        for_all_classes(scale * (a.sum(0) + shift)[None], ABSENT_LOGIT)[0],
         for_all_classes(scale * left_out, ABSENT_LOGIT),
     )

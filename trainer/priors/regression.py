@@ -94,7 +94,7 @@ def fit_classifier(
     rows = fitted_rows(targets)
     labelled, hot = [torch.tensor(factor[rows, 0]) for factor in factors], torch.eye(classes)[targets[rows]]
     gram = sum((weight * u @ u.T for weight, u in zip(weights, labelled, strict=True)), torch.zeros(1, 1))
-    fitted = ridge.classify(gram, hot, rows if units is None else units[rows], NOISE)
+    fitted = ridge.classify(gram, hot, rows if units is None else units[rows], NOISE, balanced=True)
     right = (fitted.left_out.argmax(1).numpy() == targets[rows]) @ class_weights(targets[rows])
     coefficients = tuple(weight * u.T @ fitted.coefficients for weight, u in zip(weights, labelled, strict=True))
     return Classifier(coefficients, fitted.bias, min(float(right), 1.0))

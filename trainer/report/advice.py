@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kcnn.text import counted
 from kcnn.trainer.auto.kernels import Mix
-from kcnn.trainer.auto.picking import RaceScore, finalists
+from kcnn.trainer.auto.picking import RaceScore, finalists, pick
 from kcnn.trainer.judging.estimate import Estimate
 from kcnn.trainer.priors.describing import SIDE, TEACHER
 from kcnn.trainer.report.commands import command, train_again
@@ -62,9 +62,12 @@ def _labelling_steps(run: Run, estimate: Estimate, suspects: int) -> list[Step]:
 
 
 def _race_steps(run: Run, race: Sequence[RaceScore]) -> list[Step]:
-    """Advise training the race's most accurate network, if it led the cheaper network that was picked."""
+    """Advise a cheaper network that scored as well as the one that was picked, or else one that scored better."""
     if not (picked := next((score for score in race if score.network == str(run.architecture)), None)):
         return []
+    if (cheap := pick(race)).multiply_adds < picked.multiply_adds / 2:
+        reason = f"{cheap.network} scored as well in {cheap.ms:.3g} ms, but the race had too few images to be sure."
+        return [Step(reason, _train_network(run, arch=cheap.arch, size=cheap.size, freeze=False))]
     best = max(finalists(race), key=lambda score: score.rounds[-1])
     if (gain := best.rounds[-1] - picked.rounds[-1]) < WORTH_SAYING:
         return []

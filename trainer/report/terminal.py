@@ -4,8 +4,6 @@ import logging
 from collections.abc import Sequence
 from pathlib import PurePath
 
-import numpy as np
-
 from kcnn.text import counted, some
 from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.auto.kernels import Mix
@@ -26,8 +24,7 @@ NOT_MEASURED = (
 
 def announce_data(dataset: Dataset) -> None:
     corpus = dataset.corpus
-    counts = np.bincount(corpus.targets[corpus.targets >= 0], minlength=len(corpus.labels))
-    classes = [f"{label} ({n:,})" for label, n in zip(corpus.labels, counts, strict=True)]
+    classes = [f"{label} ({n:,})" for label, n in zip(corpus.labels, corpus.class_sizes, strict=True)]
     log.info("%d classes: %s.", len(classes), some(classes, NAMED_CLASSES))
     unlabelled, held_out = f"{len(corpus) - corpus.label_count:,}", f"{len(dataset.held_out):,}"
     log.info("%s with labels, %s without, %s held out.", counted(corpus.label_count), unlabelled, held_out)
