@@ -49,7 +49,7 @@ def train_with_folds(choice: Choice, prior: Prior, saved: Checkpoints, budget: B
 
 
 def balanced(trained: Fit, measured: Measured) -> Measured:
-    """Move the network's bias so that rare classes count as much as common ones, and move its `measured` answers too."""
+    """Move the network's bias so that rare classes count as much as common ones, and return its answers moved too."""
     corpus = trained.data.corpus
     truth = torch.eye(len(corpus.labels))[measured.answers.targets]
     shift = balancing.offsets(measured.margins, truth, corpus.class_sizes)

@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 from torch import Tensor
 
 UNEVEN = 2
-"""A boundary moves only if one class has over this many times the labels of another. At this ratio it gained nothing."""
+"""Offsets apply only if a class has over this many times another's labels. At this ratio they gained nothing."""
 PENALTY = 0.1
 
 

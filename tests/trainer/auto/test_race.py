@@ -65,7 +65,7 @@ def test_without_marks_the_same_texture_gets_no_more_pixels():
 
 
 def test_a_run_resumes_on_the_network_that_it_chose(tmp_path, monkeypatch):
-    monkeypatch.setattr(picking, "pick", lambda scores: scores[-1])
+    monkeypatch.setattr(picking, "safest", lambda scores, *_: scores[-1])
     data, options = surfaces(15, 0), QUICK | {"kernel": "marks", "steps": 10}
     whole = train(data, tmp_path / "whole", **options)
     train_until_first_checkpoint(data, tmp_path / "broken", **options)
@@ -149,6 +149,32 @@ def scores(*rounds):
 )
 def test_the_pick_is_the_cheapest_finalist_within_two_points_of_the_best(rounds, expected):
     assert picking.pick(scores(*rounds)).network == expected
+
+
+@pytest.mark.parametrize(
+    ("images", "best", "separates"), [(400, 0.9, True), (50, 0.7, True), (49, 1.0, False), (400, 0.54, False)]
+)
+def test_a_race_separates_networks_only_on_enough_images_and_above_chance(images, best, separates):
+    assert picking.Resolution(images, chance=0.5).separates(scores((0.5,), (best,))) == separates
+
+
+@pytest.mark.parametrize(
+    ("rounds", "proven", "expected"),
+    [
+        ([(0.5,), (0.49,), (0.47,), (0.5,), (0.48,)], None, "3"),
+        ([(1.0,), (1.0,), (1.0,), (1.0,), (1.0,)], None, "4"),
+        ([(1.0,), (1.0,), (1.0,), (0.95,), (1.0,)], "3", "3"),
+        ([(0.9,), (0.6,), (0.7,), (0.6,), (0.7,)], "3", "0"),
+    ],
+)
+def test_a_cheap_network_wins_an_undecided_race_only_by_a_clear_lead(rounds, proven, expected):
+    assert picking.safest(scores(*rounds), 0.1, proven).network == expected
+
+
+def test_a_race_in_which_every_network_scores_the_same_on_a_few_images_takes_the_largest(monkeypatch):
+    monkeypatch.setattr(race, "expected_accuracy", lambda *_: 0.5)
+    choice = chosen(task_of(surfaces(15, 0), kernel="marks", steps=4, batch_size=8))
+    assert [len(score.rounds) for score in choice.race] == [2, 2] and choice.plan.architecture.height == SIDE
 
 
 @pytest.mark.parametrize(("ceiling", "expected"), [(0.92, "12"), (1.0, "123")])

@@ -98,6 +98,15 @@ def test_the_advice_names_a_network_that_led_the_race_and_a_teacher_that_is_far_
     assert "--kernel" not in teacher.command
 
 
+def test_the_advice_names_a_cheap_network_that_an_undecided_race_passed_over(spots_run):
+    race = [
+        RaceScore("a cheap network", 1, 0.2, (1.0, 1.0), "compact", "32x32"),
+        RaceScore(str(spots_run.architecture), 30, 4.0, (1.0, 1.0), "mobile-whole", "96x80"),
+    ]
+    _, cheap, *_ = next_steps(spots_run, Mix(), race, estimate_of(0.99), 0)
+    assert "as well in 0.2 ms" in cheap.reason and "--size 32x32 --arch compact" in cheap.command
+
+
 @pytest.mark.parametrize("estimate", [None, estimate_of(0.99)])
 @pytest.mark.parametrize(("name", "side", "offered"), [("compact", 64, False), ("mobile-whole", 96, True)])
 def test_int8_is_offered_for_a_network_that_gains_from_it(name, side, offered, estimate, spots_run):
