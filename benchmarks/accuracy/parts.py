@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import cyclopts
 import numpy as np
@@ -24,7 +25,7 @@ from benchmarks.sources import Sources
 from benchmarks.splits import Split
 from kcnn.settings import TrainSettings
 from kcnn.stages import time_networks
-from kcnn.trainer.auto import kernels, picking, planning
+from kcnn.trainer.auto import kernels, race
 from kcnn.trainer.auto.choice import Choice, choose_plan
 from kcnn.trainer.auto.teacher import Teacher, of_kernels
 from kcnn.trainer.budget import Budget
@@ -60,11 +61,10 @@ def _default_arms(request: Request, choice: Choice) -> Iterator[tuple[str, Arm]]
         untuned = of_kernels(request, teacher.dataset, teacher.features, budget)
         yield "tuned teacher", (untuned, choose_plan(request, untuned, data, budget, time_networks).plan)
     if choice.race:
-        first = picking.pick([replace(score, rounds=score.rounds[:1]) for score in choice.race]).network
-        for each in picking.offered(request.settings, planning.image_facts(request, teacher)):
-            if str(each.architecture) == first != str(plan.architecture):
-                job = planning.job_for(request, teacher)
-                yield "second round", (teacher, planning.plan_for(request.settings, job, each.architecture))
+        with mock.patch.object(race, "ROUNDS", race.ROUNDS[:1]):
+            first = choose_plan(request, teacher, data, budget, time_networks).plan
+        if first.architecture != plan.architecture:
+            yield "second round", (teacher, first)
     if teacher.prior(plan.training).regions is not None:
         yield "region targets", (teacher, plan.with_training(region_weight=0.0))
     hand_made = [name for name, kernel in teacher.features.kernels.items() if not kernel.pretrained]

@@ -79,7 +79,8 @@ def alternatives(result: Result) -> str:
     for subject, name in (("With no outside data, kcnn", unaided), ("The default network", "default, optimised")):
         if name in rows and name != fastest_as_accurate(result):
             ratio = rows[TUNED]["bytes_ms"] / rows[name]["bytes_ms"]
-            sentences.append(f"{subject} gets {rows[name]['accuracy']:.1%}, and is {ratio:.1f} times as fast.")
+            form = " in int8" * name.endswith("int8")
+            sentences.append(f"{subject}{form} gets {rows[name]['accuracy']:.1%}, and is {ratio:.1f} times as fast.")
     return " ".join(sentences)
 
 

@@ -122,6 +122,8 @@ def test_the_default_and_the_row_with_no_outside_data_stand_beside_the_claim():
     ours = {"tiny": row(1, 0.7, "weights"), "own": row(2, 0.61, report.NO_OUTSIDE_DATA)}
     rows = svms | ours | {"default, optimised": row(4, 0.9, "weights")}
     assert re.findall(r"\d+\.\d%?", report.alternatives({"rows": rows})) == ["61.0%", "5.0", "90.0%", "2.5"]
+    rows["own, int8"] = row(1.5, 0.61, report.NO_OUTSIDE_DATA)
+    assert report.alternatives({"rows": rows}).startswith("With no outside data, kcnn in int8 gets 61.0%, and is 6.7")
 
 
 def test_with_no_flags_it_prints_the_recorded_table_and_how_to_remake_it(result, capsys):
