@@ -54,7 +54,7 @@ def balanced(trained: Fit, measured: Measured) -> Measured:
     truth = torch.eye(len(corpus.labels))[measured.answers.targets]
     shift = balancing.offsets(measured.margins, truth, corpus.class_sizes)
     trained.network.beta.bias.data += shift.to(trained.data.device)
-    return replace(measured, margins=measured.margins + shift)
+    return replace(measured, margins=measured.margins + shift, offsets=tuple(shift.tolist()))
 
 
 def _held_out_accuracy(held_out: Corpus, network: Network) -> float:

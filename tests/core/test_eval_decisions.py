@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ from PIL import Image
 from sklearn.metrics import f1_score, roc_auc_score
 
 from kcnn import likeness
+from kcnn.cli.models import open_model
 from kcnn.datasets.scoring import roc_figures, score
 from kcnn.evidence import Scored
 from kcnn.images import load_image
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.seen import Seen
+from kcnn.thresholds import Goal
 from tests.core.test_predict_and_eval import BLUE, RED, kcnn, write  # noqa: F401
 from tests.models import EVIDENCE, write_model
 
@@ -129,3 +132,12 @@ def test_f1_and_the_roc_curve_match_scikit_learn():
     answers = random.choice(list("012"), 3000).tolist()
     found = score(list(map(str, truths)), [{"label": answer, "score": 1} for answer in answers])
     assert found["f1"] == pytest.approx(f1_score(list(map(str, truths)), answers, labels=["0", "1"], average="macro"))
+
+
+def test_a_run_that_rejects_says_that_it_does_not_check_for_unfamiliar_images(caplog):
+    sample = Path(__file__).parents[1] / "released" / "3"
+    for path, goal in [(sample / "model.onnx", Goal(reject=["down"])), (sample / "run", None)]:
+        open_model(path, "cpu", 1, goal)
+    assert "unfamiliar" not in caplog.text
+    open_model(sample / "run", "cpu", 1, Goal(reject=["down"]))
+    assert "no check for unfamiliar images" in caplog.text

@@ -56,7 +56,10 @@ class CrossValidation:
             return cls(plan, data, prior, [])
         rows = np.concatenate(folds)
         if data.earlier and data.earlier.may_have_seen(corpus)[rows].any():
-            log.info("The --init run may have seen these labels, so the folds that measure accuracy start anew.")
+            log.warning(
+                "The --init run may have seen these labels, so the folds that measure accuracy start anew. "
+                "Their thresholds may not suit the final network: for a target recall, train without --init."
+            )
             freeze = training.freeze and FAMILIES[plan.architecture.family].pretrained
             return cls(plan.with_training(freeze=freeze), replace(data, earlier=None), prior, folds)
         rest = data.leaving_out(rows).targets

@@ -38,6 +38,8 @@ def store(
     )
     if verdict.estimate and verdict.figures:
         metrics |= Metrics(held_out=verdict.figures, estimate=as_json(verdict.estimate))
+    if verdict.measured and any(verdict.measured.offsets):
+        metrics |= Metrics(class_offsets=list(verdict.measured.offsets))
     run = replace(run, metrics=metrics, threshold=verdict.threshold)
     run.save()  # run.json comes first, so that the folder is known for a run's even if a write fails.
     trained.network.temperature.fill_(verdict.temperature)

@@ -61,6 +61,8 @@ class Metrics(TypedDict, total=False):
     held_out: dict[str, Any]
     """What `kcnn eval --json` would print for the measured images."""
     temperature: float
+    class_offsets: list[float]
+    """What was added to each class's bias after training, if the classes' label counts were uneven."""
     warnings: list[str]
     images: int
     labelled: int
@@ -204,7 +206,13 @@ class Run:
     def as_start(self) -> EarlierRun:
         """Return what a new run takes from this one under --init."""
         accuracy = self.metrics.get("prior", {}).get("accuracy") or 0.0
-        return EarlierRun(self.architecture, self.recipe, self.labels, self.network, self.exposure(), accuracy)
+        return EarlierRun(self.architecture, self.recipe, self.labels, self._as_trained, self.exposure(), accuracy)
+
+    def _as_trained(self) -> Network:
+        """Return the network without the offsets for rare classes, since a run that starts from it measures its own."""
+        network = self.network()
+        network.beta.bias.data -= torch.tensor(self.metrics.get("class_offsets", 0.0))
+        return network
 
 
 def is_finished(folder: Path) -> bool:

@@ -63,3 +63,7 @@ def test_the_stored_network_and_its_stored_answers_get_the_same_offsets(tmp_path
     assert torch.allclose(margins - plain.read("samples")["margins"], torch.tensor([0.0, 9, 3]), atol=1e-4)
     right = class_weights(targets.numpy()) @ (margins.argmax(1) == targets).numpy()
     assert moved.metrics["estimate"]["mean_class_accuracy"] == pytest.approx(right)
+
+    # A run that starts from either one adds its own offsets to the same bias.
+    plain, moved = (train(data, tmp_path / f"from-{run.folder.name}", init=run.folder, **options) for run in runs)
+    assert torch.allclose(moved.network().beta.bias, plain.network().beta.bias, atol=1e-3)
