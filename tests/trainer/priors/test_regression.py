@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from kcnn.trainer.head import balancing
 from kcnn.trainer.priors import regression
 
 
@@ -28,12 +29,15 @@ def test_the_classifier_and_its_accuracy_match_refitting_without_each_image():
     targets = np.r_[truth[known], [-1] * 12]
     classifier = regression.fit_classifier(factors, (0.7, 0.3), targets, classes=4)
 
-    right = np.array([ridge(gram, targets, known[known != i], [i]).argmax() == truth[i] for i in known])
+    left_out = np.concatenate([ridge(gram, targets, known[known != i], [i]) for i in known])
+    shift = balancing.offsets(torch.tensor(left_out), torch.eye(3)[truth[known]], np.bincount(truth[known])).numpy()
+    assert shift[2] > 0  # The last class has a third of the labels of the first.
+    right = (left_out + shift).argmax(1) == truth[known]
     slow = np.mean([right[truth[known] == k].mean() for k in range(3)])
     assert 0.4 < slow < 1
     assert classifier.accuracy == pytest.approx(slow)
 
-    logits, outputs = classifier.logits(factors, pool), ridge(gram, targets, known, pool)
+    logits, outputs = classifier.logits(factors, pool), ridge(gram, targets, known, pool) + shift
     scale = float(logits[:, :3].norm()) / np.linalg.norm(outputs)
     np.testing.assert_allclose(logits[:, :3] / scale, outputs, atol=1e-4)
     assert torch.softmax(logits, 1)[:, 3].max() < 1e-9  # The class that has no label.
