@@ -22,7 +22,7 @@ CLIP_SUFFIXES = frozenset(
 """A file with one of these suffixes is reported if it cannot be read. A sound clip may have any name."""
 _FORMATS = (
     "mov,matroska,avi,asf,flv,ogg,mxf,nut,ivf,dv,dhav,cine,ser,yuv4mpegpipe,mpeg,mpegts,"
-    "h264,hevc,obu,m4v,mpegvideo,mjpeg,mpjpeg,gif,apng"
+    "h264,hevc,obu,m4v,mpegvideo,mpjpeg,gif,apng"
 )
 """Only these demuxers may open a file. Others take text or a still for a video, or follow a playlist's addresses."""
 _JPEG_SEAM = b"\xff\xd9\xff\xd8\xff"
@@ -68,8 +68,10 @@ def open_clip(path: Path) -> Decoder:
         raise ImageError(f"{path}: the file is empty.")
     # FFmpeg would go by the suffix of a file of JPEGs, and take `12:30.mp4` for an address without `file:`.
     demuxer = "mjpeg" if format_of(_read(path, _HEAD_BYTES)) == "JPEG" else None
+    # Unless it is asked for, the MJPEG demuxer would claim any file with JPEGs in it, such as a Parquet table.
+    formats = _FORMATS + ",mjpeg" * bool(demuxer or path.suffix.lower() in MJPEG_SUFFIXES)
     try:
-        options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
+        options = {"format_whitelist": formats, "protocol_whitelist": "file"}
         return Decoder(f"file:{os.fspath(path)}", format=demuxer, container_options=options)
     except ImageError as error:
         raise type(error)(f"{path}: {error}") from error

@@ -241,3 +241,10 @@ def test_noise_adds_nothing_and_a_scratch_in_one_frame_does(tmp_path):
 def test_a_scene_that_never_rests_is_cut_where_it_is_quietest():
     assert group_starts(np.arange(400) / 25) == [0, 100, 200, 300]
     assert group_starts(np.r_[0:50, 60:170] / 25) == [0, 50]
+
+
+@pytest.mark.parametrize("name", ["photos.parquet", "photos.bin", "photos"])
+def test_a_file_that_only_holds_jpegs_is_no_clip(name, tmp_path):
+    Image.new("RGB", (32, 32), "red").save(tmp_path / "photo.jpg")
+    (tmp_path / name).write_bytes(b"PAR1" + (b"\x15\0\0\0" + (tmp_path / "photo.jpg").read_bytes()) * 8 + b"PAR1")
+    assert not is_clip(tmp_path / name)
