@@ -77,7 +77,7 @@ def alternatives(result: Result) -> str:
     rows, sentences = result["rows"], []
     unaided = fastest_as_accurate(result, NO_OUTSIDE_DATA)
     for subject, name in (("With no outside data, kcnn", unaided), ("The default network", "default, optimised")):
-        if name in rows and name != fastest_as_accurate(result):
+        if name and name in rows and name != fastest_as_accurate(result):
             ratio = rows[TUNED]["bytes_ms"] / rows[name]["bytes_ms"]
             form = " in int8" * name.endswith("int8")
             sentences.append(f"{subject}{form} gets {rows[name]['accuracy']:.1%}, and is {ratio:.1f} times as fast.")
