@@ -1,15 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
 # The tests start many processes, and each would compile the source again without its cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint runtimes gpu-rehearsal gpu-check
+.PHONY: demo test test-lowest lint runtimes gpu-rehearsal gpu-check
 
 demo: .venv/installed
 	$(BIN)/kcnn demo
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --dist worksteal -m "not rehearsal"
+
+# This target tests the lowest version of each dependency that pyproject.toml allows. The test tools stay at their newest.
+test-lowest:
+	rm -rf $(LOWEST) && $(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
+		--extra hub --extra heic --extra video --no-strip-extras --output-file $(LOWEST)/versions.txt pyproject.toml
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/versions.txt --editable ".[dev]"
+	$(LOWEST)/bin/pytest -n auto --dist worksteal -m "not rehearsal"
 
 # mypy does not follow setuptools' package-dir, so it checks a folder of links in the installed shape.
 lint: .venv/installed
