@@ -61,7 +61,8 @@ def _folder_inputs(folder: Path) -> Sequence[Source | Video]:
     """Return a folder's images, or its clips if it has no images. Phones save a short clip beside each photo."""
     images, others = sort_files(folder)
     clips = [path for path in others if is_clip(path)]
-    note_left_out([path for path in others if not is_clip(path)])
+    found = set(clips)
+    note_left_out([path for path in others if path not in found])
     if animations := [str(path) for path in images if path.suffix.lower() in _ANIMATED and animation_format(path)]:
         log.warning("Only the first frame of an animation in a folder is labelled: %s", some(animations))
     if images and clips:

@@ -73,10 +73,8 @@ def _scan(path: Path, identity: bytes) -> _Scan:
     if damage := str(found["damage"]):
         log.warning("%s%s", path, damage)
     times, useful, info = found["times"], found["useful"], clip_info(identity)
-    info.layout, info.key_frames = (
-        FrameLayout(*found["layout"].tolist()),
-        [*starmap(KeyFrame, json.loads(str(found["keys"])))],
-    )
+    info.layout = FrameLayout(*found["layout"].tolist())
+    info.key_frames = [*starmap(KeyFrame, json.loads(str(found["keys"])))]
     return _Scan(useful.tolist(), useful[group_starts(times[useful])].tolist(), len(times))
 
 

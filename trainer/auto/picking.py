@@ -46,6 +46,7 @@ class Resolution:
     images: float
     """The effective number of scored images. A rare class makes it smaller than their count."""
     chance: float
+    """The score that guessing would get."""
 
     @property
     def error(self) -> float:
@@ -54,8 +55,7 @@ class Resolution:
 
     def separates(self, scores: Sequence[RaceScore]) -> bool:
         """Return whether one image counts for no more than `AS_GOOD`, and some network is clearly above chance."""
-        best = max(score.rounds[-1] for score in finalists(scores))
-        return self.images * AS_GOOD >= 1 and best > self.chance + 2 * self.error
+        return self.images * AS_GOOD >= 1 and _best_score(scores) > self.chance + 2 * self.error
 
 
 def offered(settings: TrainSettings, images: ImageFacts) -> list[Candidate]:
@@ -121,8 +121,7 @@ def finalists(scores: Sequence[RaceScore]) -> list[RaceScore]:
 
 def pick(scores: Sequence[RaceScore]) -> RaceScore:
     """Return the cheapest finalist that is within `AS_GOOD` of the best finalist."""
-    best = max(score.rounds[-1] for score in finalists(scores))
-    return min((s for s in finalists(scores) if s.rounds[-1] >= best - AS_GOOD), key=lambda s: s.multiply_adds)
+    return min(_near_best(scores, AS_GOOD), key=lambda s: s.multiply_adds)
 
 
 def safest(scores: Sequence[RaceScore], error: float, proven: str | None) -> RaceScore:
@@ -131,7 +130,16 @@ def safest(scores: Sequence[RaceScore], error: float, proven: str | None) -> Rac
     The choice is among the finalists within `error` of the best. It is the network named `proven`, which has done well
     on all the labels, or else the best of those that cost at least half as much as the costliest.
     """
-    best = max(score.rounds[-1] for score in finalists(scores))
-    tied = [score for score in finalists(scores) if score.rounds[-1] >= best - error]
+    tied = _near_best(scores, error)
     least = max(score.multiply_adds for score in tied) / 2
     return max(tied, key=lambda s: (s.network == proven, s.multiply_adds >= least, s.rounds[-1], s.multiply_adds))
+
+
+def _best_score(scores: Sequence[RaceScore]) -> float:
+    return max(score.rounds[-1] for score in finalists(scores))
+
+
+def _near_best(scores: Sequence[RaceScore], margin: float) -> list[RaceScore]:
+    """Return the finalists whose last score is within `margin` of the best finalist's."""
+    least = _best_score(scores) - margin
+    return [score for score in finalists(scores) if score.rounds[-1] >= least]

@@ -14,6 +14,7 @@ from torch import Tensor
 UNEVEN = 2
 """Offsets apply only if a class has over this many times another's labels. At this ratio they gained nothing."""
 PENALTY = 0.1
+"""This weight pulls the offsets towards 0, so that a few images cannot make them huge."""
 
 
 def effective_count(sizes: NDArray[np.floating] | NDArray[np.integer]) -> float:

@@ -197,10 +197,8 @@ class Run:
         if "seen" not in tensors:
             return None
         no_signatures = torch.empty(0, likeness.BYTES + 1, dtype=torch.uint8)
-        signatures, targets = (
-            tensors.get("signatures", no_signatures),
-            tensors.get("signature_targets", torch.arange(0)),
-        )
+        signatures = tensors.get("signatures", no_signatures)
+        targets = tensors.get("signature_targets", torch.arange(0))
         return Exposure(tensors["seen"].numpy(), signatures.numpy(), targets.numpy())
 
     def as_start(self) -> EarlierRun:
