@@ -51,7 +51,7 @@ class TrainSettings(DataSettings):
     target_precision: float | None = None
     """Flag predictions as uncertain so that this share of the others is right, such as 0.95."""
     init: Path | None = None
-    """Start from this earlier run's network and input recipe."""
+    """Keep this earlier run's network and input. Its weights are kept too, unless this data can teach them anew."""
     tuned: Path | None = None
     """Take the network, the learning rate, gamma and delta from this file, which `kcnn tune` wrote."""
     plain: bool = False

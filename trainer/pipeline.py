@@ -16,6 +16,7 @@ from kcnn.trainer import devices, groups, progress
 from kcnn.trainer.auto import kernels, planning
 from kcnn.trainer.auto.choice import Choice, choose_plan
 from kcnn.trainer.auto.kernels import Downloads
+from kcnn.trainer.auto.restarting import restarted_if_lossless
 from kcnn.trainer.auto.teacher import POOL_LIMIT, Teacher, of_kernels, unless_guessing
 from kcnn.trainer.auto.tuned import with_tuned_networks
 from kcnn.trainer.budget import Budget
@@ -88,11 +89,11 @@ def _run_stages(request: Request, data: Data, place: Path, resumed: Run | None, 
         return run
 
     measured = measured or measure_held_out(request, choice.dataset.held_out, trained.network)
-    measured = measured and balanced(trained, measured)
+    measured, offsets = balanced(trained, measured)
     verdict = judge(request.settings, choice.teacher.mix, prior, trained, measured)
     terminal.announce_verdict(verdict, choice.teacher.mix)
 
-    run = results.store(run, request, choice, trained, verdict, progress.stage_seconds())
+    run = results.store(run, request, choice, trained, verdict, offsets, progress.stage_seconds())
     labels = audit.record(run, choice.dataset, [part.factor for part in prior.parts], measured)
     steps = advice.next_steps(run, choice.teacher.mix, choice.race, verdict.estimate, len(labels.suspects))
     terminal.announce_steps(steps)
@@ -119,7 +120,8 @@ def choose(request: Request, dataset: Dataset, budget: Budget) -> Choice:
     training_set = TrainingSet(corpus, corpus.targets, request.device, request.earlier)
     if request.chooses_teacher:
         teacher = unless_guessing(with_tuned_networks(request, teacher, training_set, budget))
-    return choose_plan(request, teacher, training_set, budget, time_networks)
+    choice = choose_plan(request, teacher, training_set, budget, time_networks)
+    return restarted_if_lossless(choice, request.settings, dataset.corpus)
 
 
 def _kernel_teacher(request: Request, dataset: Dataset, downloads: Downloads, budget: Budget) -> Teacher:

@@ -29,6 +29,7 @@ def train_with_folds(choice: Choice, prior: Prior, saved: Checkpoints, budget: B
     """Return the trained network, and the folds' answers if the plan has folds."""
     plan, held_out, state = choice.plan, choice.dataset.held_out, saved.state
     validation, done = CrossValidation.of(plan, choice.training_set, prior), progress_of(state)
+    saved.keep_margins_for(validation.folds)
     folds_left = range(len(saved.fold_margins), len(validation.folds))
     if folds_left and done > validation.branch:  # The checkpoint has seen every label, so no fold may start from it.
         validation = replace(validation, branch=0.0)
@@ -48,13 +49,21 @@ def train_with_folds(choice: Choice, prior: Prior, saved: Checkpoints, budget: B
     return trained, validation.measured(saved.fold_margins, choice.race) if validation.folds else None
 
 
-def balanced(trained: Fit, measured: Measured) -> Measured:
-    """Move the network's bias so that rare classes count as much as common ones, and return its answers moved too."""
-    corpus = trained.data.corpus
-    truth = torch.eye(len(corpus.labels))[measured.answers.targets]
-    shift = balancing.offsets(measured.margins, truth, corpus.class_sizes)
+def balanced(trained: Fit, measured: Measured | None) -> tuple[Measured | None, list[float]]:
+    """Move the network's bias, in place, so that rare classes count as much as common ones.
+
+    Return the measured answers, moved too, and each class's offset. A run that measured nothing keeps the offsets of
+    the run whose weights it started from.
+    """
+    corpus, earlier = trained.data.corpus, trained.data.earlier
+    if measured:
+        truth = torch.eye(len(corpus.labels))[measured.answers.targets]
+        shift = balancing.offsets(measured.margins, truth, corpus.class_sizes)
+        measured = replace(measured, margins=measured.margins + shift)
+    else:
+        shift = torch.tensor([earlier.offsets.get(label, 0.0) if earlier else 0.0 for label in corpus.labels])
     trained.network.beta.bias.data += shift.to(trained.data.device)
-    return replace(measured, margins=measured.margins + shift, offsets=tuple(shift.tolist()))
+    return measured, shift.tolist()
 
 
 def _held_out_accuracy(held_out: Corpus, network: Network) -> float:

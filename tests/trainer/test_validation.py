@@ -78,7 +78,7 @@ def noise(labelled=48, unlabelled=48, seed=0):
 
 
 def assert_memorised_but_estimated_at_chance(run):
-    images, targets = run.samples()
+    images, targets = (each[-run.metrics["labelled"] :] for each in run.samples())  # Held-out images come first.
     assert (run.network().margins_of(images).argmax(1).numpy() == targets).mean() > 0.9
     estimate = run.metrics["estimate"]
     assert estimate["interval"][0] < 1 / 3
@@ -105,10 +105,11 @@ def test_unlabelled_copies_do_not_carry_a_label_into_its_own_fold(tmp_path):
 
 @pytest.mark.parametrize("validation", [None, 0.25])
 def test_labels_that_the_init_run_has_seen_do_not_flatter_the_estimate(memorised, tmp_path, validation):
-    options = FOLDED | {"steps": 4, "learning_rate": 1e-4, "validation": validation}
-    run = train(noise(), tmp_path, init=memorised.folder, **options)
+    options = MEMORISING | {"size": None, "validation": validation, "init": memorised.folder}
+    run = train(noise(), tmp_path / "anew", **options | {"steps": 60})
     assert run.metrics["estimate"]["method"] == "cross-validation"
     assert_memorised_but_estimated_at_chance(run)
+    assert "estimate" not in train(noise(), tmp_path / "kept", **options | {"steps": 4}).metrics
 
 
 def test_an_init_run_is_measured_as_it_is_on_labels_that_it_has_not_seen(tmp_path):

@@ -27,10 +27,10 @@ class Exposure:
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
         """Return the record of a run that trains on `corpus`."""
-        groups, rows = _group_hashes(corpus), labelled_first(corpus.targets)[:MOST_SIGNATURES]
+        rows = labelled_first(corpus.targets)[:MOST_SIGNATURES]
         found = np.concatenate([likeness.signatures(corpus.pixels[part]) for part in np.array_split(rows, 16)])
-        hashes = np.unique(np.r_[corpus.hashes.view(np.int64), groups[groups != 0]])
-        return cls(hashes, likeness.record(found, corpus.units[rows]), corpus.targets[rows[: corpus.label_count]])
+        signatures = likeness.record(found, corpus.units[rows])
+        return cls(_hashes(corpus), signatures, corpus.targets[rows[: corpus.label_count]])
 
     def joined(self, earlier: "Exposure") -> "Exposure":
         """Return the record of a run that started from a network with the record `earlier`."""
@@ -41,6 +41,15 @@ class Exposure:
         """Return for each image whether the run trained on that image, on a copy of it, or on its group."""
         direct = np.isin(corpus.hashes.view(np.int64), self.hashes) | np.isin(_group_hashes(corpus), self.hashes)
         return np.isin(corpus.units, corpus.units[direct])
+
+    def share_in(self, corpus: Corpus) -> float:
+        """Return the share of the run's images and groups that `corpus` holds too."""
+        return float(np.isin(self.hashes, _hashes(corpus)).mean())
+
+
+def _hashes(corpus: Corpus) -> Indices:
+    groups = _group_hashes(corpus)
+    return np.unique(np.r_[corpus.hashes.view(np.int64), groups[groups != 0]])
 
 
 def _group_hashes(corpus: Corpus) -> Indices:

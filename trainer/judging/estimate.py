@@ -48,8 +48,6 @@ class Measured:
     """The final network may be this much more accurate than the networks that were measured."""
     share: float = 1.0
     """The measured networks trained on this share of the final network's labels."""
-    offsets: tuple[float, ...] = ()
-    """What was added to each class's margin, and to the final network's bias, so that rare classes count equally."""
 
     @property
     def answers(self) -> Answers:

@@ -7,7 +7,7 @@ fold's network has seen what it is tested on, and the folds together cost about 
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -20,10 +20,9 @@ from kcnn.trainer.data import Corpus
 from kcnn.trainer.data.targets import LEFT_OUT, Indices, shuffled_pool
 from kcnn.trainer.groups.folds import folds_to_test
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits
-from kcnn.trainer.loop.data import TrainingSet
+from kcnn.trainer.loop.data import EarlierRun, TrainingSet
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.loop.state import State
-from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.plan import Plan
 from kcnn.trainer.priors.prior import Prior
@@ -41,7 +40,6 @@ MOST_COMPARED = 2000
 class CrossValidation:
     plan: Plan
     data: TrainingSet
-    """The set has no earlier run to start from if that run may have seen any of the images to be tested."""
     prior: Prior
     folds: list[Indices]
     """The rows that each fold tests."""
@@ -52,16 +50,11 @@ class CrossValidation:
     def of(cls, plan: Plan, data: TrainingSet, prior: Prior) -> Self:
         corpus, training = data.corpus, plan.training
         folds = folds_to_test(corpus, plan.folds, plan.seed) if plan.folds else []
+        if folds and data.earlier:
+            folds = _unseen(folds, corpus, data.earlier)
         if not folds:
             return cls(plan, data, prior, [])
         rows = np.concatenate(folds)
-        if data.earlier and data.earlier.may_have_seen(corpus)[rows].any():
-            log.warning(
-                "The --init run may have seen these labels, so the folds that measure accuracy start anew. "
-                "Their thresholds may not suit the final network: for a target recall, train without --init."
-            )
-            freeze = training.freeze and FAMILIES[plan.architecture.family].pretrained
-            return cls(plan.with_training(freeze=freeze), replace(data, earlier=None), prior, folds)
         rest = data.leaving_out(rows).targets
         usable = (rest != LEFT_OUT).mean() if prior.parts else (rest >= 0).sum() / corpus.label_count
         shares = usable >= 0.5 and training.steps > 1 and training.shares_start and not training.freeze
@@ -116,6 +109,21 @@ class CrossValidation:
             guesses = logits.argmax(1)[len(fold) :, None]
             gains.append((best.amax(1) - best.gather(1, guesses)[:, 0]).sum() / max(len(pool), 1))
         return TeacherLogits(torch.cat(answers), on_pool), float(torch.stack(gains).mean())
+
+
+def _unseen(folds: list[Indices], corpus: Corpus, earlier: EarlierRun) -> list[Indices]:
+    """Return the folds without the images that the earlier run saw, or no folds if that leaves a class untested."""
+    seen, rows = earlier.may_have_seen(corpus), np.concatenate(folds)
+    if set(corpus.targets[rows]) - set(corpus.targets[rows[~seen[rows]]]):
+        log.warning(
+            "This run keeps the weights of the --init run, which may have learnt every label of a class, so it cannot "
+            "be measured and takes no target. To measure it, add a `val` split of new images. Or give all the earlier "
+            "run's images and leave out --freeze, --steps and --minutes, and its network is trained anew."
+        )
+        return []
+    if count := int(seen[rows].sum()):
+        log.info("The --init run trained on %s of those with labels, which cannot measure.", counted(count))
+    return [fold[~seen[fold]] for fold in folds if not seen[fold].all()]
 
 
 def measure_held_out(request: Request, held_out: Corpus, network: Network) -> Measured | None:

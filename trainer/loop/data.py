@@ -29,6 +29,12 @@ class EarlierRun:
     exposure: Exposure | None
     """The images that the run trained on, or None if it kept no record of them."""
     teacher_accuracy: float
+    offsets: dict[str, float]
+    """What the run added to each class's bias, so that rare classes count equally. `load_network` leaves it out."""
+    steps: int
+    seconds: float
+    inherited: bool
+    """Whether the run itself started from another run's weights."""
 
     def may_have_seen(self, corpus: Corpus) -> Mask:
         return self.exposure.covers(corpus) if self.exposure else np.ones(len(corpus), bool)

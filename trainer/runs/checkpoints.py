@@ -1,6 +1,6 @@
 """The files that let an unfinished run go on where it stopped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import contextmanager
 
 from torch import Tensor
@@ -37,6 +37,11 @@ class Checkpoints:
         self.state = migration.state_for(resumed, prior) if resumed and run.path("checkpoint").exists() else None
         stored = run.read("folds") if run.path("folds").exists() else {}
         self.fold_margins = [stored[str(fold)] for fold in range(len(stored))]
+
+    def keep_margins_for(self, folds: Sequence[Sized]) -> None:
+        """Forget margins of other images than these. Under --init, kcnn 0.3 also tested labels that had been learnt."""
+        if [*map(len, self.fold_margins)] != [*map(len, folds[: len(self.fold_margins)])]:
+            self.fold_margins = []
 
     def save_state(self, state: State) -> None:
         self._write("checkpoint", state)

@@ -37,6 +37,8 @@ def new_run(folder: Path, settings: dict[str, Any], choice: Choice) -> Run:
         "factorisation": asdict(teacher.features.builder.factorisation),
         "most_pool": teacher.dataset.pool_limit,
     }
+    if settings["init"]:
+        stored_plan["restarted"] = choice.training_set.earlier is None
     return Run(folder, corpus.labels, corpus.recipe, plan.architecture, settings | resolved, metrics, plan=stored_plan)
 
 
@@ -73,6 +75,7 @@ def reopen(run: Run, request: Request, dataset: Dataset) -> Choice:
     kernels = {name: request.kernel(name) for name in mix.weights}
     features = replace(Features.empty(dataset, request.settings, request.device), kernels=kernels)
     teacher = Teacher(dataset, features, mix, tuple(answers) if kernels else ())
-    data = TrainingSet(dataset.corpus, dataset.corpus.targets, request.device, request.earlier)
+    earlier = request.earlier if run.inherits_weights else None
+    data = TrainingSet(dataset.corpus, dataset.corpus.targets, request.device, earlier)
     race = [RaceScore(**score) for score in run.metrics["race"]]
     return Choice.of(teacher, data, plan_from(run.plan, run.architecture), race)

@@ -21,7 +21,13 @@ SAMPLES = 256
 
 
 def store(
-    run: Run, request: Request, choice: Choice, trained: Trained, verdict: Verdict, seconds: dict[str, float]
+    run: Run,
+    request: Request,
+    choice: Choice,
+    trained: Trained,
+    verdict: Verdict,
+    offsets: list[float],
+    seconds: dict[str, float],
 ) -> Run:
     """Write the calibrated weights and the samples, and return the run with its metrics. `complete` comes last."""
     corpus, position = choice.dataset.corpus, trained.position
@@ -38,13 +44,13 @@ def store(
     )
     if verdict.estimate and verdict.figures:
         metrics |= Metrics(held_out=verdict.figures, estimate=as_json(verdict.estimate))
-    if verdict.measured and any(verdict.measured.offsets):
-        metrics |= Metrics(class_offsets=list(verdict.measured.offsets))
+    if any(offsets):
+        metrics |= Metrics(class_offsets=offsets)
     run = replace(run, metrics=metrics, threshold=verdict.threshold)
     run.save()  # run.json comes first, so that the folder is known for a run's even if a write fails.
     trained.network.temperature.fill_(verdict.temperature)
     run = replace(run, weights_sha256=run.write("weights", trained.learner.state_dict()))
-    run.write("samples", _samples(choice.dataset) | _answers(verdict.measured) | _exposure(request, choice.dataset))
+    run.write("samples", _samples(choice.dataset) | _answers(verdict.measured) | _exposure(choice))
     return run
 
 
@@ -83,10 +89,10 @@ def _answers(measured: Measured | None) -> dict[str, Tensor]:
     return {"margins": measured.margins, "margin_targets": targets, "margin_units": units}
 
 
-def _exposure(request: Request, dataset: Dataset) -> dict[str, Tensor]:
+def _exposure(choice: Choice) -> dict[str, Tensor]:
     """Return the record of the images that were trained on. There is none if the --init run kept none."""
-    exposure = Exposure.of(dataset.corpus)
-    if earlier := request.earlier:
+    exposure = Exposure.of(choice.dataset.corpus)
+    if earlier := choice.training_set.earlier:
         if earlier.exposure is None:
             return {}
         exposure = exposure.joined(earlier.exposure)

@@ -203,8 +203,24 @@ class Run:
 
     def as_start(self) -> EarlierRun:
         """Return what a new run takes from this one under --init."""
-        accuracy = self.metrics.get("prior", {}).get("accuracy") or 0.0
-        return EarlierRun(self.architecture, self.recipe, self.labels, self._as_trained, self.exposure(), accuracy)
+        metrics = self.metrics
+        return EarlierRun(
+            self.architecture,
+            self.recipe,
+            self.labels,
+            self._as_trained,
+            self.exposure(),
+            teacher_accuracy=metrics.get("prior", {}).get("accuracy") or 0.0,
+            offsets=dict(zip(self.labels, metrics.get("class_offsets", ()), strict=False)),
+            steps=metrics["steps"],
+            seconds=metrics["seconds"]["training"],
+            inherited=self.inherits_weights,
+        )
+
+    @property
+    def inherits_weights(self) -> bool:
+        """Whether the run starts from the weights of its --init run."""
+        return bool(self.settings.get("init")) and not (self.plan or {}).get("restarted")
 
     def _as_trained(self) -> Network:
         """Return the network without the offsets for rare classes, since a run that starts from it measures its own."""

@@ -64,6 +64,8 @@ def test_the_stored_network_and_its_stored_answers_get_the_same_offsets(tmp_path
     right = class_weights(targets.numpy()) @ (margins.argmax(1) == targets).numpy()
     assert moved.metrics["estimate"]["mean_class_accuracy"] == pytest.approx(right)
 
-    # A run that starts from either one adds its own offsets to the same bias.
-    plain, moved = (train(data, tmp_path / f"from-{run.folder.name}", init=run.folder, **options) for run in runs)
-    assert torch.allclose(moved.network().beta.bias, plain.network().beta.bias, atol=1e-3)
+    # A run that starts from either one adds its own offsets to the same bias. If it measures none, it keeps theirs.
+    for folds, difference in [(3, [0, 0, 0]), (0, [0, 9, 3])]:
+        new, flags = examples(4, 0, seed=1), options | {"folds": folds}
+        plain, moved = (train(new, f"{run.folder}-{folds}", init=run.folder, **flags) for run in runs)
+        assert (moved.network().beta.bias - plain.network().beta.bias).tolist() == pytest.approx(difference, abs=1e-3)
