@@ -10,14 +10,13 @@ from PIL import Image
 from sklearn.metrics import f1_score, roc_auc_score
 
 from kcnn import likeness
-from kcnn.cli.models import open_model
+from kcnn.cli import main
 from kcnn.datasets.scoring import roc_figures, score
 from kcnn.evidence import Scored
 from kcnn.images import load_image
 from kcnn.metadata import Metadata
 from kcnn.recipe import Recipe
 from kcnn.seen import Seen
-from kcnn.thresholds import Goal
 from tests.core.test_predict_and_eval import BLUE, RED, kcnn, write  # noqa: F401
 from tests.models import EVIDENCE, write_model
 
@@ -134,10 +133,10 @@ def test_f1_and_the_roc_curve_match_scikit_learn():
     assert found["f1"] == pytest.approx(f1_score(list(map(str, truths)), answers, labels=["0", "1"], average="macro"))
 
 
-def test_a_run_that_rejects_says_that_it_does_not_check_for_unfamiliar_images(caplog):
+def test_a_run_that_rejects_also_rejects_what_it_cannot_judge(tmp_path, capsys):
     sample = Path(__file__).parents[1] / "released" / "3"
-    for path, goal in [(sample / "model.onnx", Goal(reject=["down"])), (sample / "run", None)]:
-        open_model(path, "cpu", 1, goal)
-    assert "unfamiliar" not in caplog.text
-    open_model(sample / "run", "cpu", 1, Goal(reject=["down"]))
-    assert "no check for unfamiliar images" in caplog.text
+    Image.new("L", (16, 16)).save(tmp_path / "black.png")
+    for model in ("model.onnx", "run"):
+        main(["predict", str(sample / model), str(tmp_path / "black.png"), "--reject", "down", "--json"])
+        row = json.loads(capsys.readouterr().out)
+        assert (row["reject"], row["reason"]) == (True, "unfamiliar")
