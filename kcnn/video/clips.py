@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from kcnn.errors import ImageError
 from kcnn.text import counted, some
 from kcnn.video.decoding import Decoded
+from kcnn.video.endings import TRAILER_BYTES, ends_early, is_unfinished_frame
 from kcnn.video.files import no_frames_error, open_clip
 
 if TYPE_CHECKING:
@@ -27,7 +28,9 @@ _STEADY_FRAMES = 10
 """Gaps are looked for only after this many frames at a steady rate. A screen recording's rate is uneven by design."""
 _STATES_LENGTH = ("mov", "matroska", "avi", "flv", "mxf")
 """These containers state their length in a header. FFmpeg works out any other's length from the file as it is."""
-_TS_PACKET_BYTES = (188, 192, 204)
+_BIDIRECTIONAL = 3
+"""This is FFmpeg's picture type for a B-frame."""
+_MAX_HELD_FRAMES = 16
 _MAX_READ_ERRORS = 1000
 _SEEK_MARGIN_SECONDS = 1.0
 
@@ -69,6 +72,8 @@ class Clip:
         """The key frames that have been decoded so far."""
         self._last_end = 0.0
         """The packets of all streams that have been read reach up to this time."""
+        self._size = self._unread = path.stat().st_size
+        """`_unread` bytes of the file follow the video's packet that was read last."""
         self._repeats: list[float] = []
         """These are the times at which the file says to show the last picture again."""
         self._frames = self._decode(self._packets())
@@ -160,15 +165,32 @@ class Clip:
                     elif not packet.size:  # PyAV adds such a packet after the last.
                         return
                     if packet.stream_index == decoder.stream.index and packet.size:
+                        self._unread = self._size - (packet.pos or 0) - packet.size
+                        if not self._unread and is_unfinished_frame(self._format, bytes(packet)):
+                            packet.is_corrupt = True
                         yield packet
                     elif packet.stream_index == decoder.stream.index:  # An empty packet would end the decoding.
                         self._repeats.append(self._seconds_at(timestamp or 0))
                 return
             except decoder.error:
+                if self._format == "mpjpeg" and self._unread <= TRAILER_BYTES:  # FFmpeg trips on the last boundary.
+                    return
                 decoder.lost_packets += 1
 
     def _decode(self, packets: Iterator[Packet[Any]]) -> Iterator[Decoded]:
-        return chain.from_iterable(map(self._decoder.decode, chain(packets, [None])))
+        """Yield the frames in the order of showing.
+
+        A B-frame is predicted from a frame that is shown after it, so it waits to learn whether that one is damaged.
+        """
+        held: list[Decoded] = []
+        for decoded in chain.from_iterable(map(self._decoder.decode, chain(packets, [None]))):
+            if decoded.damaged:
+                held = [each._replace(damaged=True) for each in held]
+            held.append(decoded)
+            if decoded.frame.pict_type != _BIDIRECTIONAL or len(held) > _MAX_HELD_FRAMES:
+                yield from held
+                held = []
+        yield from held
 
     def _time_of(self, following: Decoded) -> float:
         """Return the time of the frame that follows the current one. Without a later timestamp, it is a frame later."""
@@ -188,9 +210,9 @@ class Clip:
     def _is_cut_off(self) -> bool:
         """Return whether the packets ended before the file said that they would. Call this after the last frame."""
         container, stream = self._decoder.container, self._decoder.stream
-        if self._format == "mpegts":
-            return all(self.path.stat().st_size % size for size in _TS_PACKET_BYTES)
-        stated = (container.duration or 0) / 1e6 if self._format in _STATES_LENGTH else 0
+        if self._format not in _STATES_LENGTH:
+            return ends_early(self._format, self.path, self._unread)
+        stated = (container.duration or 0) / 1e6
         if self._format == "avi":  # FFmpeg scales a cut AVI's length down, but leaves its count of frames.
             stated = float(stream.frames * (stream.time_base or 0))
         return self._last_end < stated - 1.5 * self._decoder.interval

@@ -4,6 +4,7 @@ import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -105,6 +106,8 @@ def test_a_playlist_a_song_and_a_photo_with_further_jpegs_are_no_clips(tmp_path)
         ("long-sound.avi", MOVING, "-f lavfi -i sine=d=4"),
         ("late.mkv", MOVING, f"{H264} -output_ts_offset 100"),
         ("a.m2ts", MOVING, H264),
+        ("multipart.mjpg", MOVING, "-f mpjpeg"),
+        ("a.gif", MOVING, ""),
     ],
 )
 def test_an_unusual_clip_that_is_sound_gets_no_complaint(tmp_path, caplog, name, source, options):
@@ -113,9 +116,10 @@ def test_an_unusual_clip_that_is_sound_gets_no_complaint(tmp_path, caplog, name,
 
 
 @needs_ffmpeg
+@pytest.mark.parametrize("b_frames", [0, 3])
 @pytest.mark.parametrize("lost", [1, 7, 16])
-def test_every_frame_that_lost_packets_changed_is_marked(tmp_path, lost):
-    path = encoded(tmp_path / "a.ts", f"{H264} -bf 0 -crf 5")
+def test_every_frame_that_lost_packets_changed_is_marked(tmp_path, lost, b_frames):
+    path = encoded(tmp_path / "a.ts", f"{H264} -bf {b_frames} -b_strategy 0 -crf 5")
     sound, content, shots = {shot.seconds: shot.pixels for shot in Clip(path)}, path.read_bytes(), []
     middle = next(at for at in range(188 * 150, len(content), 188) if content[at : at + 3] == b"G\1\0")  # It is video.
     path.write_bytes(content[:middle] + content[middle + 188 * lost :])
@@ -128,6 +132,33 @@ def test_every_frame_that_lost_packets_changed_is_marked(tmp_path, lost):
     assert changed and set(changed) <= set(marked) and len(marked) <= 20
     with pytest.raises(ImageError, match="rests on damaged data"):
         ClipFrame(path, marked[-1]).read()
+
+
+@needs_ffmpeg
+def test_b_frames_that_rest_on_a_later_damaged_frame_are_marked(tmp_path):
+    path = encoded(tmp_path / "a.mp4", f"{H264} -bf 3 -b_strategy 0 -crf 5")
+    sound, content, shots = [shot.pixels for shot in Clip(path)], bytearray(path.read_bytes()), []
+    with av.open(path) as container:
+        predicted = list(container.demux())[11]  # It follows a key frame in the file, and is shown 4 frames later.
+        middle = predicted.pos + predicted.size // 2
+    content[middle : middle + 300] = bytes(300)
+    path.write_bytes(content)
+    with pytest.raises(ImageError, match="damaged from frame 11,"):
+        shots.extend(Clip(path))
+    changed = [shot for shot in shots if (shot.pixels != sound[shot.number]).any()]
+    assert changed[0].number < 14 and all(shot.damaged for shot in changed)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("share", [0.5, 0.63, 0.81])
+@pytest.mark.parametrize("name", ["a.mjpeg", "a.mpjpeg", "a.y4m", "a.ogv", "a.gif"])
+def test_a_cut_clip_that_states_no_length_is_reported_and_gives_no_wrong_frame(tmp_path, name, share):
+    path = encoded(tmp_path / name, "-f mpjpeg" * name.endswith(".mpjpeg"))
+    sound, content, shots = [shot.pixels for shot in Clip(path)], path.read_bytes(), []
+    path.write_bytes(content[: int(share * len(content))])
+    with pytest.raises(ImageError, match=r"cut off|damaged"):
+        shots.extend(Clip(path))
+    assert len(shots) > 20 and all(shot.damaged or np.array_equal(shot.pixels, sound[shot.number]) for shot in shots)
 
 
 @needs_ffmpeg
