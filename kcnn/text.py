@@ -9,6 +9,11 @@ from kcnn.errors import printable
 
 SCHEME = r"[a-zA-Z][a-zA-Z0-9+-]{1,15}:[/\\]{1,2}"
 """This pattern matches the start of an address. One slash is enough, because `Path` collapses two into one."""
+_QUERY_THEN_AT = re.compile(rf"({SCHEME})[^?\n]*\?.*@.*")
+"""If a `?` comes before the `@`, the host cannot be told from a part of the password."""
+_LOGIN = re.compile(rf"({SCHEME}).*@")
+_LOGIN_WITHOUT_SCHEME = re.compile(r"(?<![^\s'\"])[^\s:'\"]{1,200}:[^\s\\/]\S{0,200}@(?=[\w.-]+[:/])")
+_ADDRESS_AND_QUERY = re.compile(rf"({SCHEME}[^\s?]*)(\?\S*)?")
 _SECRET_IN_PATH = re.compile(r"((?:pas|pw|token|key|secret|auth|sig)\w{0,12}=)\S*", re.IGNORECASE)
 
 
@@ -44,10 +49,6 @@ def without_secrets(text: str, typed: Iterable[str] = ()) -> str:
     for address in typed:
         if match := re.search(rf"{SCHEME}[^?]*(\?[^@]+)$", address):
             text = text.replace(match[1], "").replace(str(PurePath(match[1])), "")
-    # If a `?` comes before the `@`, the host cannot be told from a part of the password.
-    text = re.sub(rf"({SCHEME})[^?\n]*\?.*@.*", r"\1***", text)
-    text = re.sub(rf"({SCHEME}).*@", r"\1", text)
-    text = re.sub(
-        r"(?<![^\s'\"])[^\s:'\"]{1,200}:[^\s\\/]\S{0,200}@(?=[\w.-]+[:/])", "", text
-    )  # The scheme was left out.
-    return re.sub(rf"({SCHEME}[^\s?]*)(\?\S*)?", lambda match: _SECRET_IN_PATH.sub(r"\1***", match[1]), text)
+    text = _QUERY_THEN_AT.sub(r"\1***", text)
+    text = _LOGIN_WITHOUT_SCHEME.sub("", _LOGIN.sub(r"\1", text))
+    return _ADDRESS_AND_QUERY.sub(lambda match: _SECRET_IN_PATH.sub(r"\1***", match[1]), text)

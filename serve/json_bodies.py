@@ -78,7 +78,9 @@ def _refuse_repeated_keys(body: bytes) -> None:
 def describe_first_error(error: ValidationError) -> str:
     """Return the first validation error as `field.path: message`, without quoting the input."""
     fault = error.errors(include_input=False)[0]
-    return f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}"
+    # The location also names the member of a union that was tried, such as `constrained-str` or `list[int]`.
+    path = ".".join(part for part in map(str, fault["loc"]) if part.replace("_", "").isalnum())
+    return f"{path or 'body'}: {fault['msg']}"
 
 
 def from_base64(text: bytes, name: str) -> bytes:

@@ -22,6 +22,7 @@ MIN_SIMILARITY = 0.82
 """A name this similar to an option counts as a misspelling. `treshold` and `topk` do, and `model_id` does not."""
 _HOLDERS = ("options", "parameters", "params", "settings", "config", "args", "query", "json", "data", "body")
 """A client may expect a field with one of these names to hold options."""
+_KEY = re.compile(r"([\w-]{1,40})[\"']?\s?[:=]")
 
 
 def from_query(query: bytes, known: Collection[str] = OPTIONS) -> Options:
@@ -46,9 +47,8 @@ def from_fields(pairs: Collection[tuple[str, str]], known: Collection[str] = OPT
     """
     for name, value in pairs:
         first, _, rest = re.sub(r"[\[\].]+", " ", name[:200]).partition(" ")
-        inner = re.findall(r"([\w-]{1,40})[\"']?\s?[:=]", f"{rest.strip()}= {value[:8192]}") * (
-            first.lower() in _HOLDERS
-        )
+        # A holder's keys may be in its name, as in `options[reject]`, or in its value, as JSON or a query string.
+        inner = _KEY.findall(f"{rest.strip()}= {value[:8192]}") if first.lower() in _HOLDERS else []
         # "mode" is a word, not a typo for "model".
         words = (word for word in (first, *inner) if name not in known and word != "mode")
         if meant := next((found[0] for word in words if (found := _similar_names(word, OPTIONS))), None):

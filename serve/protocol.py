@@ -111,6 +111,8 @@ async def infer(request: Request, name: str) -> Response:
     reply: dict[str, Any] = {"model_name": name, "model_version": model.session.sha256, "outputs": outputs}
     if inference.id is not None:
         reply["id"] = inference.id
+    if "out_of_range" not in names and any(result.out_of_range for result in results):
+        reply["parameters"] = {"out_of_range": True}  # A model of 8-bit images has no such output.
     if not binary:
         return json_reply(reply)
     head = to_json(reply)

@@ -211,6 +211,22 @@ def test_a_deep_image_outside_the_models_levels_is_flagged(tmp_path):
         assert metric(client.get("/metrics").text, "kcnn_flagged_total", flag="out_of_range") == 1
 
 
+def test_a_kserve_reply_says_that_a_model_of_8_bit_images_got_a_dark_deep_one(tmp_path):
+    def parameters(level):
+        Image.fromarray(np.full((8, 8), level, np.uint16)).save(file := io.BytesIO(), "TIFF")
+        data = [base64.b64encode(file.getvalue()).decode()]
+        image = {"name": "image", "datatype": "BYTES", "shape": [1], "data": data}
+        return client.post("/v2/models/m/infer", json={"inputs": [image]}).json().get("parameters")
+
+    with TestClient(create_app(write_model(tmp_path / "m.onnx"), device="cpu")) as client:
+        assert [parameters(level) for level in (40_000, 200)] == [None, {"out_of_range": True}]
+
+
+def test_an_option_of_the_wrong_type_is_refused_by_its_plain_name(client):
+    reply = client.post("/predict", json={"image": base64.b64encode(picture("red")).decode(), "reject": 1})
+    assert reply.status_code == 400 and "reject: Input should be a valid string" in reply.json()["error"]
+
+
 def test_a_thumbnail_keeps_the_picture_and_the_servers_limits(client):
     reply = client.post("/predict/thumbnail", content=picture("blue", (40, 20), "TIFF"))
     image = Image.open(io.BytesIO(reply.content))
