@@ -3,6 +3,7 @@ import pytest
 from kcnn.cli import main
 from kcnn.trainer import train
 from tests.browser import chromium
+from tests.trainer.review.pages import PHONE
 from tests.trainer.review.spots import WRONG, each_class, write_spots
 
 
@@ -19,8 +20,7 @@ def offline_browser(tmp_path_factory):
     with chromium(tmp_path_factory.mktemp("chromium")) as browser:
         browser.execute_cdp_cmd("Network.enable", {})
         browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": ["https://*"]})
-        phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": False}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", PHONE)
         yield browser
 
 

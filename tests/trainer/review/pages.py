@@ -1,5 +1,18 @@
 """Reading a page in the browser, whose window is as narrow as a phone."""
 
+from contextlib import contextmanager
+
+PHONE = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": False}
+
+
+@contextmanager
+def window(browser, width, height):
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", PHONE | {"width": width, "height": height})
+    try:
+        yield
+    finally:
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", PHONE)
+
 
 def texts(browser, selector):
     script = (

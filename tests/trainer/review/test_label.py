@@ -4,6 +4,7 @@ import io
 import os
 import shlex
 import shutil
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -211,6 +212,7 @@ def test_a_wrong_label_from_the_page_comes_back_after_training(kcnn, pile, monke
         monkeypatch.setattr(uvicorn.Server, "run", stop)
 
     def label_most(selector):
+        selector.worker.run(threading.Event())
         for row in range(36):
             if row % 12 < 10:
                 give(selector, row, "red" if row == 0 else truth(name_of(selector, row)))
@@ -232,3 +234,13 @@ def test_a_wrong_label_from_the_page_comes_back_after_training(kcnn, pile, monke
     assert "Next: kcnn train pile-labels.csv --out run-2 " in out and "--more-labels" not in out
     label_and_stop(lambda selector: give(selector, 11, ODD))
     assert "--more-labels run-labels.csv" in kcnn("label", "run", "--no-browser")[1]
+
+
+@pytest.mark.parametrize("look", [True, False])
+def test_the_printed_command_trains_although_a_file_is_unreadable(kcnn, pile, look):
+    (pile / "9-cut.png").write_bytes((pile / "0-0.png").read_bytes()[:60])
+    selector, command = opened(Path("pile"), look=look)
+    for row in range(0, 36, 3):
+        give(selector, row, truth(name_of(selector, row)))
+    status, _, messages = kcnn(*shlex.split(command())[1:], "--steps", 1, "--kernel", "none", "--folds", 0)
+    assert status == 0 and "9-cut.png" in messages

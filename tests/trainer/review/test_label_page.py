@@ -4,63 +4,15 @@ import threading
 from contextlib import ExitStack
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 
-from kcnn.trainer.review.labelling import server
+from kcnn.trainer.review.labelling import labels, server
+from tests.trainer.review.label_page import Page
 from tests.trainer.review.labelling import TOKEN, give, opened, saved, serving, truth
-from tests.trainer.review.pages import assert_sound, texts
+from tests.trainer.review.pages import assert_sound, texts, window
 from tests.trainer.review.spots import ODD, each_class, write_spots
 
 CLASSES = ["red", "green", ODD]
-WAIT = """const broken = (image) => image.alt.endsWith("loaded.");
-const [done, ready] = [arguments[0], () => %s];
-(function poll() { ready() ? done() : setTimeout(poll, 2); })();"""
-
-
-class Page:
-    """Its clock stands still unless the user `look`s, so that a slow machine makes no quick key a slow one."""
-
-    def __init__(self, browser, selector, url):
-        self.browser, self.selector, self.url = browser, selector, url
-
-    def load(self):
-        self.browser.get(self.url)
-        self.wait("!busy")
-        self.browser.execute_script("""window.clock = performance.now();
-            performance.now = () => clock;
-            Object.defineProperty(Event.prototype, "timeStamp", { get: () => clock });""")
-
-    def wait(self, condition):
-        self.browser.execute_async_script(WAIT % condition)
-
-    def shows(self):
-        self.wait(
-            "!busy && shown.cards.every(({ image }) => inView.has(image) && (loaded.has(image) || broken(image)))"
-        )
-
-    def look(self):
-        self.shows()
-        self.browser.execute_script("window.clock = Math.max(clock, document.timeline.currentTime) + 60000")
-        return self.browser.execute_script("return shown.cards.map(({ name }) => name.split('/').pop())")
-
-    def press(self, *keys):
-        ActionChains(self.browser, duration=0).send_keys(*keys).perform()
-        self.wait("!busy || $('dialog').open")
-
-    def find(self, selector, text=""):
-        script = "return [...document.querySelectorAll(arguments[0])].find((e) => e.innerText.includes(arguments[1]))"
-        return self.browser.execute_script(script, selector, text)
-
-    def click(self, selector, text=""):
-        self.find(selector, text).click()
-        self.wait("!busy || $('dialog').open")
-
-    def answer(self, text):
-        self.browser.execute_script("clock += 1000")
-        self.click("#dialog button", text)
-
-    def text(self, selector):
-        return texts(self.browser, selector)[0]
 
 
 @pytest.fixture(scope="module")
@@ -133,14 +85,17 @@ def test_an_image_that_is_loading_or_off_the_screen_is_not_labelled(start, monke
 def test_typing_fires_no_shortcut_and_makes_no_class_unasked(start):
     page = start()
     (first,) = page.look()
-    page.press("gre", Keys.ENTER, Keys.ENTER)
-    assert not page.new() and texts(page.browser, "#dialog button")[:2] == ["Save as green", "Make the class “gre”"]
-    page.answer("Save as green")
+    page.press("een", Keys.ENTER, Keys.ENTER)
+    assert not page.new() and texts(page.browser, "#dialog button") == ["Make the class “een”", "Cancel"]
+    page.answer("Cancel")
+    page.look()
+    page.press(Keys.DOWN, Keys.ENTER)
     (second,) = page.look()
     page.press("<i>kun 1", Keys.ENTER)
     page.answer("Cancel")
     assert page.new() == {first: "green"} and page.selector.labels.classes == CLASSES
-    page.click("#typed button")
+    page.look()
+    page.click("#accept")
     page.answer("Make the class")
     (third,) = page.look()
     page.press("RED", Keys.ENTER)
@@ -193,19 +148,18 @@ def test_a_stale_tab_overwrites_nothing_and_undoes_only_its_own(start):
 
 def test_a_grid_saves_what_was_not_dropped_and_classes_merge(start):
     page = start()
-    page.browser.execute_script("$('stage').style.minHeight = '20rem'")  # Two rows, on the phone's screen.
     page.click("nav button", "By guess")
     dropped, *rest = page.look()
     page.click("figure > button")
     page.click("figure .zoom")
     page.wait("$('zoom').firstChild.naturalWidth === 32")
     page.press("2", Keys.ESCAPE)
-    page.wait("!$('zoom').open")  # An Enter that follows Escape at once is sometimes lost.
+    page.look()
     page.press(Keys.ENTER)
     assert page.new() == dict.fromkeys(rest, "red") and page.text("#saved") == f"Saved {len(rest)} images as red."
     assert len(page.look()) == 1 and "picked at random" in page.text("#caption")
     page.click("#undo")
-    assert not page.new() and dropped not in page.look()
+    assert not page.new() and page.look() == [dropped, *rest] and page.crossed_out() == [dropped]
 
     page.click("figure .like")
     alike = page.look()
@@ -215,8 +169,145 @@ def test_a_grid_saves_what_was_not_dropped_and_classes_merge(start):
     page.click("#rename")
     page.browser.execute_script("clock += 1000")
     page.press("green", Keys.ENTER)
-    page.wait("$('dialog').textContent.startsWith('Merge')")
+    page.wait("$('dialog').open && $('dialog').textContent.startsWith('Merge')")
     page.answer("Merge")
     assert "red" not in saved(page.selector).values() and texts(page.browser, "#classes kbd") == ["2", "3"]
+    page.look()
     page.click("#undo")
     assert page.new() == dict.fromkeys(alike, "green") and page.selector.labels.classes == CLASSES
+
+
+def test_undo_brings_back_the_very_grid_and_redo_the_one_after_it(start):
+    page = start()
+    page.click("nav button", "Clusters")
+    odd, *rest = grid = page.look()
+    page.click("figure > button")
+    page.press("1")
+    following = page.look()
+    page.control("z")
+    assert page.look() == grid and page.crossed_out() == [odd] and not page.new()
+    page.control("y")
+    assert page.look() == following and page.new() == dict.fromkeys(rest, "red")
+    page.load()
+    page.look()
+    page.control("z")
+    page.look()
+    page.press("2")
+    assert page.new() == dict.fromkeys(rest, "green") and not page.find("#redo").is_enabled()
+
+
+def test_a_refused_grid_comes_back_with_the_other_tabs_image_crossed_out(start):
+    page = start()
+    page.click("nav button", "By guess")
+    odd, taken, *rest = grid = page.look()
+    page.click("figure > button")
+    give(page.selector, [each.source.name for each in page.selector.labels.examples].index(taken), ODD)
+    page.press("1")
+    assert "not saved" in page.text("#error") and page.look() == grid and page.crossed_out() == [odd, taken]
+    page.press("1")
+    assert rest and page.new() == {taken: ODD} | dict.fromkeys(rest, "red")
+
+
+@pytest.mark.parametrize("opener", ["figure .zoom", "#finish", "#rename"])
+def test_a_doubled_enter_that_closes_a_dialog_saves_nothing_behind_it(start, opener):
+    page = start()
+    page.click("nav button", "By guess")
+    grid = page.look()
+    page.click(opener)
+    page.browser.execute_script("clock += 60000")
+    page.press(Keys.ENTER)
+    page.shows()
+    page.press(Keys.ENTER)
+    assert not page.new() and "too soon" in page.text("#error") and page.look() == grid
+    page.press(Keys.ENTER)
+    assert page.new() == dict.fromkeys(grid, "red")
+
+
+def test_a_doubled_ctrl_z_undoes_one_change_and_two_that_are_undone_are_both_named(start):
+    page, names = start(), []
+    for key in "12":
+        names += page.look()
+        page.press(key)
+    page.look()
+    page.control("z")
+    page.shows()
+    page.control("z")
+    assert page.new() == {names[0]: "red"} and "too soon" in page.text("#error")
+    page.look()
+    page.control("z")
+    assert page.text("#saved") == f"2 changes undone: Saved {names[0]} as red; Saved {names[1]} as green."
+    assert not page.new()
+
+
+def test_a_slow_save_shows_and_refuses_input_aloud_and_a_hung_one_says_so(start, monkeypatch):
+    page, write, release = start(), labels.write_sheet, threading.Event()
+    page.click("nav button", "By guess")
+    grid = page.look()
+    monkeypatch.setattr(labels, "write_sheet", lambda *arguments: (release.wait(60), write(*arguments)))
+    try:
+        page.keys_without_waiting("1")
+        page.wait("getComputedStyle($('phase')).opacity === '1'")
+        page.find("figure > button").click()
+        assert not page.crossed_out() and "was not used" in page.text("#error")
+        page.keys_without_waiting("2gr")
+        page.wait("$('phase').textContent.includes('not known whether your last change was saved')")
+    finally:
+        release.set()
+    page.look()
+    assert page.new() == dict.fromkeys(grid, "red") and page.find("#name").get_property("value") == "gr"
+    assert not page.text("#phase") and "was not used" in page.text("#error")
+
+
+def test_a_label_whose_reply_is_lost_is_saved_once_and_can_be_undone(start):
+    page = start()
+    (name,) = page.look()
+    page.browser.execute_script("""const real = fetch;
+        window.fetch = async (path, options) => {
+          const response = await real(path, options);
+          if (path !== "labels") return response;
+          window.fetch = real;
+          throw new TypeError("Failed to fetch");
+        };""")
+    page.press("1")
+    assert page.text("#saved") == f"Saved {name} as red." and not page.text("#error") and page.look() != [name]
+    page.control("z")
+    assert not page.new()
+
+
+def test_an_idle_page_notices_a_hung_command_and_recovers(start, monkeypatch):
+    page, release = start(), threading.Event()
+    (name,) = page.look()
+    monkeypatch.setattr(page.selector.labels, "refresh", lambda: release.wait(60))
+    try:
+        page.wait("$('phase').textContent.includes('does not answer')")
+    finally:
+        release.set()
+    assert page.look() == [name] and not page.text("#phase")
+
+
+def test_prefixes_come_first_the_arrows_move_and_an_emptied_field_gives_the_keys_back(start):
+    page = start([*CLASSES, "anchor", "chair", "chandelier"])
+    (first,) = page.look()
+    page.press("ch")
+    assert texts(page.browser, "#classes span") == ["chair", "chandelier", "anchor"]
+    said = [page.text("#accept")]
+    for key in (Keys.DOWN, Keys.DOWN, Keys.DOWN, Keys.DOWN, Keys.UP, Keys.UP, Keys.UP):
+        page.press(key)
+        said.append(page.text("#accept"))
+    chair, chandelier, new, anchor = "Save as chair", "Save as chandelier", "Make the class “ch”…", "Save as anchor"
+    assert said == [f"Enter{text}" for text in (chair, chandelier, new, anchor, chair, anchor, new, chandelier)]
+    page.press(Keys.ENTER)
+    (second,) = page.look()
+    page.press("x", Keys.BACKSPACE, "2")
+    assert page.new() == {first: "chandelier", second: "green"}
+
+
+@pytest.mark.parametrize("more", [0, 99])
+def test_a_small_phone_shows_the_classes_and_a_large_image(start, more):
+    page = start([*CLASSES, *(f"class {k}" for k in range(more))])
+    with window(page.browser, 360, 640):
+        page.load()
+        page.look()
+        assert page.box("figure img")["height"] >= 300
+        assert page.box("#classes button")["bottom"] <= page.box("#classes")["bottom"] <= page.box("#news")["top"]
+        assert page.box("#classes")["height"] >= 72 and page.box("#news")["bottom"] <= 640

@@ -1,6 +1,5 @@
 // This file draws the server's replies on the page. Names are always set as text, never as markup.
 
-const $ = (id) => document.getElementById(id);
 const TILE = 150, MOST_TILES = 48, DIGITS = 10;
 const images = (count) => `${count.toLocaleString("en")} image${count === 1 ? "" : "s"}`;
 const hint = (key) => element("kbd", {}, key);
@@ -31,8 +30,8 @@ function tile(card) {
     figure.classList.toggle("dropped", (card.dropped = dropped));
     drawChoices();
   };
-  const click = (event) => shown.single ? zoom(card, event) : shown.kind === "labelled" ? open(card.row) : drop(!card.dropped);
-  const figure = element("figure", { title: card.name }, element("button", { onclick: click }, card.image), element(
+  const click = (event) => shown.single ? zoom(card, event) : shown.kind === "labelled" ? open(card.row) : isIdle() && drop(!card.dropped);
+  const figure = element("figure", { title: card.name, className: card.dropped ? "dropped" : "" }, element("button", { onclick: click }, card.image), element(
     "div", { className: "row" },
     element("button", { className: "zoom", onclick: () => zoom(card) }, "Zoom"),
     element("button", { className: "like", onclick: () => switchView({ kind: "like", row: card.row }) }, "More like this")));
@@ -57,14 +56,13 @@ function zoom(card, click) {
     image.width = image.naturalWidth * scale;
     $("zoom").scrollTo((x + 0.5) * image.width - innerWidth / 2, (y + 0.5) * image.height - innerHeight / 2);
   };
-  $("zoom").replaceChildren(image, element("button", { onclick: close }, hint("Esc"), "Close"));
-  $("zoom").showModal();
+  act("", () => showDialog($("zoom"), image, element("button", { onclick: close }, hint("Esc"), "Close")));
 }
 
 // Return the pieces of the heading that tells the user what to decide.
 function question() {
   const [card] = shown.cards, guess = card?.likely[0];
-  const guessed = guess ? [bold(guess.name), ` (${Math.min(99, Math.round(100 * guess.score))}%)`] : [];
+  const guessed = guess ? [bold(guess.name), ` (${Math.min(99, Math.round(100 * guess.score))}% likely)`] : [];
   if (!card) return [shown.why];
   if (shown.kind === "labelled") return ["Labelled ", bold(shown.label), ". Click an image to change its label."];
   if (!shown.single) return [shown.label ? "Click any that is not " : "Click the odd ones out, then give the rest a class.",
@@ -77,26 +75,37 @@ function question() {
 // Return the label that Enter saves: the image's own label if it has one, and otherwise the best guess.
 const offeredLabel = () => shown.single ? shown.cards[0]?.label ?? shown.cards[0]?.likely[0]?.name : shown.label;
 const canLabel = () => shown.kind !== "labelled" && selectedCards().length > 0;
-const matchingClasses = (typed) => state.classes.filter(({ name }) => name.toLowerCase().includes(typed.trim().toLowerCase()));
+
+// Return what Enter will do, in words, or "" if it will do nothing.
+function enterText() {
+  const [card] = shown.cards, option = highlighted(), label = option?.name ?? offeredLabel();
+  if (!canLabel() || !label) return "";
+  if (option?.isNew) return `Make the class “${label}”…`;
+  return !shown.single ? `Save ${selectedCards().length} as ${label}` : `${label === card.label ? "Keep" : "Save as"} ${label}`;
+}
 
 function drawChoices() {
-  const [card] = shown.cards, label = offeredLabel(), disabled = !canLabel();
-  const button = (name, ...children) => element("button", { disabled, onclick: (event) => choose(name, event) }, ...children);
-  const text = !shown.single ? `Save ${images(selectedCards().length)} as ${label}` : `${card?.label ? "Keep" : "Save as"} ${label}`;
-  $("accept").replaceChildren(hint("Enter"), label && !disabled ? text : "No guess");
-  $("accept").disabled = disabled || !label;
+  const [card] = shown.cards, disabled = !canLabel(), text = enterText(), current = highlighted();
+  const button = (option, ...children) => element("button", { disabled, onclick: (event) => choose(option, event) }, ...children);
+  $("accept").replaceChildren(...(text ? [hint("Enter"), text] : [disabled ? "Nothing to save" : "No guess: pick a class"]));
+  Object.assign($("accept"), { disabled: !text, title: text });
   $("name").disabled = disabled;
-  const others = shown.single && state.classes.length > DIGITS ? card?.likely.filter(({ name }) => name !== label) : [];
-  $("likely").replaceChildren(...(others ?? []).map(({ name }) => Object.assign(button(name, name), { title: name })));
+  const others = shown.single && state.classes.length > DIGITS ? card?.likely.filter(({ name }) => name !== offeredLabel()) : [];
+  $("likely").replaceChildren(...(others ?? []).map((guess) => Object.assign(button(guess, guess.name), { title: guess.name })));
   // A fixed height keeps the class buttons below from moving.
   $("likely").style.height = state.classes.length > DIGITS ? "2.25rem" : "";
-  $("classes").replaceChildren(...matchingClasses($("name").value).map(({ name, key, count }) => button(
-    name, ...(key ? [hint(key)] : []), element("span", {}, name), element("small", {}, count))));
+  $("classes").replaceChildren(...options().map((option) => {
+    const { name, key, count, isNew } = option;
+    const parts = isNew ? [`Make the class “${name}”…`] : [
+      ...(key && !current ? [hint(key)] : []), element("span", {}, name), element("small", { title: `${images(count)} labelled` }, count)];
+    return Object.assign(button(option, ...parts), { ariaCurrent: name === current?.name });
+  }));
+  $("classes").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
 }
 
 function drawStatus({ labelled, total, random, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
-    `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} of them picked at random.`,
+    `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} picked at random.`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
     problem ?? (seen < total ? `The teacher has looked at ${seen.toLocaleString("en")} so far.` : ""),
   ].join(" ").trim();
@@ -107,15 +116,13 @@ function draw() {
   watcher.disconnect();
   $("stage").style.gridTemplate = `repeat(${rows}, minmax(0, 1fr)) / repeat(${columns}, minmax(0, 1fr))`;
   $("stage").replaceChildren(...shown.cards.map(tile));
-  $("caption").textContent = !card ? "\xa0" : !shown.single ? `${shown.cards.length} of ${images(shown.left)}`
+  $("caption").textContent = !card ? "\xa0" : !shown.single ? `Showing ${shown.cards.length} of the ${images(shown.left)} in this view`
     : card.name + (card.how === "random" ? " (picked at random, to keep the estimate of accuracy fair)" : "");
   $("question").replaceChildren(...question());
   $("remove").hidden = !(shown.single && card?.removable);
   $("back").disabled = !visited.slice(0, visitedIndex).length;
-  $("name").value = "";
-  $("name").blur();
   for (const tab of document.querySelectorAll("[data-kind]")) tab.ariaCurrent = tab.dataset.kind === home.kind;
-  $("of").hidden = $("rename").hidden = !["guessed", "labelled"].includes(home.kind) || !home.label;
+  $("of-class").hidden = !["guessed", "labelled"].includes(home.kind) || !home.label;
   $("of").replaceChildren(...state.classes.map(({ name }) => new Option(name, name, false, name === home.label)));
   drawChoices();
 }

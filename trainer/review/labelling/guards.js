@@ -2,9 +2,8 @@
 
 // Nobody sees an image and decides faster than this. An earlier key press was meant for the previous image.
 const MIN_VIEWING_MS = 400;
-// These record when each image came into view and when it loaded, and when the tab was last shown.
+// These record when each image came into view and when it loaded.
 const inView = new WeakMap(), loaded = new WeakMap();
-let pageShown = 0;
 
 const watcher = new IntersectionObserver((entries) => {
   for (const { target, intersectionRatio } of entries) {
@@ -21,11 +20,11 @@ function watch(image) {
 function whyNotSeen(images, event) {
   if (images.some((image) => !loaded.has(image))) return "an image has not loaded";
   if (document.hidden || images.some((image) => inView.get(image) === Infinity)) return "an image is off the screen";
-  const since = Math.max(pageShown, ...images.flatMap((image) => [loaded.get(image), inView.get(image) ?? Infinity]));
-  return event.timeStamp - since < MIN_VIEWING_MS ? "that came too soon after the picture changed" : "";
+  const since = Math.max(phaseBegan, ...images.flatMap((image) => [loaded.get(image), inView.get(image) ?? Infinity]));
+  return event.timeStamp - since < MIN_VIEWING_MS ? "that came too soon after the page changed" : "";
 }
 
-document.addEventListener("visibilitychange", () => { pageShown = performance.now(); });
+document.addEventListener("visibilitychange", () => { phaseBegan = performance.now(); });
 
 function cancelEvent(event) {
   event.preventDefault();
@@ -45,17 +44,14 @@ addEventListener("keydown", (event) => {
 }, true);
 
 // Show a dialog with a button for each [text, value] of `choices`. Resolve to the picked value, or to undefined.
-function ask(question, choices, ...more) {
-  const dialog = $("dialog"), opened = performance.now();
-  return new Promise((resolve) => {
-    const button = ([text, value]) => element("button", { onclick: (event) => {
-      if (value !== undefined && event.timeStamp - opened < MIN_VIEWING_MS) return;
-      resolve(value);
-      dialog.close();
-    } }, text);
-    const buttons = [...choices, [choices.length ? "Cancel" : "Close"]].map(button);
-    dialog.replaceChildren(element("p", {}, question), ...more, element("div", { className: "row" }, ...buttons));
-    dialog.oncancel = () => resolve();
-    dialog.showModal();
-  });
+async function ask(question, choices, ...more) {
+  let picked;
+  const button = ([text, value]) => element("button", { onclick: (event) => {
+    if (value !== undefined && event.timeStamp - phaseBegan < MIN_VIEWING_MS) return;
+    picked = value;
+    $("dialog").close();
+  } }, text);
+  const buttons = [...choices, [choices.length ? "Cancel" : "Close"]].map(button);
+  await showDialog($("dialog"), element("p", {}, question), ...more, element("div", { className: "row" }, ...buttons));
+  return picked;
 }

@@ -3,8 +3,8 @@
 import functools
 import logging
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,11 +15,11 @@ from kcnn.datasets import Example, SheetRow, journal, read_sheet, write_sheet
 from kcnn.datasets.example import identity, in_order
 from kcnn.errors import KcnnError
 from kcnn.images.sources import file_of, stamp
-from kcnn.text import counted, tidy
+from kcnn.text import counted
+from kcnn.trainer.review.labelling.classes import ClassEdit, checked_name, read_classes, write_classes
 
 log = logging.getLogger(__name__)
 
-MAX_NAME_LENGTH = 200
 Edits = Mapping[str, SheetRow | None]
 """New rows for the CSV, by each image's `identity`. None removes the image's row."""
 
@@ -34,8 +34,11 @@ class _Change:
 
     before: Edits
     after: Edits
-    class_edit: tuple[int, str | None, str | None] | None
-    """If the step added, renamed or merged a class: the class's number, and its name before and after."""
+    class_edit: ClassEdit | None
+    """This is set if the step added, renamed or merged a class."""
+
+    def reversed(self) -> "_Change":
+        return _Change(self.after, self.before, self.class_edit and self.class_edit.reversed())
 
 
 class Labels:
@@ -58,18 +61,22 @@ class Labels:
                 known[key] = replace(row.example, label=None, chosen=None)
         self.examples, self.keys = [*known.values()], [*known]
         self.row_of = {key: row for row, key in enumerate(known)}
-        self.classes: list[str | None] = [*dict.fromkeys(map(checked_name, classes))]
-        """The class names. A merged class leaves None, so that the others keep their numbers and shortcut keys."""
+        self.stored_classes = stored = read_classes(path)
+        self.class_list = stored.including(stored.current(checked_name(name)) for name in classes)
         self._given = {row: example.label for row, example in enumerate(self.examples) if example.label}
         self._history: list[_Change] = []
         self.restored = 0
         """This counts the labels that were put back."""
         self._saves = journal.last_number(row.notes for row in self.sheet.values())
         self._lock = FileLock(journal.journal_of(path).with_suffix(".lock"))
-        self._update_targets()
         if journal.journal_of(path).exists():
             self._stamp = b""
             self.refresh()
+        self._update_targets()
+
+    @property
+    def classes(self) -> list[str | None]:
+        return self.class_list.names
 
     def refresh(self) -> None:
         """Read the CSV again if another program has changed it, and put back the labels that it has lost."""
@@ -77,7 +84,8 @@ class Labels:
             return
         with self._lock:
             now = stamp(self.path)
-            self.sheet = self._read()
+            self.sheet, self.stored_classes = self._read(), read_classes(self.path)
+            self.class_list = self.class_list.following(self.stored_classes)
             if not self.path.exists():  # The user has deleted the CSV to start again.
                 journal.journal_of(self.path).unlink(missing_ok=True)
             labels = {key: row.example.label or "" for key, row in self.sheet.items()}
@@ -109,54 +117,70 @@ class Labels:
         return SheetRow(replace(example, label=self.label(row), group=group, chosen=chosen), saved.notes)
 
     def save(self, entries: Mapping[int, SheetRow], new_class: str | None = None) -> int:
-        """Write these images' rows, adding `new_class` if one is given. Return a number for `undo`."""
-        class_edit = (len(self.classes), None, new_class) if new_class else None
-        return self._apply_change({self.keys[row]: entry for row, entry in entries.items()}, class_edit)
+        """Write these images' rows, adding `new_class` if one is given. Return a number for `undo` and `redo`."""
+        with self._latest():
+            class_edit = ClassEdit(len(self.classes), None, new_class) if new_class else None
+            return self._record({self.keys[row]: entry for row, entry in entries.items()}, class_edit)
 
     def rename(self, old: str, new: str, merge: bool) -> int:
-        """Rename a class, or merge it into the existing class `new`. Return a number for `undo`."""
-        number = self.number(old)
-        if merge != (new in self.classes) or new == old:
-            raise StaleError("The classes have changed in another tab.")
-        entries = {key: row for key, row in self.sheet.items() if row.example.label == old}
-        entries |= {self.keys[row]: self.entry(row) for row in np.flatnonzero(self.targets == number).tolist()}
-        edits = {key: replace(row, example=replace(row.example, label=new)) for key, row in entries.items()}
-        return self._apply_change(edits, (number, old, None if merge else new))
+        """Rename a class, or merge it into the existing class `new`. Return a number for `undo` and `redo`."""
+        with self._latest():
+            number = self.number(old)
+            if merge != (new in self.classes) or new == old:
+                raise StaleError("The classes have changed in another tab.")
+            entries = {key: row for key, row in self.sheet.items() if row.example.label == old}
+            entries |= {self.keys[row]: self.entry(row) for row in np.flatnonzero(self.targets == number).tolist()}
+            edits = {key: replace(row, example=replace(row.example, label=new)) for key, row in entries.items()}
+            return self._record(edits, ClassEdit(number, old, None, new) if merge else ClassEdit(number, old, new))
 
-    def undo(self, number: int) -> int:
+    def undo(self, number: int) -> None:
         """Revert the change with this number, unless its labels have been changed since."""
+        self._replay(self._change(number).reversed())
+
+    def redo(self, number: int) -> None:
+        """Make a change again after `undo`, unless its labels have been changed since."""
+        self._replay(self._change(number))
+
+    def _change(self, number: int) -> _Change:
         if not 0 <= number < len(self._history):
             raise StaleError("There is no such change.")
-        change = self._history[number]
-        if any(_label_of(self.sheet.get(key)) != _label_of(row) for key, row in change.after.items()):
-            raise StaleError("Those labels have been changed since, in another tab or in the file.")
-        classes = self.classes.copy()
-        if change.class_edit:
-            place, old, new = change.class_edit
-            if classes[place] == new and (old is None or old not in classes):
-                classes[place] = old
-        self._write(change.before, classes)
-        return number
+        return self._history[number]
 
-    def _apply_change(self, edits: Edits, class_edit: tuple[int, str | None, str | None] | None) -> int:
-        change, classes = _Change({key: self.sheet.get(key) for key in edits}, edits, class_edit), self.classes.copy()
-        if class_edit:
-            classes[class_edit[0] : class_edit[0] + 1] = [class_edit[2]]
-        self._write(edits, classes)
+    def _replay(self, change: _Change) -> None:
+        with self._latest():
+            renamed = (self.class_list.edited(change.class_edit) if change.class_edit else self.class_list).renamed
+            is_changed = any(_label_of(self.sheet.get(key)) != _label_of(row) for key, row in change.before.items())
+            if is_changed or any(_label_of(row) in renamed for row in change.after.values()):
+                raise StaleError("Those labels have been changed since, in another tab or in the file.")
+            self._write(change)
+
+    def _record(self, edits: Edits, class_edit: ClassEdit | None) -> int:
+        self._write(change := _Change({key: self.sheet.get(key) for key in edits}, edits, class_edit))
         self._history.append(change)
         return len(self._history) - 1
 
-    def _write(self, edits: Edits, classes: list[str | None]) -> None:
-        """Apply the edits to the CSV as it is now. Another `kcnn label` may be writing to it too."""
+    @contextmanager
+    def _latest(self) -> Iterator[None]:
+        """Hold the CSV as it is now. Another `kcnn label` may be writing to it too."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._lock:
             self.refresh()
-            self._saves += 1
-            entries = [_entry(self._saves, key, self.sheet.get(key), row) for key, row in edits.items()]
-            self._store({key: row and _numbered(row, self._saves) for key, row in edits.items()})
-            self.classes = classes
-            self._update_targets()
+            yield
+
+    def _write(self, change: _Change) -> None:
+        self._saves += 1
+        entries = [_entry(self._saves, key, self.sheet.get(key), row) for key, row in change.after.items()]
+        self._store({key: row and _numbered(row, self._saves) for key, row in change.after.items()})
+        if change.class_edit:
+            self.class_list = self.class_list.edited(change.class_edit)
+        self._update_targets()
+        try:
             journal.append(self.path, entries)
+            if self.class_list != self.stored_classes:
+                write_classes(self.path, self.class_list)
+                self.stored_classes = self.class_list
+        except OSError as error:  # The labels are in the CSV, so the page must not be told that they were not saved.
+            log.warning("The labels are saved, but %s could not be written: %s.", error.filename, error.strerror)
 
     def _store(self, edits: Edits) -> None:
         sheet = {key: row for key, row in {**self.sheet, **edits}.items() if row}
@@ -181,19 +205,11 @@ class Labels:
     def _update_targets(self) -> None:
         saved = {key: label for key, row in self.sheet.items() if (label := row.example.label)}
         labels = self._given | {self.row_of[key]: label for key, label in saved.items() if key in self.row_of}
-        self.classes += in_order({*labels.values(), *saved.values()}.difference(self.classes))
+        self.class_list = self.class_list.including(in_order({*labels.values(), *saved.values()}))
         numbers = {name: number for number, name in enumerate(self.classes)}
         self.targets = np.full(len(self.examples), -1, np.int64)
         """Each image's class number, or -1. Every change makes a new array, so `is` tells whether any was made."""
         self.targets[[*labels]] = [numbers[label] for label in labels.values()]
-
-
-def checked_name(text: str) -> str:
-    """Return a new class's name in its normal form, and refuse an invalid name."""
-    name = tidy(text)
-    if not name or len(name) > MAX_NAME_LENGTH or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name):
-        raise KcnnError(f"A class's name must be one line of 1 to {MAX_NAME_LENGTH} characters.")
-    return name
 
 
 def _entry(number: int, key: str, before: SheetRow | None, after: SheetRow | None) -> journal.Entry:

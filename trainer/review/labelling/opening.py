@@ -68,7 +68,7 @@ def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
         raise KcnnError(f"--data is for a run, and {target} has no run.json.")
     examples = read_images(target, settings)
     labels = _open_labels(options, examples, options.classes, [target, *settings.unlabeled])
-    embedder = Embedder(labels.examples, settings, pretrained=options.pretrained)
+    worker = FeatureWorker(Embedder(labels.examples, settings, pretrained=options.pretrained), lambda: labels.targets)
     own = read_images(target, DataSettings()) if settings.more_labels and target.is_file() else examples
     has_labels = target.is_file() and any(example.label for example in own)
     data, *more_labels = _join_paths([*[target] * has_labels, *settings.more_labels], [sheet])
@@ -77,13 +77,15 @@ def _for_pile(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
     def next_command() -> str:
         out = next(path for n in count(1) if not (path := Path(f"run-{n}" if n > 1 else "run")).exists())
         words: list[object] = ["train", data, "--out", out]
-        for name, value in (options.flags | {"unlabeled": unlabeled, "more_labels": more_labels}).items():
+        for name, value in (
+            options.flags | {"unlabeled": unlabeled, "more_labels": more_labels} | _skip(worker)
+        ).items():
             flag = f"--{name.replace('_', '-')}"
             values = value if isinstance(value, list) else [value]
             words += [flag] if value is True else chain.from_iterable((flag, each) for each in values)
         return command(*words, *["--no-pretrained"] * (not options.pretrained))
 
-    return Selector(labels, FeatureWorker(embedder, lambda: labels.targets), {}, "", options.count), next_command
+    return Selector(labels, worker, {}, "", options.count), next_command
 
 
 def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
@@ -111,8 +113,13 @@ def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
         "more_labels": [path for path in _join_paths(own.more_labels, [labels.path]) if not _is_same_path(path, data)],
     }
     name, doubts = f"run-{(run.weights_sha256 or '')[:8]}", _doubtful_labels(run, options, labels)
-    selector = Selector(labels, FeatureWorker(embedder, lambda: labels.targets), doubts, name, options.count)
-    return selector, lambda: train_again(run, **changes)
+    worker = FeatureWorker(embedder, lambda: labels.targets)
+    return Selector(labels, worker, doubts, name, options.count), lambda: train_again(run, **changes, **_skip(worker))
+
+
+def _skip(worker: FeatureWorker) -> dict[str, bool]:
+    """Return the flag that trains in spite of unreadable files, unless the teacher has read every file."""
+    return {} if worker.processed.all() and not worker.embedder.failures else {"skip_unreadable": True}
 
 
 def _open_labels(
@@ -127,7 +134,8 @@ def _open_labels(
         raise KcnnError(f"{sheet} cannot be written. Choose another place for the labels with --out.")
     labels = Labels(examples, sheet, classes, places)
     saved = sorted({row.example.label for row in labels.sheet.values() if row.example.label})
-    if options.classes and saved and not options.out and not set(saved) & set(classes):
+    shared = {*map(labels.class_list.current, classes)} & {*saved, *labels.stored_classes.names}
+    if options.classes and saved and not options.out and not shared:
         raise KcnnError(
             f"{sheet} holds labels of other classes: {some(saved)}. "
             "For another project, choose another file with --out. To add to this one, name it with --out."
@@ -147,10 +155,11 @@ def _doubtful_labels(run: Run, options: LabelOptions, labels: Labels) -> dict[in
     rows = [(labels.row_of.get(identity(Example(f.path, Path(f.path)))), f) for f in found.suspects if f.is_file]
     if gone := sum(row is None for row, _ in rows):
         log.warning("No longer in the data set: %s with a doubtful label.", counted(gone))
+    current = labels.class_list.current
     doubts = {
-        row: Guess(labels.number(finding.guess), finding.score)
+        row: Guess(labels.number(current(finding.guess)), finding.score)
         for row, finding in rows
-        if row is not None and labels.label(row) == finding.label and finding.guess in labels.classes
+        if row is not None and labels.label(row) == current(finding.label) and current(finding.guess) in labels.classes
     }
     return dict([*doubts.items()][: options.count])
 

@@ -14,9 +14,10 @@ from kcnn.images.sources import path_of
 from kcnn.trainer.data.targets import Indices, Mask
 from kcnn.trainer.review.choosing import RANDOM_SHARE
 from kcnn.trainer.review.embedding import SAMPLE
+from kcnn.trainer.review.labelling.classes import checked_name
 from kcnn.trainer.review.labelling.features import FeatureWorker
 from kcnn.trainer.review.labelling.guesses import Guess, Guesser, clusters_of
-from kcnn.trainer.review.labelling.labels import Labels, StaleError, checked_name
+from kcnn.trainer.review.labelling.labels import Labels, StaleError
 
 How = Literal["random", "typical", "unsure", "grid", "similar"]
 """Why an image was shown. This goes into the CSV's `chosen` column."""

@@ -9,7 +9,7 @@ from json import dumps
 from typing import Annotated, Any, Literal
 
 import uvicorn
-from fastapi import Body, FastAPI, Request
+from fastapi import Body, FastAPI, Header, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
@@ -18,11 +18,15 @@ from kcnn.errors import ImageError, KcnnError
 from kcnn.images.previews import full_size, preview
 from kcnn.reports.pages import as_image, encoded, render
 from kcnn.trainer.review.labelling import views
-from kcnn.trainer.review.labelling.labels import MAX_NAME_LENGTH, StaleError, checked_name
+from kcnn.trainer.review.labelling.classes import MAX_NAME_LENGTH, checked_name
+from kcnn.trainer.review.labelling.labels import StaleError
 from kcnn.trainer.review.labelling.selector import Choice, Selector
 
 HOST = "127.0.0.1"
 SIDES = {"small": 320, "large": 1600}
+REMEMBERED_REPLIES = 200
+"""A tab waits for one change at a time, so this allows for many tabs."""
+ChangeKey = Annotated[str | None, Header(alias="Idempotency-Key")]
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self'; connect-src 'self'; script-src 'unsafe-inline'; "
     "style-src 'unsafe-inline'; frame-ancestors 'none'",
@@ -43,9 +47,10 @@ def create_app(selector: Selector, title: str, command: Callable[[], str], token
 
     /`ticket` redirects there only once. It is for the browser's command line, which other users can read.
     """
-    app, labels, lock, tickets = FastAPI(openapi_url=None), selector.labels, threading.Lock(), [ticket]
-    for kind in (HTTPException, RequestValidationError, KcnnError, OSError):
-        app.add_exception_handler(kind, _error_response)
+    app, labels, lock, tickets = FastAPI(openapi_url=None), selector.labels, threading.RLock(), [ticket]
+    answered: dict[str | None, Response] = {}
+    for kind in (HTTPException, RequestValidationError, KcnnError, OSError, Exception):
+        app.add_exception_handler(kind, lambda _, error: _error_response(error))
 
     @app.middleware("http")
     async def check_token(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -70,6 +75,19 @@ def create_app(selector: Selector, title: str, command: Callable[[], str], token
             labels.refresh()
             return _Json(work() | {"state": views.state_of(selector)})
 
+    def change_once(key: str | None, work: Callable[[], int | None]) -> Response:
+        """Make a change, or repeat its outcome if the page asks again because the first reply did not reach it."""
+        with lock:
+            if key is None or key not in answered:
+                try:
+                    answered[key] = reply(lambda: {"change": work()})
+                except (KcnnError, OSError) as error:
+                    answered[key] = _error_response(error)
+            response = answered[key]
+            if len(answered) > REMEMBERED_REPLIES:
+                del answered[next(iter(answered))]
+            return response
+
     @app.get(f"/{token}/")
     def page() -> Response:
         html = render(
@@ -87,7 +105,7 @@ def create_app(selector: Selector, title: str, command: Callable[[], str], token
 
     @app.post(f"/{token}/show")
     def show(view: views.View) -> Response:
-        check_rows([view.row, *view.without])
+        check_rows([view.row, *view.rows, *view.without])
         return reply(lambda: views.show(selector, view))
 
     @app.get(f"/{token}/{{size}}/{{row}}")
@@ -104,17 +122,27 @@ def create_app(selector: Selector, title: str, command: Callable[[], str], token
         images: Annotated[list[Choice], Body(min_length=1)],
         label: Annotated[str | None, Body()] = None,
         new: Annotated[bool, Body()] = False,
+        key: ChangeKey = None,
     ) -> Response:
         check_rows(choice.row for choice in images)
-        return reply(lambda: {"change": selector.save(images, label, new)})
+        return change_once(key, lambda: selector.save(images, label, new))
 
     @app.post(f"/{token}/rename")
-    def rename(old: Annotated[str, Body()], label: Annotated[str, Body()], merge: Annotated[bool, Body()]) -> Response:
-        return reply(lambda: {"change": labels.rename(old, label if merge else checked_name(label), merge)})
+    def rename(
+        old: Annotated[str, Body()],
+        label: Annotated[str, Body()],
+        merge: Annotated[bool, Body()],
+        key: ChangeKey = None,
+    ) -> Response:
+        return change_once(key, lambda: labels.rename(old, label if merge else checked_name(label), merge))
 
     @app.post(f"/{token}/undo")
-    def undo(change: Annotated[int, Body(embed=True)]) -> Response:
-        return reply(lambda: {"change": labels.undo(change)})
+    def undo(change: Annotated[int, Body(embed=True)], key: ChangeKey = None) -> Response:
+        return change_once(key, lambda: labels.undo(change))
+
+    @app.post(f"/{token}/redo")
+    def redo(change: Annotated[int, Body(embed=True)], key: ChangeKey = None) -> Response:
+        return change_once(key, lambda: labels.redo(change))
 
     return app
 
@@ -137,7 +165,7 @@ def _matches_secret(text: str, secret: str) -> bool:
     return text.isascii() and secrets.compare_digest(text, secret)
 
 
-def _error_response(_: Request, error: Exception) -> Response:
+def _error_response(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _Json({"error": error.detail}, error.status_code)
     if isinstance(error, RequestValidationError):
@@ -146,4 +174,6 @@ def _error_response(_: Request, error: Exception) -> Response:
         return _Json({"error": "This image cannot be read."}, 404)
     if isinstance(error, OSError):
         return _Json({"error": f"The CSV cannot be used: {error.strerror}. Is it open in a spreadsheet?"}, 500)
+    if not isinstance(error, KcnnError):
+        return _Json({"error": "`kcnn label` has failed. Its terminal says why."}, 500)
     return _Json({"error": str(error)}, 409 if isinstance(error, StaleError) else 400)

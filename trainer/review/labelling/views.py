@@ -22,10 +22,12 @@ Json = dict[str, Any]
 class View:
     """The page's request for images. `without` lists skipped rows, and `kind` decides which other fields apply."""
 
-    kind: Literal["next", "random", "one", "cluster", "guessed", "like", "labelled"]
+    kind: Literal["next", "random", "these", "cluster", "guessed", "like", "labelled"]
     count: int = 1
     """How many images a grid has room for."""
     without: list[int] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    """The images that `these` shows, in this order."""
     row: int = 0
     label: str | None = None
     cluster: int = 0
@@ -68,13 +70,20 @@ def show(selector: Selector, view: View) -> Json:
     """Return the view's `cards`, or `why` there are none. A grid adds its `label`, and how many images are `left`."""
     if view.kind in ("cluster", "guessed", "like", "labelled"):
         return _grid(selector, view)
-    row = view.row if view.kind == "one" else (selector.next if view.kind == "next" else selector.random)(view.without)
+    if view.kind == "these":
+        return {"cards": [_single(selector, row) for row in view.rows]}
+    row = (selector.next if view.kind == "next" else selector.random)(view.without)
     if row is None:
         again = " Skip shows the skipped ones again." if view.without else ""
         return {"cards": [], "why": f"That is all. Click Train for the next step.{again}"}
+    return {"cards": [_single(selector, row)]}
+
+
+def _single(selector: Selector, row: int) -> Json:
+    """Return an image's card with the guesses for it."""
     doubt = selector.doubts().get(row)
     likely = [doubt] if doubt else selector.guesser.likely(row, LIKELY)
-    return {"cards": [_card(selector, row, selector.asked.get(row, "grid"), likely) | {"doubtful": doubt is not None}]}
+    return _card(selector, row, selector.asked.get(row, "grid"), likely) | {"doubtful": doubt is not None}
 
 
 def _grid(selector: Selector, view: View) -> Json:

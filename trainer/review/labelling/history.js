@@ -1,0 +1,71 @@
+// This file holds undo and redo. Each tab has its own changes, and keeps them through a reload.
+
+// The limit keeps the changes within the browser's storage.
+const MOST_CHANGES = 1000;
+const { done, undone } = JSON.parse(sessionStorage.getItem(location.pathname)) ?? { done: [], undone: [] };
+
+// Return all that is needed to bring the view on the screen back, with its crossed-out tiles.
+function snapshot() {
+  const cards = shown.cards.map(({ row, label, how, dropped }) => ({ row, label, how, dropped }));
+  return { shown: { ...shown, cards }, home: { ...home }, randomDue };
+}
+
+// Bring a view back. A tile whose label another tab has changed is crossed out, so that a second try leaves it alone.
+async function restore(view) {
+  const before = view.shown, rows = before.cards.map(({ row }) => row);
+  [home, randomDue] = [{ ...view.home }, view.randomDue];
+  if (!rows.length || before.kind === "labelled") return show(home);
+  const reply = await load({ kind: "these", rows });
+  const cards = reply.cards.map((card, index) => {
+    const { how, label, dropped } = before.cards[index];
+    return { ...card, how, dropped: !before.single && (dropped || card.label !== label) };
+  });
+  const skips = skippedIn(before.single ? before : home);
+  skips.splice(0, Infinity, ...skips.filter((row) => !rows.includes(row)));
+  present({ ...before, cards, label: state.classes.find(({ name }) => name === before.label)?.name });
+}
+
+// Store this tab's changes for a reload, and show `text` beside the buttons.
+function drawHistory(text) {
+  sessionStorage.setItem(location.pathname, JSON.stringify({ done, undone }));
+  if (text) $("saved").textContent = $("saved").title = text;
+  $("undo").disabled = !done.length;
+  $("redo").disabled = !undone.length;
+}
+
+// Send a change to the command, and remember the view that it was made in. `text` says what the change does.
+async function change(path, body, text) {
+  const view = snapshot();
+  const reply = await request(path, body, "saving").catch(async (error) => {
+    if (error.isStale) await restore(view);
+    throw error;
+  });
+  done.push({ number: reply.change, text, view });
+  done.splice(0, done.length - MOST_CHANGES);
+  undone.length = 0;
+  drawHistory(`${text}.`);
+}
+
+// Move the last change of `from` to `to`, and swap the view on the screen for the one that the change remembers.
+function travel(path, from, to, event, news) {
+  if (!from.length || !isIdle()) return;
+  const failure = `That was not ${path}ne`;
+  if (event.timeStamp - phaseBegan < MIN_VIEWING_MS) return showError(`${failure}: it came too soon after the page changed.`);
+  act(`${failure}.`, async () => {
+    const { number, text, view } = from.at(-1);
+    await request(path, { change: number }, "saving").catch((error) => {
+      if (error.isStale) drawHistory(from.pop() && "");
+      throw error;
+    });
+    from.pop();
+    to.push({ number, text, view: snapshot() });
+    drawHistory(news(text));
+    setTyped("");
+    await restore(view);
+  });
+}
+
+// The news names every change that is undone, since a second Ctrl-Z is easy to miss.
+const undo = (event) => travel("undo", done, undone, event, () => (
+  `${undone.length > 1 ? `${undone.length} changes undone` : "Undone"}: ${undone.map(({ text }) => text).reverse().join("; ")}.`));
+const redo = (event) => travel("redo", undone, done, event, (text) => `Redone: ${text}.`);
