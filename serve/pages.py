@@ -22,7 +22,11 @@ DOCS_ASSETS = (SCRIPT, STYLE)
 THUMBNAIL_SIDE = 192
 
 router = APIRouter(include_in_schema=False)
-_PAGE = files("kcnn.serve").joinpath("page.html").read_text("utf-8").replace("{{ FLAGS }}", json.dumps(FLAGS))
+_HTML, *_SCRIPTS = (
+    files("kcnn.serve").joinpath("page", name).read_text("utf-8")
+    for name in ("index.html", "requests.js", "predictions.js", "camera.js", "files.js")
+)
+_PAGE = _HTML.replace("{{ FLAGS }}", json.dumps(FLAGS)).replace("{{ SCRIPTS }}", "\n".join(_SCRIPTS))
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src blob: data:; connect-src 'self'"
 )

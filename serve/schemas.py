@@ -94,9 +94,17 @@ class Score(BaseModel):
 
 class Prediction(Score):
     top: list[Score]
-    uncertain: bool = Field(False, description="Under the threshold, or rejected under a good label. Act on `reject`.")
+    uncertain: bool = Field(
+        False,
+        description="The label is in doubt: its score is under the threshold, or it is a good class although the image "
+        "is rejected. It is false for a sure defect, so never pass a part on this key. Act on `reject`.",
+    )
     unfamiliar: bool = Field(False, description="The image is unlike the training images. Absent without that check.")
-    reject: bool = Field(False, description="False only if the image was judged and passed. Absent without a rule.")
+    reject: bool = Field(
+        False,
+        description="The key to act on. True if a bad class is too likely, or the image cannot be judged. False only "
+        "if it was judged and passed. Absent if the model has no reject rule.",
+    )
     reason: str = Field("", description="Why it was rejected: `defect`, `unfamiliar` or `out_of_range`. Else absent.")
     out_of_range: bool = Field(False, description="Most values of a 16-bit or float image are outside the model's.")
     calibrated: bool = Field(True, description="Present, and false, only if the scores are not chances.")
@@ -142,3 +150,4 @@ class ModelInfo(BaseModel):
 
 class ModelList(BaseModel):
     models: list[ModelInfo] = Field(description="The first is the default.")
+    keeps_images: bool = Field(description="Whether the server saves some of the images that it is sent (`--keep`).")

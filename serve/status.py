@@ -39,7 +39,9 @@ async def live(request: Request) -> dict[str, bool]:
 @router.get("/models", response_model=ModelList)
 async def models(request: Request) -> dict[str, Any]:
     """List the models being served."""
+    service = service_of(request)
     return {
+        "keeps_images": service.settings.keep is not None,
         "models": [
             {
                 "name": model.name,
@@ -48,8 +50,8 @@ async def models(request: Request) -> dict[str, Any]:
                 "labels": model.decision.labels,
                 **model.properties(),
             }
-            for model in service_of(request).models.current.values()
-        ]
+            for model in service.models.current.values()
+        ],
     }
 
 

@@ -12,6 +12,7 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
 from benchmarks.load.tools import HOST
+from kcnn import Classifier
 from kcnn.rejecting import Reject
 from kcnn.serve import create_app
 from tests.browser import chromium
@@ -123,7 +124,8 @@ def test_choosing_dropping_and_pasting(browser, server, tmp_path):
     until(lambda: "…" not in texts(browser, "h2"))
     error, *labels = texts(browser, "h2")
     assert "not an image" in error
-    assert labels == ["rot (uncertain)", "<b>blau</b>", "red"]
+    assert labels == ["rot", "<b>blau</b>", "red"]
+    assert texts(browser, ".flags")[1].startswith("Uncertain: the best score is under this model's threshold of")
     assert texts(browser, ".note")[2].startswith("<i>two</i>.png")
     assert not texts(browser, "b, i")
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
@@ -173,7 +175,8 @@ def test_the_description_follows_a_swap_and_a_new_key_keeps_the_choice(browser, 
         write_model(tmp_path / "new", ["a", "b", "c"], side=5).replace(second)
         until(
             lambda: (
-                browser.execute_script("return poll()") or "second · 3 classes · 5 × 5" in texts(browser, "#about")[0]
+                browser.execute_script("return poll()")
+                or "second has 3 classes, sees each image at 5 × 5" in texts(browser, "#about")[0]
             )
         )
 
@@ -223,13 +226,14 @@ def test_the_camera_is_classified_live_until_it_is_stopped(browser, tmp_path):
         press("denied")
         until(lambda: "not allowed" in texts(browser, "#notice")[0])
         press("granted")
-        for answer in ("red", "blue (rejected)", "red"):
-            until(lambda answer=answer: texts(browser, "#live h2") == [answer])
-        assert texts(browser, "#live .note")[0].startswith("64 × 48 · line") and len(texts(browser, ".score")) == 3
+        for answer in (["✓ Passed", "red"], ["✕ Rejected", "blue"], ["✓ Passed", "red"]):
+            until(lambda answer=answer: texts(browser, "#live .verdict, #live h2") == answer)
+        until(lambda: len(texts(browser, ".score")) == 3)
+        assert texts(browser, "#live .note")[0].startswith("Camera, 64 × 48")
     until(lambda: "cannot be reached" in texts(browser, "#live h2")[0])
     assert not texts(browser, ".score")
     with running(model, port):
-        until(lambda: texts(browser, "#live.rejected h2") == ["blue (rejected)"])
+        until(lambda: texts(browser, "#live.rejected h2") == ["blue"])
         browser.execute_script("window.track = camera.getTracks()[0]")
         press("granted")
         assert browser.execute_script("return track.readyState") == "ended" and not texts(browser, "#live")
@@ -243,7 +247,8 @@ def test_on_a_phone_labels_break_only_between_words(browser, tmp_path):
         with running(write_model(tmp_path / "long.onnx", labels, threshold=0.5, further=True)) as port:
             visit(browser, port)
             hand_over(browser, "white", "lime", "blue")
-            until(lambda: texts(browser, "h2") == [labels[2], labels[1], f"{labels[0]} (uncertain, unfamiliar)"])
+            until(lambda: texts(browser, "h2") == [labels[2], labels[1], labels[0]])
+        assert [text.split(":")[0] for text in texts(browser, ".flags p")] == ["Unfamiliar", "Uncertain"]
         assert browser.execute_script(BROKEN_WORDS) == []
         assert browser.execute_script("return document.documentElement.scrollWidth") == 320
     finally:
@@ -256,3 +261,101 @@ def test_the_api_page_needs_neither_another_site_nor_the_key(browser, proxied):
     assert browser.find_element(By.CLASS_NAME, "opblock").value_of_css_property("border-top-style") == "solid"
     urls = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert len(urls) == 3 and all(url.startswith(f"{proxied.url}/vision/") for url in urls)
+
+
+def test_each_flag_has_a_sentence_with_its_rule_and_a_rejected_card_stands_out(browser, tmp_path):
+    rule = Reject(("green", "blue"), 0.0042)
+    with running(write_model(tmp_path / "line.onnx", reject=rule, further=True)) as port:
+        visit(browser, port)
+        hand_over(browser, "white", (150, 120, 0), "blue", (200, 0, 0))
+        until(lambda: texts(browser, "#tally") == ["Rejected: 3 of 4 images."])
+    assert texts(browser, ".verdict") == ["✓ Passed", *["✕ Rejected"] * 3] and texts(browser, "h2")[1] == "blue"
+    bad = sum(colour_scores((150, 120, 0))[1:])
+    passed, sure, doubtful, unfamiliar = texts(browser, ".flags")
+    assert doubtful == f"The chance of green or blue is {bad:.1%}, and this model rejects from 0.42%."
+    assert "rejects from 0.42%" in passed and "is over 99.9%" in sure
+    assert unfamiliar.startswith("Unfamiliar: ") and unfamiliar.endswith("The model rejects what it cannot judge.")
+    fills = [each.value_of_css_property("background-color") for each in browser.find_elements(By.CLASS_NAME, "verdict")]
+    assert fills[0] == "rgba(0, 0, 0, 0)" != fills[1]
+
+
+def start_camera(browser, port):
+    permission = {"permission": {"name": "camera"}, "setting": "granted", "origin": f"http://{HOST}:{port}"}
+    browser.execute_cdp_cmd("Browser.setPermission", permission)
+    browser.find_element(By.ID, "camera").send_keys(Keys.ENTER)
+    until(lambda: texts(browser, "#live h2") in (["red"], ["blue"]))
+
+
+def test_a_stalled_server_leaves_no_live_label_for_over_a_second(browser, tmp_path):
+    """The browser runs timers in the order in which they are due, so a slow machine cannot fail this."""
+    with running(write_model(tmp_path / "line.onnx", reject=Reject(("blue",), 0.5))) as port:
+        visit(browser, port)
+        start_camera(browser, port)
+        left = browser.execute_async_script("""const [done] = arguments, send = fetch;
+            window.fetch = (path, options) => !options.body ? send(path, options) : new Promise(() => {
+              setTimeout(() => done(byId("live").innerText), 900);
+            });""")
+        assert left.strip().startswith("Waiting for the server") and not texts(browser, ".score, .rejected, .passed")
+        browser.get("about:blank")
+
+
+def test_a_swapped_camera_starts_the_button_keeps_the_focus_and_a_phone_has_a_wide_viewfinder(browser, tmp_path):
+    browser.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride", {"width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": True}
+    )
+    try:
+        with running(write_model(tmp_path / "line.onnx")) as port:
+            visit(browser, port)
+            browser.execute_script("byId('cameras').append(new Option('The old camera', 'unplugged', false, true))")
+            start_camera(browser, port)
+            assert browser.switch_to.active_element.text == "Stop the camera"
+            assert browser.find_element(By.TAG_NAME, "video").rect["width"] >= 280
+            browser.get("about:blank")
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_the_chosen_model_outlasts_a_reload_and_no_other_answers_in_its_place(browser, model_files):
+    with running(model_files) as port:
+        visit(browser, port)
+        Select(browser.find_element(By.ID, "model")).select_by_value("farben")
+        browser.refresh()
+        until(lambda: texts(browser, "#about")[0].startswith("The model farben has"))
+    with running(model_files[0], port):
+        browser.refresh()
+        until(lambda: "farben, which you chose, is no longer served" in texts(browser, "#about")[0])
+        hand_over(browser, "red")
+        until(lambda: texts(browser, "h2.error"))
+        Select(browser.find_element(By.ID, "model")).select_by_value("colours")
+        browser.find_element(By.CSS_SELECTOR, "article button").click()
+        until(lambda: texts(browser, "h2") == ["red"])
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_the_page_says_whether_images_are_saved(browser, model_files, tmp_path, keeps):
+    with running(model_files, keep=tmp_path if keeps else None) as port:
+        visit(browser, port)
+        assert ("This server saves images" in texts(browser, "body")[0]) == keeps
+
+
+def test_an_empty_or_text_file_gets_no_advice_about_requests(browser, server):
+    visit(browser, server.port)
+    for content in (b"", b"some notes", b'{"notes": 1}'):
+        browser.execute_script(HAND_OVER, "paste", "notes.png", list(content))
+    until(lambda: len(texts(browser, "h2.error")) == 3)
+    *others, empty = texts(browser, "h2")
+    assert empty == "This file is empty." and all("not an image" in text and "JSON" not in text for text in others)
+
+
+def test_the_api_page_does_not_promise_that_a_rejected_image_is_uncertain(browser, tmp_path):
+    model = write_model(tmp_path / "line.onnx", reject=Reject(("blue",), 0.5))
+    sure = Classifier(model, "cpu").predict(picture("blue"))
+    assert sure["reject"] and not sure["uncertain"]
+    with running(model) as port:
+        browser.get(f"http://{HOST}:{port}/docs")
+        until(lambda: "Predicted" in texts(browser, ".json-schema-2020-12__title"))
+        browser.execute_script("""[...document.querySelectorAll(".json-schema-2020-12-head")]
+            .find((head) => head.querySelector(".json-schema-2020-12__title").innerText === "Predicted")
+            .querySelector(".json-schema-2020-12-expand-deep-button").click()""")
+        until(lambda: "It is false for a sure defect" in texts(browser, ".models")[0])
+        assert "The key to act on" in texts(browser, ".models")[0]

@@ -1,0 +1,76 @@
+// This file draws a prediction on a card: its label, its scores, and a sentence for each flag.
+
+const MOST_BARS = 5;
+
+// Create an element. Labels, file names and messages reach the page only as text, never as HTML.
+function element(tag, className = "", textContent = "") {
+  return Object.assign(document.createElement(tag), { className, textContent });
+}
+
+// Split a label such as pitted_surface or AnnualCrop into nodes, so that a line may break between its words.
+function words(label) {
+  const parts = label.replace(/[_/.]+|\p{Ll}(?=\p{Lu})/gu, "$&\0").split("\0");
+  return parts.flatMap((part) => [part, element("wbr")]);
+}
+
+// Format a probability. A threshold may be tiny, so a small one keeps two significant figures.
+function percent(share) {
+  if (share > 0.999 && share < 1) return "over 99.9%";
+  return `${share < 0.01 ? Number((100 * share).toPrecision(2)).toLocaleString("en", { maximumFractionDigits: 20 }) : (100 * share).toFixed(1)}%`;
+}
+
+const scoreText = (score) => score < 0.001 ? "under 0.1%" : percent(Math.min(score, 0.9999));
+
+// Return the sentences that explain a reply's flags. `rules` describes the model that answered, unless it was replaced.
+function flagSentences(reply, rules) {
+  const sentences = [], rule = rules?.reject, isUnder = reply.score < rules?.threshold;
+  if (rule && reply.reason !== "unfamiliar" && reply.reason !== "out_of_range") {
+    const bad = reply.top.filter(({ label }) => rule.classes.includes(label)).reduce((sum, { score }) => sum + score, 0);
+    const chance = bad < 0.001 && rule.threshold < 0.001 ? percent(bad) : scoreText(bad);
+    sentences.push(`The chance of ${rule.classes.join(" or ")} is ${chance}, and this model rejects from ${percent(rule.threshold)}.`);
+  }
+  const rejects = reply.reject ? " The model rejects what it cannot judge." : "";
+  if (reply.out_of_range) sentences.push(`Out of range: most of the pixel values lie outside those that the model was trained on.${rejects}`);
+  if (reply.unfamiliar) sentences.push(`Unfamiliar: the image is unlike the training images, so the label may mean nothing.${rejects}`);
+  if (isUnder) {
+    sentences.push(rules.threshold > 1 ? "Uncertain: this model flags every answer, since it was not shown to be precise enough."
+      : `Uncertain: the best score is under this model's threshold of ${percent(rules.threshold)}, so a person should check it.`);
+  } else if (reply.uncertain && !reply.reject) sentences.push("Uncertain: the best score is under the model's threshold.");
+  if (reply.calibrated === false) sentences.push("The scores were never checked on unseen images, so they are not true chances.");
+  return sentences;
+}
+
+// Return the parts of a card that has `picture` beside its text.
+function cardAround(picture, name) {
+  const card = {
+    name, picture, article: element("article"), verdict: element("p", "verdict"), title: element("h2", "", "…"),
+    flags: element("div", "flags"), note: element("p", "note", name), text: element("div", "text"), bars: element("div", "bars"),
+  };
+  card.text.append(card.title, card.flags, card.note);
+  card.article.append(card.verdict, picture, card.text, card.bars);
+  return card;
+}
+
+// Take the prediction off a card, and show `text` in its place.
+function showText(card, text, className = "") {
+  Object.assign(card.title, { className, textContent: text });
+  card.article.className = card.verdict.textContent = card.flags.textContent = card.bars.textContent = "";
+  card.note.textContent = card.name;
+}
+
+function showPrediction(card, { reply, times, rules }) {
+  const verdict = { true: "rejected", false: "passed" }[reply.reject] ?? "";
+  card.article.className = verdict;
+  card.verdict.textContent = { rejected: "✕ Rejected", passed: "✓ Passed" }[verdict] ?? "";
+  card.title.className = "";
+  card.title.replaceChildren(...words(reply.label));
+  card.flags.replaceChildren(...flagSentences(reply, rules).map((sentence) => element("p", "", sentence)));
+  card.flags.classList.toggle("raised", FLAGS.some((flag) => reply[flag]));
+  card.note.textContent = `${card.name} · model ${reply.model} · ${times}`;
+  card.bars.replaceChildren(...reply.top.slice(0, MOST_BARS).flatMap(({ label, score }) => {
+    const name = element("span", "label"), bar = element("div", "bar");
+    name.append(...words(label));
+    bar.style.width = `${100 * score}%`;
+    return [name, element("span", "score", scoreText(score)), bar];
+  }));
+}
