@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 
 from kcnn.metadata import OUTPUT_NAME, UNFAMILIARITY, Metadata
 from kcnn.rejecting import FALSE_ALARMS, Tradeoff
-from kcnn.text import counted
+from kcnn.text import counted, percent
 from kcnn.thresholds import Goal, describe
 
 if TYPE_CHECKING:  # Importing this module must not load ONNX Runtime, since data sets and videos import it too.
@@ -147,7 +147,7 @@ class Decision:
                 kept, count = int(evidence.kept(threshold)), evidence.count()
                 sentences.append(
                     f"Of {counted(count, 'labelled image')} that the model had not seen, that flags {count - kept:,} "
-                    f"({1 - kept / count:.1%}) and leaves {counted(int(evidence.mistakes(threshold)), 'mistake')}."
+                    f"({percent(1 - kept / count)}) and leaves {counted(int(evidence.mistakes(threshold)), 'mistake')}."
                 )
         if rule:
             sentences.append(

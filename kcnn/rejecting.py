@@ -1,7 +1,7 @@
 """The reject rule, a threshold on the summed probability of the bad classes, and its misses and false rejects."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,8 +15,6 @@ EVEN_ODDS = 0.5
 """An image that is more likely bad than good is always rejected, so no target raises the threshold past this."""
 FALSE_ALARMS = 0.025
 """The check for unfamiliar images aims to flag this share of new images of the training images' own kind."""
-RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
-"""A table of thresholds has a row for each of these recalls."""
 _EPSILON = 1e-7
 
 
@@ -83,13 +81,10 @@ class Tradeoff:
             "false_rejects": errors(rejected, ~self.bad),
         }
 
-    def table(self, chosen: float | None = None) -> list[dict[str, Any]]:
-        """Return a row from `at` for the `chosen` threshold, for 0.5, and for the threshold of each of `RECALLS`."""
-        bad = np.sort(self.scores[self.bad])
-        lowest = (bad[int(len(bad) * (1 - recall) + 1e-9)] for recall in RECALLS if len(bad))
-        thresholds = {_rounded_down(score) for score in lowest if score < math.inf}
-        thresholds |= {EVEN_ODDS} if chosen is None else {EVEN_ODDS, chosen}
-        return [self.at(threshold) | {"chosen": threshold == chosen} for threshold in sorted(thresholds)]
+    def table(self, offered: Mapping[float, float | None], chosen: float | None = None) -> list[dict[str, Any]]:
+        """Return a row from `at` for the `chosen` threshold and each `offered` one, which maps to its target recall."""
+        thresholds = sorted({*offered} if chosen is None else {*offered, chosen})
+        return [self.at(each) | {"chosen": each == chosen, "target_recall": offered.get(each)} for each in thresholds]
 
     def roc(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return the ROC curve: the shares of good and of bad images that are rejected as the threshold falls."""

@@ -1,5 +1,6 @@
 """Small functions on text: the normal form of a label, counts and lists for messages, and hiding passwords."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -33,6 +34,21 @@ def some(names: Sequence[str], limit: int = 5) -> str:
 def counted(count: int, noun: str = "image") -> str:
     """Return a count with its noun, such as "1 image" or "1,200 images"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    """Format a share with `digits` decimals, or enough for two significant figures of its distance from 0 or 1."""
+    if share is None:
+        return "-"
+    distance = min(abs(share), abs(1 - share))
+    needed = 1 - math.floor(math.log10(100 * distance)) if distance > 1e-9 else 0
+    whole, _, decimals = f"{100 * share:.{max(digits, needed)}f}".partition(".")
+    return f"{whole}.{decimals.rstrip('0').ljust(digits, '0')}".rstrip(".") + "%"
+
+
+def score_percent(score: float) -> str:
+    """Format a model's probability. No model is calibrated finely enough for further digits to mean anything."""
+    return "over 99.9%" if score > 0.999 else "under 0.1%" if score < 0.001 else percent(round(score, 3), 0)
 
 
 def lines(items: Sequence[str], limit: int = 20) -> str:

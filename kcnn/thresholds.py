@@ -8,7 +8,7 @@ from kcnn.errors import KcnnError
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.metadata import Metadata
 from kcnn.rejecting import EVEN_ODDS, FALSE_ALARMS, Reject, Tradeoff
-from kcnn.text import counted, some, tidy
+from kcnn.text import counted, percent, some, tidy
 
 MAX_FLAGGED = 0.9
 """A target precision is refused if it would flag more than this share of all images."""
@@ -17,6 +17,8 @@ MAX_FALSE_REJECTS = 0.8
 
 Without a limit, any recall could be met: guessing meets a recall of 0.9 by rejecting 90% of everything.
 """
+RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99, 0.999)
+"""A table of thresholds has a row for each of these targets that can be met."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,8 +112,8 @@ class Goal:
             rule = replace(rule, threshold=measured.threshold_for(recall))
         if (share := measured.false_reject_rate(rule.threshold)) > MAX_FALSE_REJECTS:
             raise KcnnError(
-                f"That would reject nearly everything: {share:.0%} of the measured images that are not {rule.names()}, "
-                f"at a threshold of {rule.threshold:g}. {_achievable_recalls(measured)}"
+                f"That would reject nearly everything: {percent(share, 0)} of the measured images that are not "
+                f"{rule.names()}, at a threshold of {rule.threshold:g}. {_achievable_recalls(measured)}"
             )
         return rule
 
@@ -159,6 +161,17 @@ def threshold_for_precision(evidence: Evidence, share: float) -> float:
     raise KcnnError(f"{problem}, or ask for at most {best:g}." if best else f"{problem}.")
 
 
+def offered_thresholds(measured: Tradeoff) -> dict[float, float | None]:
+    """Return the reject thresholds that export would accept, each with the highest of `RECALLS` that gives it.
+
+    The default threshold has None, since it needs no target.
+    """
+    recalls = (recall for recall in RECALLS if fewest_images(recall) <= measured.bad.sum())
+    offers: dict[float, float | None] = {measured.threshold_for(recall): recall for recall in recalls}
+    offers[EVEN_ODDS] = None
+    return {each: recall for each, recall in offers.items() if measured.false_reject_rate(each) <= MAX_FALSE_REJECTS}
+
+
 def _achievable_recalls(measured: Tradeoff) -> str:
     """Return advice that lists the highest recalls the model can show, at a few rates of false rejects."""
     count = int(measured.bad.sum())
@@ -167,7 +180,7 @@ def _achievable_recalls(measured: Tradeoff) -> str:
     costs = [(recall, measured.false_reject_rate(measured.threshold_for(recall))) for recall in recalls]
     for most in (MAX_FALSE_REJECTS, 0.3, 0.1):
         if found := next(((recall, cost) for recall, cost in costs if cost <= most), None):
-            offers[found[0]] = f"{found[0]:g} (which rejects {found[1]:.0%} of the other images)"
+            offers[found[0]] = f"{found[0]:g} (which rejects {percent(found[1], 0)} of the other images)"
     advice = "Label more images and train again"
     return f"{advice}, or ask for a recall of {' or '.join(offers.values())}." if offers else f"{advice}."
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from kcnn.hardware import explaining_gpu_memory
+from kcnn.images.sources import path_of
 from kcnn.settings import TrainSettings
 from kcnn.stages import time_networks
 from kcnn.trainer import devices, groups, progress
@@ -26,6 +27,7 @@ from kcnn.trainer.judging.validation import measure_held_out
 from kcnn.trainer.judging.verdict import judge
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.report import advice, page, terminal
+from kcnn.trainer.report.network import network_facts
 from kcnn.trainer.request import Request
 from kcnn.trainer.review import audit
 from kcnn.trainer.runs import checkpoints, choices, folder, migration, results, settings
@@ -95,9 +97,10 @@ def _run_stages(request: Request, data: Data, place: Path, resumed: Run | None, 
 
     run = results.store(run, request, choice, trained, verdict, offsets, progress.stage_seconds())
     labels = audit.record(run, choice.dataset, [part.factor for part in prior.parts], measured)
-    steps = advice.next_steps(run, choice.teacher.mix, choice.race, verdict.estimate, len(labels.suspects))
+    has_files = any(path_of(example.source) for example in choice.dataset.corpus.examples)
+    steps = advice.next_steps(run, choice.teacher.mix, choice.race, verdict.estimate, len(labels.suspects), has_files)
     terminal.announce_steps(steps)
-    page.write(run, choice, trained, verdict, steps)
+    page.write(run, choice, trained, verdict, steps, network_facts(request, choice, time_networks))
     return results.complete(run)
 
 

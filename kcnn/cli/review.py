@@ -12,7 +12,8 @@ from kcnn.datasets import csv_line
 from kcnn.errors import ImageError, KcnnError, needs_extra, printable
 from kcnn.files import relative_path
 from kcnn.images.sources import split_frame
-from kcnn.reports.pages import check_replaceable, percent
+from kcnn.reports.pages import check_replaceable
+from kcnn.shell import command
 from kcnn.text import counted
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,6 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
         data: The run's data set, if it has moved.
     """
     with needs_extra("train"):
-        from kcnn.trainer.report.commands import command
         from kcnn.trainer.review.audit import Finding, read
         from kcnn.trainer.runs.run import Run
 
@@ -52,7 +52,7 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
     elif suspects:
         table = [
             ("doubt", "label", "guess", "path"),
-            *((percent(f.doubt, 0), f.label, f.guess, display_path(f)) for f in suspects),
+            *((f"{min(f.doubt, 0.99):.0%}", f.label, f.guess, display_path(f)) for f in suspects),
         ]
         width = max(len(name) for row in table for name in row[1:3])
         for doubt, label, guess, path in table:
@@ -65,12 +65,12 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
 
 
 def explain(
-    run: Path, /, *images: Path, out: Path = Path("explain.html"), label: str | None = None, data: Path | None = None
+    model: Path, /, *images: Path, out: Path = Path("explain.html"), label: str | None = None, data: Path | None = None
 ) -> None:
     """Draw where in an image the evidence lies, beside the nearest labelled images.
 
     Args:
-        run: A run folder from `kcnn train`.
+        model: A run folder from `kcnn train`, or an ONNX file, which has no labelled images to show.
         images: Image files, and folders to search for them.
         out: The HTML page to write.
         label: Draw the evidence for this class. By default, for the model's answer.
@@ -78,14 +78,14 @@ def explain(
     """
     paths = image_files(images)
     if not paths:
-        raise KcnnError(f"Name the images to explain, as in: kcnn explain {run} photo.jpg")
+        raise KcnnError(f"Name the images to explain, as in: kcnn explain {model} photo.jpg")
     if len(paths) > MAX_EXPLAINED:
         raise KcnnError(f"These are {len(paths):,} images, and one page holds up to {MAX_EXPLAINED}. Name fewer.")
     check_replaceable(out, "explain")
     with needs_extra("train"):
         from kcnn.trainer.review.explanation import Explainer
 
-    explainer, explanations = Explainer(run, data, label), []
+    explainer, explanations = Explainer(model, data, label), []
     for path in tqdm(paths, "Explaining", unit=" images", leave=False, delay=1, disable=None):
         try:
             explanations.append(explainer.explain(path))

@@ -1,5 +1,6 @@
 """Scoring a model's predictions against a data set's labels. Labels are matched by name."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,10 +13,16 @@ from kcnn.datasets.example import Example, in_order
 from kcnn.decision import flag_figures
 from kcnn.evidence import Scored
 from kcnn.intervals import share_interval
-from kcnn.rejecting import Reject, Tradeoff
+from kcnn.metadata import Metadata
+from kcnn.rejecting import EVEN_ODDS, FALSE_ALARMS, Reject, Tradeoff
+from kcnn.thresholds import offered_thresholds
 
 _BINS = 15
 _CURVE_STEPS = 200
+_GOOD_NAME = re.compile(
+    r"(good|ok|okay|pass|passed|normal|healthy|clean|negative|uninfected|(defect.?)?free|no[nt]?.?defect\w*)([\W_].*)?",
+    re.IGNORECASE,
+)
 
 
 def score(truths: Sequence[str], predictions: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -61,23 +68,40 @@ def mean_interval(truths: Sequence[str], answers: Sequence[str], units: NDArray[
     return share_interval(np.array(right), units, np.array([1 / counts[truth] for truth in truths]))
 
 
-def reject_figures(scored: Scored, labels: Sequence[str], rule: Reject, unjudged: Sequence[bool]) -> dict[str, Any]:
-    """Return the rule's misses and false rejects, at its own threshold and at others.
+def reject_figures(scored: Scored, metadata: Metadata, rule: Reject, unjudged: Sequence[bool]) -> dict[str, Any]:
+    """Return the rule's misses and false rejects, at its own threshold and at those that export would choose.
 
-    The `unjudged` images are rejected at any threshold. An image whose class is -1, which the model lacks, is not
-    known to be good, so it counts as bad.
+    The thresholds come from the model's own evidence, since one that is fitted to `scored` would flatter it. The
+    `unjudged` images are rejected at any threshold. An image whose class is -1, which the model lacks, is not known to
+    be good, so it counts as bad.
     """
-    judged = Tradeoff.of(scored, [labels.index(name) for name in rule.classes])
+    columns = [metadata.labels.index(name) for name in rule.classes]
+    judged = Tradeoff.of(scored, columns)
     tradeoff = replace(judged, scores=np.where(unjudged, np.inf, judged.scores), bad=judged.bad | (scored.truths < 0))
-    return {"classes": rule.classes, **tradeoff.at(rule.threshold), "thresholds": tradeoff.table(rule.threshold)}
+    offered: dict[float, float | None] = {EVEN_ODDS: None}
+    if metadata.evidence and (stored := metadata.evidence.scored):
+        offered = offered_thresholds(replace(Tradeoff.of(stored, columns), false_alarms=FALSE_ALARMS))
+    rows = tradeoff.table(offered, rule.threshold)
+    return {"classes": rule.classes, **tradeoff.at(rule.threshold), "thresholds": rows}
+
+
+def good_class(labels: Sequence[str]) -> int | None:
+    """Return the one class whose name says that its parts are good, or None. It decides only a report's layout."""
+    named = [k for k, label in enumerate(labels) if _GOOD_NAME.fullmatch(label)]
+    return named[0] if len(named) == 1 else None
 
 
 def roc_figures(scored: Scored, labels: Sequence[str], rule: Reject | None = None) -> dict[str, Any]:
-    """Return the ROC curve and its area if there are two classes, both with images. The rule's class is positive."""
+    """Return the ROC curve and its area if there are two classes, both with images.
+
+    The positive class is the rule's, or else the one that is not named as good, or else the rarer one.
+    """
     figures: dict[str, Any] = {}
     counts = np.bincount(scored.truths, minlength=len(labels))
     if len(labels) == 2 and counts.all():
-        positive = labels.index(rule.classes[0]) if rule else int(counts[1] <= counts[0])
+        good = good_class(labels)
+        usual = int(counts[1] <= counts[0]) if good is None else 1 - good
+        positive = labels.index(rule.classes[0]) if rule else usual
         # Rank by log odds. In float32, probabilities near 1 tie, while the other class's small ones still differ.
         logs = np.log(scored.probabilities.astype(np.float64) + 1e-300)
         curve = Tradeoff(logs[:, positive] - logs[:, 1 - positive], scored.truths == positive, scored.units)

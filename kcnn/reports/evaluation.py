@@ -13,9 +13,11 @@ from kcnn.errors import printable
 from kcnn.images import load_image
 from kcnn.metadata import UNCALIBRATED
 from kcnn.recipe import Recipe
+from kcnn.rejecting import EVEN_ODDS
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
-from kcnn.reports.pages import percent, thumbnail, write_page
-from kcnn.text import counted, some
+from kcnn.reports.pages import thumbnail, write_page
+from kcnn.shell import command
+from kcnn.text import counted, percent, some
 
 Comparison = Mapping[str, Any]
 
@@ -64,35 +66,52 @@ def as_csv(evaluations: Sequence[Evaluation]) -> Iterator[str]:
 
 
 def write_report(path: Path, data: Path, evaluations: Sequence[Evaluation], comparisons: Sequence[Comparison]) -> None:
-    """Write the HTML page of `kcnn eval`. Pages get shared, so absolute paths are cut to their last two parts."""
-
-    def shortened(name: str | Path) -> str:
-        return "/".join(Path(name).parts[1:][-2:]) if Path(name).is_absolute() else str(name)
-
-    models = [
-        {
-            "name": shortened(each.name),
-            "figures": each.figures,
-            "chance": 1 / len(each.labels),
-            "errors": Breakdown.of(each.figures),
-            "examples": [
-                Mistake(
-                    thumbnail(load_image(e.source, each.recipe)),
-                    shortened(e.name),
-                    e.label or "",
-                    p["label"],
-                    p["score"],
-                )
-                for e, p in each.mistakes()[:MOST_EXAMPLES]
-            ],
-        }
-        for each in evaluations
-    ]
-    title = f"{some([shortened(each.name) for each in evaluations], 3)} on {shortened(data)}"
-    named = [{**each, "first": shortened(each["first"]), "second": shortened(each["second"])} for each in comparisons]
+    """Write the HTML page of `kcnn eval`."""
+    names = _distinct_short_names([each.name for each in evaluations])
+    models = [_page_figures(each, names[each.name], path.parent) for each in evaluations]
+    title = f"{some([each['name'] for each in models], 3)} on {_shortened(str(data))}"
+    named = [{**each, "first": names[each["first"]], "second": names[each["second"]]} for each in comparisons]
     write_page(
         path, "kcnn.reports/eval.html", title=title, models=models, comparisons=[*map(_comparison_sentences, named)]
     )
+
+
+def _page_figures(evaluation: Evaluation, name: str, folder: Path) -> dict[str, Any]:
+    """Return what the page shows of one model. The page's command runs in `folder`."""
+    mistakes, threshold = evaluation.mistakes(), evaluation.figures["threshold"]
+    file = next((example.source for example, _ in mistakes if isinstance(example.source, Path)), None)
+    return {
+        "name": name,
+        "figures": evaluation.figures,
+        "chance": 1 / len(evaluation.labels),
+        "errors": Breakdown.of(evaluation.figures),
+        "under_threshold": np.mean([each["score"] < (threshold or 0) for each in evaluation.predictions]),
+        "explain": file and command("explain", Path(evaluation.name), file, folder=folder),
+        "examples": [
+            Mistake(
+                thumbnail(load_image(example.source, evaluation.recipe)),
+                _shortened(example.name),
+                example.label or "",
+                prediction["label"],
+                prediction["score"],
+            )
+            for example, prediction in mistakes[:MOST_EXAMPLES]
+        ],
+    }
+
+
+def _shortened(name: str, parts: int = 2) -> str:
+    """Cut an absolute path to its last parts, because pages get shared."""
+    return "/".join(Path(name).parts[1:][-parts:]) if Path(name).is_absolute() else name
+
+
+def _distinct_short_names(names: Sequence[str]) -> dict[str, str]:
+    """Return each name shortened, with as many parts as it takes to tell them all apart."""
+    for parts in range(2, max(len(Path(name).parts) for name in names)):
+        short = {name: _shortened(name, parts) for name in names}
+        if len(set(short.values())) == len(short):
+            return short
+    return {name: name for name in names}
 
 
 def _comparison_sentences(comparison: Comparison) -> list[str]:
@@ -153,10 +172,12 @@ def _reject_lines(figures: Mapping[str, Any]) -> list[str]:
         lines += ["", f"Rejecting {' or '.join(rule['classes'])}, with 95% intervals:"]
         if unknown := figures["unknown_labels"]:
             lines.append(f"Images of {some(unknown)} count as bad, since the model has no such class.")
-        lines.append(f"{'threshold':>10}  {'missed':<32}false rejects")
+        lines.append(f"{'threshold':>10}  {'missed':<36}false rejects")
         for row in rule["thresholds"]:
-            line = f"{row['threshold']:>10g}  {errors(row['missed']):<32}{errors(row['false_rejects'])}"
-            lines.append(line + "  chosen" * row["chosen"])
+            line = f"{row['threshold']:>10g}  {errors(row['missed']):<36}{errors(row['false_rejects']):<36}"
+            origin = "the default" * (row["threshold"] == EVEN_ODDS)
+            origin = f"--target-recall {row['target_recall']:g}" if row["target_recall"] else origin
+            lines.append(f"{line}  {', '.join(filter(None, (origin, 'in use' * row['chosen'])))}".rstrip())
     return lines
 
 

@@ -115,7 +115,7 @@ def _figures(metadata: Metadata, examples: list[Example], answers: list[Answer])
     return {
         **score(truths, predictions),
         "interval": mean_interval(truths, [result["label"] for result in predictions], units),
-        **({"reject": reject_figures(scored, metadata.labels, rule, unjudged)} if rule else {}),
+        **({"reject": reject_figures(scored, metadata, rule, unjudged)} if rule else {}),
         **roc_figures(Scored(probabilities[known], targets[known], units[known]), metadata.labels, rule),
         "threshold": metadata.threshold,
         "calibrated": metadata.calibrated,

@@ -15,7 +15,7 @@ from PIL import Image
 from kcnn.errors import KcnnError
 from kcnn.files import atomic
 from kcnn.images.geometry import Pixels
-from kcnn.text import counted
+from kcnn.text import counted, percent, score_percent
 
 
 def render(template: str, **values: Any) -> str:
@@ -37,14 +37,6 @@ def check_replaceable(path: Path, command: str) -> None:
                 return
     if path.exists():
         raise KcnnError(f"{path} exists, and is not a page that `kcnn {command}` wrote. Choose another name.")
-
-
-def percent(share: float | None, digits: int = 1) -> str:
-    """Format a share as a percentage, never rounding it to 0% or 100% unless it is exactly that."""
-    if share is None:
-        return "-"
-    step = 10 ** -(digits + 2)
-    return f"{min(max(share, step), 1 - step) if 1e-9 < share < 1 - 1e-9 else share:.{digits}%}"
 
 
 def breakable(name: str) -> Markup:
@@ -84,7 +76,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": percent, "counted": counted, "number": "{:,}".format, "url": data_url}
+    environment.filters |= {"percent": percent, "score": score_percent, "counted": counted, "number": "{:,}".format}
+    environment.filters |= {"url": data_url, "significant": lambda value: f"{float(f'{value:.2g}'):g}"}
     environment.filters |= {"breakable": breakable, "tail": lambda name: breakable("/".join(Path(name).parts[-2:]))}
     return environment
 

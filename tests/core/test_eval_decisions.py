@@ -93,9 +93,13 @@ def test_misses_and_false_rejects_are_those_of_predict(kcnn, tmp_path):
     assert (rule["missed"]["count"], rule["missed"]["of"]) == (rejected["green"].count(False), 7) == (3, 7)
     assert (rule["false_rejects"]["count"], rule["false_rejects"]["of"]) == (sum(rejected["red"]), 10) == (2, 10)
     assert rule["missed"]["interval"] == pytest.approx([0.158, 0.750], abs=0.001)
-    assert [row["missed"]["count"] for row in rule["thresholds"]] == [0, 1, 3, 3, 6]
+    for row in rule["thresholds"]:
+        target = ("--target-recall", f"green={row['target_recall']}") if row["target_recall"] else ("--reject", "green")
+        same = json.loads(kcnn("eval", "data", "--json", *target)[1])["reject"]
+        assert (same["threshold"], same["missed"]) == (row["threshold"], row["missed"])
+    assert len(rule["thresholds"]) > 1
     assert "3 of 7 (16% to 75%)" in kcnn("eval", "data", *flags[2:])[1]
-    assert "(chosen)" in (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "(in use)" in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
 def test_what_cannot_be_judged_is_rejected_and_an_unknown_class_counts_as_bad(kcnn, tmp_path):

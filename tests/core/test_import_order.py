@@ -11,7 +11,7 @@ FOLDER = Path(__file__).parents[2] / "kcnn"
 LAYERS = [
     "checksum errors evidence intervals likeness recipe stages",
     "files hardware rejecting seen text",
-    "images metadata",
+    "images metadata shell",
     "cuda repeats thresholds",
     "runtime",
     "decision",

@@ -6,6 +6,7 @@ from html import escape
 import numpy as np
 import torch
 
+from kcnn.text import percent
 from kcnn.trainer.head.calibration import Answers, predictions
 from kcnn.trainer.report.coverage import fragment
 
@@ -31,15 +32,15 @@ def test_every_cell_matches_counting_by_hand():
 
     assert [row[1] for row in overall] == ["100%", "90%", "75%", "50%", "25%"]
     for row, kept in zip(overall, (scores >= cut for cut in cuts), strict=True):
-        assert row[2:] == [f"{right[kept].mean():.1%}", f"{(~right[kept]).sum()} of {kept.sum()}"]
+        assert row[2:] == [percent(right[kept].mean()), f"{(~right[kept]).sum()} of {kept.sum()}"]
     for target, threshold, coverage in by_target[:3]:
         kept = scores >= float(threshold)
-        assert right[kept].mean() >= int(target[:-1]) / 100 and coverage == f"{kept.mean():.0%}"
+        assert right[kept].mean() >= int(target[:-1]) / 100 and coverage == percent(kept.mean(), 0)
     assert len(by_class) == 12 and "1 of the 13 classes was never predicted" in html
     for label, *cells in by_class:
         among = [(answers == list(map(escape, labels)).index(label)) & (scores >= cut) for cut in cuts]
         assert [int(cell.split()[-1]) for cell in cells] == [kept.sum() for kept in among]
-        shown = [int(cell.split("%")[0]) for cell in cells]
+        shown = [float(cell.split("%")[0]) for cell in cells]
         np.testing.assert_allclose(shown, [100 * right[kept].mean() for kept in among], atol=0.501)
     assert "<script" not in html and html.count('src="data:image/png') == 2
 
@@ -48,5 +49,20 @@ def test_one_image_and_a_threshold_that_flags_everything():
     html = fragment(Answers(torch.tensor([[1.0, 0.0]]), np.array([0]), ("a", "b")), 1.0, 1.001)
     overall, by_target, _ = tables(html)
     assert overall[1:] == [["none", "100%", "100.0%", "0 of 1"]]
-    assert by_target[-1][1] == "needs about 99 measured images"
+    assert by_target[-1][1] == "needs about 99 test images"
     assert "Every prediction is flagged" in html and "1.001" not in html
+
+
+def test_classes_with_few_predictions_get_no_plot_of_flat_lines():
+    margins = torch.randn(306, 102, generator=torch.Generator().manual_seed(0))
+    targets = np.where(np.arange(306) % 4, margins.argmax(1), 0)
+    html = fragment(Answers(margins, targets, tuple(map(str, range(102)))), 1.0)
+    assert html.count("<img") == 1 and "<details>" in html
+
+
+def test_a_target_precision_that_export_would_refuse_has_no_threshold():
+    """Only the surest 5% of the answers are right, so any target would flag over 90% of the images."""
+    margins = torch.stack([torch.linspace(4, 0.1, 400), torch.zeros(400)], 1)
+    targets = np.where(np.arange(400) < 20, 0, 1)
+    _, (_, *by_target), _ = tables(fragment(Answers(margins, targets, ("a", "b")), 1.0))
+    assert [row[1] for row in by_target[:3]] == ["would flag nearly every image"] * 3

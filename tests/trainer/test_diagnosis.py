@@ -20,11 +20,11 @@ def good():
     return fit(plan, data_of(task), prior), prior
 
 
-def warnings_for(good, bias=(0, 0, 0), **estimate):
+def warnings_for(good, bias=(0, 0, 0), differs=True, **estimate):
     trained, prior = good
     spoilt = replace(trained, learner=copy.deepcopy(trained.learner))
     spoilt.network.beta.bias.data += torch.tensor(bias)
-    return diagnose(spoilt, prior, replace(ESTIMATE, **estimate), None)
+    return diagnose(spoilt, prior, replace(ESTIMATE, **estimate), None, differs)
 
 
 def test_a_good_run_has_none(good):
@@ -45,3 +45,4 @@ def test_a_class_that_the_kernel_finds_and_the_network_does_not(good):
 def test_a_network_far_under_its_kernel(good):
     (warning,) = warnings_for(good, mean_class_accuracy=0.6)
     assert warning.startswith("The model (60%) is far under its teacher (92%): try")
+    assert not warnings_for(good, differs=False, mean_class_accuracy=0.6)

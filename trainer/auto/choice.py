@@ -14,7 +14,7 @@ from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.auto.race import race
 from kcnn.trainer.auto.teacher import EARNED, Teacher
 from kcnn.trainer.budget import Budget
-from kcnn.trainer.data import Dataset
+from kcnn.trainer.data import Corpus, Dataset
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.plan import Plan
@@ -42,6 +42,12 @@ class Choice:
         return cls(teacher, plan, tuple(race), dataset, replace(training_set, corpus=dataset.corpus))
 
 
+def times_on(corpus: Corpus, networks: Sequence[Architecture], timer: Timer) -> dict[str, float]:
+    """Time the networks on a sample of the corpus's own files."""
+    sources = [corpus.examples[row].source for row in np.linspace(0, len(corpus) - 1, TIMED_IMAGES, dtype=int)]
+    return timer(networks, corpus.recipe, corpus.labels, sources)
+
+
 def choose_plan(request: Request, teacher: Teacher, data: TrainingSet, budget: Budget, timer: Timer) -> Choice:
     """Return the requested network's plan, or under `--arch auto` that of the race's winner.
 
@@ -55,8 +61,7 @@ def choose_plan(request: Request, teacher: Teacher, data: TrainingSet, budget: B
     if len(networks) == 1 and not settings.max_ms:
         return Choice.of(teacher, data, planning.plan_for(settings, job, networks[0]))
 
-    sources = [corpus.examples[row].source for row in np.linspace(0, len(corpus) - 1, TIMED_IMAGES, dtype=int)]
-    ms = devices.from_first_process(lambda: timer(networks, corpus.recipe, corpus.labels, sources))
+    ms = devices.from_first_process(lambda: times_on(corpus, networks, timer))
     cheapest, *others = (planning.plan_for(settings, job, each) for each in picking.entrants(settings, offered, ms))
     plans = [cheapest, *(plan for plan in others if budget.affords(plan, 1))]
     if len(plans) == 1 or not (raced := race(plans, teacher, data, budget, ms)):

@@ -17,7 +17,9 @@ FEW_STEPS = 0.25
 """A run under --minutes is probably undertrained if it took less than this share of its plan's steps."""
 
 
-def diagnose(trained: Trained, prior: Prior, estimate: Estimate | None, minutes: float | None) -> list[str]:
+def diagnose(
+    trained: Trained, prior: Prior, estimate: Estimate | None, minutes: float | None, differs_from_teacher: bool
+) -> list[str]:
     """Return a warning for each sign of trouble."""
     training, steps, found = trained.plan.training, trained.position.step, []
     advice = _advice(training, minutes)
@@ -33,7 +35,7 @@ def diagnose(trained: Trained, prior: Prior, estimate: Estimate | None, minutes:
         )
     if estimate:
         own, teacher = estimate.mean_class_accuracy, estimate.kernel_mean_class_accuracy
-        if teacher is not None and teacher - own > FAR_UNDER:
+        if teacher is not None and differs_from_teacher and teacher - own > FAR_UNDER:
             found.append(f"The model ({own:.0%}) is far under its teacher ({teacher:.0%}): {advice}.")
         if estimate.unmeasured_classes:
             found.append(

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kcnn.datasets.comparison import SIGNIFICANCE_LEVEL, sign_flip_test
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.data.targets import FAIR, Indices
 from kcnn.trainer.head.calibration import Answers, fit_temperature
@@ -124,6 +125,18 @@ def estimate(measured: Measured) -> Estimate:
         kernel_mean_class_accuracy=judged(teacher.left_out).mean if teacher else None,
         unmeasured_classes=tuple(label for label, counted in zip(corpus.labels, counts, strict=True) if not counted),
     )
+
+
+def differs_from_teacher(measured: Measured) -> bool:
+    """Return whether the network's mean class accuracy differs from its teacher's by more than noise.
+
+    Both answered the same images, so the test is the paired one by which `kcnn eval` compares two models.
+    """
+    if measured.teacher is None:
+        return False
+    truth, units = measured.corpus.targets[measured.rows], measured.corpus.units[measured.rows]
+    own, teacher = ((each.argmax(1).numpy() == truth) * 1.0 for each in (measured.margins, measured.teacher.left_out))
+    return sign_flip_test(np.bincount(units, (own - teacher) / np.bincount(truth)[truth]) * 1.0) < SIGNIFICANCE_LEVEL
 
 
 def _expected_on_pool(teacher: TeacherLogits, truth: Indices, counts: NDArray[np.bool_]) -> float:

@@ -15,7 +15,7 @@ from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.data.targets import evenly
 from kcnn.trainer.head import calibration
 from kcnn.trainer.judging.diagnosis import diagnose
-from kcnn.trainer.judging.estimate import Estimate, Measured, estimate
+from kcnn.trainer.judging.estimate import Estimate, Measured, differs_from_teacher, estimate
 from kcnn.trainer.loop.fitting import Trained
 from kcnn.trainer.priors.prior import Prior
 
@@ -34,6 +34,8 @@ class Verdict:
     estimate: Estimate | None
     figures: dict[str, Any] | None
     """What `kcnn eval --json` would print for the measured images."""
+    differs_from_teacher: bool
+    """Whether the gap between the network and its teacher is more than noise."""
 
 
 def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, measured: Measured | None) -> Verdict:
@@ -46,8 +48,9 @@ def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, mea
     else:
         threshold, found, figures = calibration.FLAG_EVERYTHING if settings.target_precision else None, None, None
     missed = (f"This run went on without a teacher, and may be less accurate. {cause}" for cause in mix.missed)
-    warnings = (*diagnose(trained, prior, found, settings.minutes), *missed)
-    return Verdict(temperature, threshold, warnings, measured, found, figures)
+    differs = measured is not None and differs_from_teacher(measured)
+    warnings = (*diagnose(trained, prior, found, settings.minutes, differs), *missed)
+    return Verdict(temperature, threshold, warnings, measured, found, figures, differs)
 
 
 def _figures(measured: Measured, temperature: float, threshold: float | None) -> dict[str, Any]:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from kcnn.decision import DOUBTFUL_SCORE
+from kcnn.shell import command
 from kcnn.text import counted
 from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.auto.picking import RaceScore, finalists, pick
 from kcnn.trainer.judging.estimate import Estimate
 from kcnn.trainer.priors.describing import SIDE, TEACHER
-from kcnn.trainer.report.commands import command, train_again
+from kcnn.trainer.report.commands import Words, export_words, train_again
 from kcnn.trainer.runs.run import Run
 
 GOOD_ENOUGH = 0.95
@@ -21,21 +23,32 @@ INT8_MULTIPLY_ADDS = 20_000_000
 
 class Step(NamedTuple):
     reason: str
-    command: str
+    words: Words
+
+    @property
+    def command(self) -> str:
+        """The command, to run in the current folder."""
+        return command(*self.words)
 
 
-def next_steps(run: Run, mix: Mix, race: Sequence[RaceScore], estimate: Estimate | None, suspects: int) -> list[Step]:
-    """Return the commands to try next, the most useful first. `suspects` counts the labels that may be wrong."""
+def next_steps(
+    run: Run, mix: Mix, race: Sequence[RaceScore], estimate: Estimate | None, suspects: int, has_files: bool = True
+) -> list[Step]:
+    """Return the commands to try next, the most useful first.
+
+    `suspects` counts the labels that may be wrong. Only a run whose images are files can go to `kcnn label`.
+    """
     if estimate is None:
-        measure = Step("Measure it on labelled images that it has not seen.", command("eval", run.home, "TEST_IMAGES"))
+        reason = "Measure it. For TEST_IMAGES, give labelled images that it has not seen."
+        measure = Step(reason, ("eval", run.home, "TEST_IMAGES"))
         return [measure, _export_step(run, "If it is good enough, export it.")]
     steps = [
-        *_labelling_steps(run, estimate, suspects),
+        *_labelling_steps(run, estimate, suspects, has_files and run.settings["data"] is not None),
         *_race_steps(run, race),
         *_teacher_steps(run, mix, estimate, raced=bool(race)),
     ]
     if estimate.may_be_chance:
-        return steps or [Step("Check the labels, and add more. This model is not ready.", command("audit", run.home))]
+        return steps or [Step("Check the labels, and add more. This model is not ready.", ("audit", run.home))]
     if estimate.mean_class_accuracy >= GOOD_ENOUGH:
         return [_export_step(run, "Export it."), *steps]
     return [*steps, _export_step(run, "If it is good enough already, export it.")]
@@ -45,19 +58,25 @@ def _export_step(run: Run, reason: str) -> Step:
     """Return the export command. It offers int8 where that was measured to pay, which excludes the hub's backbones."""
     if run.architecture.layers and run.architecture.multiply_adds() >= INT8_MULTIPLY_ADDS:
         reason += " For a CPU, add --precision int8: this network is then faster, and about as accurate."
-    return Step(reason, command("export", run.home, "--out", "model.onnx"))
+    if (run.threshold or 0) > 1:
+        reason += " Its target precision was not reached, so this gives a threshold in its place."
+        return Step(reason, (*export_words(run), "--threshold", DOUBTFUL_SCORE))
+    return Step(reason, export_words(run))
 
 
-def _labelling_steps(run: Run, estimate: Estimate, suspects: int) -> list[Step]:
+def _labelling_steps(run: Run, estimate: Estimate, suspects: int, has_files: bool) -> list[Step]:
     """Advise checking the suspect labels, or else labelling more images if the model is not yet accurate."""
-    has_files, has_pool = run.settings["data"] is not None, run.metrics["images"] > run.metrics["labelled"]
+    has_pool = run.metrics["images"] > run.metrics["labelled"]
     if suspects:
         reason = f"Check {counted(suspects, 'label')} that may be wrong"
         more = ", and label the images that would teach it most" if has_pool and has_files else ""
-        return [Step(f"{reason}{more}.", command("label" if has_files else "audit", run.home))]
+        return [Step(f"{reason}{more}.", ("label" if has_files else "audit", run.home))]
     if estimate.mean_class_accuracy < GOOD_ENOUGH and has_files:
-        pool = () if has_pool else ("--unlabeled", "MORE_IMAGES")
-        return [Step("Label the images that would teach it most.", command("label", run.home, *pool))]
+        reason = "Label the images that would teach it most."
+        if has_pool:
+            return [Step(reason, ("label", run.home))]
+        reason += " For MORE_IMAGES, give a folder of new ones."
+        return [Step(reason, ("label", run.home, "--unlabeled", "MORE_IMAGES"))]
     return []
 
 
@@ -93,7 +112,7 @@ def _teacher_steps(run: Run, mix: Mix, estimate: Estimate, raced: bool) -> list[
     return steps
 
 
-def _train_network(run: Run, **network: Any) -> str:
+def _train_network(run: Run, **network: Any) -> Words:
     """Return the command that trains another network on the run's data, without the flags that would conflict."""
     dropped = dict.fromkeys(("max_ms", "init", "tuned", "channels"))
     if network["freeze"]:

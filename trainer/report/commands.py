@@ -1,26 +1,26 @@
-"""Writing `kcnn` commands that the user can paste into a shell."""
+"""The words of the commands that go on from a run. `kcnn.shell.command` writes them for a shell."""
 
-import os
-import shlex
-import subprocess
 from dataclasses import fields
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from kcnn.files import relative_path
 from kcnn.settings import TrainSettings
 from kcnn.trainer.auto.planning import OPEN
 from kcnn.trainer.runs.run import Run
 
-
-def command(*words: object) -> str:
-    """Return a command, quoted for this system's shell. Paths are made relative, since a report may be shared."""
-    texts = ["kcnn", *(str(_nearby(word) if isinstance(word, Path) else word) for word in words)]
-    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
+Words = tuple[object, ...]
 
 
-def train_again(run: Run, **changes: Any) -> str:
+def export_words(run: Run) -> Words:
+    """Return the command that exports the run, to a name that is free here and beside the run."""
+    names = chain(["model.onnx", f"{run.home.absolute().name}.onnx"], (f"model-{n}.onnx" for n in count(2)))
+    places = Path(), run.home.absolute().parent
+    out = next(name for name in names if not name.startswith("-") and not any((p / name).exists() for p in places))
+    return "export", run.home, "--out", out
+
+
+def train_again(run: Run, **changes: Any) -> Words:
     """Return the command that trains into a new folder with the run's flags and these `changes`.
 
     A flag that the user left to its default is left out, so that the new run chooses its value again.
@@ -40,10 +40,4 @@ def train_again(run: Run, **changes: Any) -> str:
         else:
             for each in values:
                 words += [f"--{flag}", Path(each) if "Path" in str(field.type) else each]
-    return command(*words)
-
-
-def _nearby(path: Path) -> str:
-    """Return the path relative to the current folder, in a form that cannot be taken for a flag."""
-    near = relative_path(path, Path.cwd())
-    return f"./{near}" if near.startswith("-") else near
+    return tuple(words)

@@ -1,28 +1,28 @@
-"""The report's section on precision against coverage, and on misses against false rejects."""
+"""The report's section on precision against coverage."""
 
-import base64
-import io
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from html import escape
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from kcnn.datasets.scoring import roc_figures
+from kcnn.errors import KcnnError
 from kcnn.evidence import Curve, Evidence, fewest_images
-from kcnn.rejecting import Tradeoff
-from kcnn.reports.pages import render
-from kcnn.text import counted
-from kcnn.thresholds import describe
+from kcnn.reports.pages import data_url
+from kcnn.text import counted, percent
+from kcnn.thresholds import describe, threshold_for_precision
 from kcnn.trainer.head.calibration import Answers, evidence, predictions
+from kcnn.trainer.report.pictures import new_plot, picture_of
 
 COVERAGES = (1.0, 0.9, 0.75, 0.5, 0.25)
 TARGETS = (0.8, 0.9, 0.95, 0.99)
-MOST_REJECT_CLASSES = 12
-COLOURS = [to_hex(colormaps["tab10"](index)) for index in range(10)]
+COLOURS = [to_hex(colormaps["tab10"](index)) for index in range(6)]
+FEWEST_PLOTTED = 10
+"""A class that was predicted less often than this has no curve to speak of."""
+MOST_LISTED = 10
 
 
 def fragment(unseen: Answers, temperature: float, threshold: float | None = None) -> str:
@@ -35,29 +35,15 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
         "<b>Coverage</b> is the share of images that are not flagged, and <b>precision</b> is the share of those that "
         f"are right. These figures come from {counted(overall.count(), 'labelled image')} that the network had not "
         f"seen. {'' if threshold is None else describe(threshold)}</p>",
-        _plot([overall], "Precision against coverage, over all classes", threshold),
+        _plot([overall], "Over all classes", threshold),
         _table(("Threshold", "Coverage", "Precision", "Mistakes"), (_overall_row(overall, cut) for cut in cuts)),
         "<p>Choose a threshold without retraining, with <code>kcnn export</code> and <code>--threshold</code> or "
-        "<code>--target-precision</code>. A target counts as reached only if it would survive one more mistake.</p>",
+        "<code>--target-precision</code>. Export accepts only the targets that have a threshold below. A target counts "
+        "as reached only if it would survive one more mistake.</p>",
         _table(("Target precision", "Threshold", "Coverage"), (_target_row(overall, share) for share in TARGETS)),
         *_class_parts(classes, cuts, len(unseen.labels)),
-        _rejecting(unseen, temperature),
     ]
     return "\n".join(parts)
-
-
-def _rejecting(unseen: Answers, temperature: float) -> str:
-    """Return tables of misses against false rejects. Each class is the only bad one, and then the only good one."""
-    scored, labels, measured = unseen.scored(temperature), unseen.labels, np.unique(unseen.targets).tolist()
-    if len(measured) < 2:
-        return ""
-    shown = measured[:MOST_REJECT_CLASSES]
-    rules = {f"Rejecting {labels[k]}": [k] for k in shown}
-    if 2 < len(labels) <= MOST_REJECT_CLASSES:
-        rules |= {f"Rejecting every class but {labels[k]}": [j for j in range(len(labels)) if j != k] for k in shown}
-    tables = {title: Tradeoff.of(scored, classes).table() for title, classes in rules.items()}
-    figures = roc_figures(scored, labels)
-    return render("kcnn.trainer.report/decisions.html", tables=tables, others=shown != measured, figures=figures)
 
 
 def _by_predicted_class(unseen: Answers, temperature: float) -> dict[str, Evidence]:
@@ -82,21 +68,24 @@ def _overall_row(overall: Evidence, threshold: float) -> list[str]:
     kept, mistakes = int(overall.kept(threshold)), int(overall.mistakes(threshold))
     return [
         f"{threshold:g}" if threshold else "none",
-        f"{kept / overall.count():.0%}",
-        f"{1 - mistakes / kept:.1%}",
+        percent(kept / overall.count(), 0),
+        percent(1 - mistakes / kept),
         f"{mistakes:,} of {kept:,}",
     ]
 
 
 def _target_row(overall: Evidence, share: float) -> list[str]:
     """Return a table's row with the threshold that reaches the precision `share`, or the reason why none does."""
+    with suppress(KcnnError):
+        threshold = threshold_for_precision(overall, share)
+        return [f"{share:.0%}", f"{threshold:g}", percent(int(overall.kept(threshold)) / overall.count(), 0)]
     curve = Curve.precision(overall)
-    if (threshold := curve.lowest(share)) is not None:
-        return [f"{share:.0%}", f"{threshold:g}", f"{int(overall.kept(threshold)) / overall.count():.0%}"]
+    if curve.lowest(share) is not None:
+        return [f"{share:.0%}", "would flag nearly every image", "-"]
     if needed := curve.images_needed(share):
-        return [f"{share:.0%}", f"needs about {needed:,} measured images", "-"]
+        return [f"{share:.0%}", f"needs about {needed:,} test images", "-"]
     too_few = overall.count() < (fewest := fewest_images(share))
-    return [f"{share:.0%}", f"needs at least {fewest:,} measured images" if too_few else "out of reach", "-"]
+    return [f"{share:.0%}", f"needs at least {fewest:,} test images" if too_few else "out of reach", "-"]
 
 
 def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int) -> list[str]:
@@ -104,9 +93,11 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
 
     def cell(images: Evidence, threshold: float) -> str:
         kept, mistakes = int(images.kept(threshold)), int(images.mistakes(threshold))
-        return f"{1 - mistakes / kept:.0%} of {kept:,}" if kept else "-"
+        return f"{percent(1 - mistakes / kept, 0)} of {kept:,}" if kept else "-"
 
-    plotted = dict(list(classes.items())[: len(COLOURS)])
+    # The curve of a class that is always right, or always wrong, is a flat line.
+    curved = [(label, each) for label, each in classes.items() if 0 < each.mistakes(0) < each.count() >= FEWEST_PLOTTED]
+    plotted = dict(curved[: len(COLOURS)])
     legend = " ".join(
         f'<span style="display: inline-block; margin-right: .75em"><span style="color: {colour}">■</span> '
         f"{escape(label)}</span>"
@@ -114,14 +105,15 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
     )
     header = ("Predicted class", *(f"Threshold {cut:g}" if cut else "No threshold" for cut in cuts))
     table = _table(header, ([label, *(cell(images, cut) for cut in cuts)] for label, images in classes.items()))
-    text = "By class, precision is the share of the unflagged predictions of that class that are right."
-    if len(classes) > len(plotted):
-        text += f" The plot shows the {len(plotted)} least precise classes."
+    text = "By class, a cell gives the precision of the unflagged predictions of that class, and their number."
+    if plotted and len(plotted) < len(classes):
+        text += f" The plot shows the least precise classes that have {FEWEST_PLOTTED} predictions and some mistakes."
+    if len(classes) > MOST_LISTED:
         table = f"<details><summary>The table of {len(classes)} classes</summary>{table}</details>"
     if never := total - len(classes):
         text += f" {never:,} of the {total:,} classes {'was' if never == 1 else 'were'} never predicted."
-    plot = _plot(plotted.values(), "Precision against coverage, by predicted class")
-    return [f"<p>{text}</p>", plot, f"<p>{legend}</p>", table]
+    plot = [_plot(plotted.values(), "By predicted class"), f"<p>{legend}</p>"] if plotted else []
+    return [f"<p>{text}</p>", *plot, table]
 
 
 def _plot(lines: Iterable[Evidence], title: str, threshold: float | None = None) -> str:
@@ -129,8 +121,7 @@ def _plot(lines: Iterable[Evidence], title: str, threshold: float | None = None)
 
     Class names stay out of the picture, because Matplotlib reads some as formulas and lacks most scripts' letters.
     """
-    figure = Figure((5, 3.2), layout="constrained")
-    axes = figure.subplots()
+    axes = new_plot(2.6)
     for images, colour in zip(lines, COLOURS, strict=False):
         curve = Curve.precision(images)
         marker = "." if len(curve.totals) <= 30 else None
@@ -143,9 +134,7 @@ def _plot(lines: Iterable[Evidence], title: str, threshold: float | None = None)
     axes.grid(alpha=0.3)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    figure.savefig(file := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
-    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return f'<img src="{source}" alt="{title}" width="520" style="max-width: 100%">'
+    return f'<img class="plot" src="{data_url(picture_of(axes))}" alt="Precision against coverage. {title}">'
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -11,33 +11,43 @@ import numpy as np
 from kcnn.files import relative_path
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
 from kcnn.reports.pages import thumbnail, write_page
+from kcnn.shell import command
 from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.head.calibration import predictions
 from kcnn.trainer.judging.estimate import Measured
 from kcnn.trainer.judging.verdict import Verdict
 from kcnn.trainer.loop.fitting import Trained
-from kcnn.trainer.report import coverage, terminal
+from kcnn.trainer.report import coverage, rejecting, terminal
 from kcnn.trainer.report.advice import Step
+from kcnn.trainer.report.commands import export_words
+from kcnn.trainer.report.network import NetworkFacts
 from kcnn.trainer.report.pictures import curves, filter_picture, race_picture
 from kcnn.trainer.runs.run import Run
 
 
-def write(run: Run, choice: Choice, trained: Trained, verdict: Verdict, steps: Sequence[Step]) -> None:
-    """Write report.html into the run's folder."""
+def write(
+    run: Run, choice: Choice, trained: Trained, verdict: Verdict, steps: Sequence[Step], network: NetworkFacts
+) -> None:
+    """Write report.html into the run's folder. Its commands run in the folder that holds the run."""
+    beside_run = partial(command, folder=run.home.absolute().parent)
+    export_command = partial(beside_run, *export_words(run))
     shown, measured = partial(_without_absolute_path, folder=run.home), verdict.measured
     held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
     write_page(
         run.folder / "report.html",
         "kcnn.trainer.report/page.html",
-        title=run.home.name,
+        title=run.home.absolute().name,
         verdict=verdict,
         corpus=choice.dataset.corpus,
         prior=choice.teacher.mix,
         errors=verdict.figures and Breakdown.of(verdict.figures),
         examples=measured and _worst_mistakes(measured, verdict.temperature, shown),
         coverage=measured and coverage.fragment(measured.answers, verdict.temperature, verdict.threshold),
+        rejecting=measured and rejecting.fragment(measured.answers, verdict.temperature, export_command),
+        architecture=run.architecture,
+        network=network,
         not_measured=terminal.NOT_MEASURED,
-        steps=steps,
+        steps=[(step.reason, beside_run(*step.words)) for step in steps],
         curves=curves(trained.position, held_out_figures["accuracy"] if held_out_figures else None),
         race=choice.race,
         race_picture=choice.race and race_picture(choice.race, str(run.architecture)),

@@ -3,17 +3,33 @@
 import io
 import math
 from collections.abc import Sequence
+from itertools import cycle
 
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, PercentFormatter
 from PIL import Image
 
-from kcnn.trainer.auto.picking import RaceScore, finalists
+from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.loop.steps import Position
 from kcnn.trainer.networks.network import Network
 
 CURVES = ("loss", "hinge", "held_out_accuracy")
+WIDTH_INCHES = 3.4
+"""A plot this narrow has letters of 13 pixels on a phone."""
+
+
+def new_plot(height_inches: float) -> Axes:
+    axes = Figure((WIDTH_INCHES, height_inches), dpi=200, layout="constrained").subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def picture_of(axes: Axes) -> Image.Image:
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(file := io.BytesIO(), format="png")
+    return Image.open(file)
 
 
 def curves(position: Position, final_accuracy: float | None) -> dict[str, Image.Image]:
@@ -22,37 +38,31 @@ def curves(position: Position, final_accuracy: float | None) -> dict[str, Image.
     for key in CURVES:
         if not (points := [(point["step"], point[key]) for point in position.curves() if key in point]):
             continue
-        figure = Figure((3.2, 2.2), dpi=150, layout="constrained")
-        axes = figure.subplots()
+        axes = new_plot(2.2)
         axes.plot(*zip(*points, strict=True), ".-", ms=3, label="while training")
         axes.set(xlabel="step")
-        axes.spines[["top", "right"]].set_visible(False)
         if key == "held_out_accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             if final_accuracy is not None:
                 axes.plot(position.step, final_accuracy, "*", ms=11, label="finished")
-                axes.legend(frameon=False, fontsize="small")
-        figure.savefig(file := io.BytesIO(), format="png")
-        plots[key] = Image.open(file)
+                axes.legend(frameon=False)
+        plots[key] = picture_of(axes)
     return plots
 
 
 def race_picture(scores: Sequence[RaceScore], winner: str) -> Image.Image:
-    """Plot each network's score against its time. A network that was dropped after the first round is hollow."""
-    figure = Figure((6.4, 3.2), dpi=150, layout="constrained")
-    axes = figure.subplots()
-    for score in scores:
-        point, picked = (score.ms, score.rounds[-1]), score.network == winner
-        fill = None if score in finalists(scores) else "none"
-        axes.plot(*point, "*" if picked else "o", ms=13 if picked else 6, color="C0", mfc=fill)
-        axes.annotate(score.network, point, (0, 9), textcoords="offset points", ha="center", fontsize="x-small")
-    axes.set(xlabel="milliseconds an image", ylabel="expected accuracy", xscale="log")
-    axes.margins(0.25)
+    """Plot each network's last score against its time, above a legend."""
+    axes = new_plot(2.4 + 0.22 * len(scores))
+    for score, marker in zip(scores, cycle("osD^v<>"), strict=False):
+        picked = score.network == winner
+        label = score.network + " (picked)" * picked
+        axes.plot(score.ms, score.rounds[-1], "*" if picked else marker, ms=13 if picked else 7, label=label)
+    axes.set(xlabel="milliseconds an image", ylabel="last score", xscale="log")
+    axes.margins(0.15)
     axes.xaxis.set(major_formatter="{x:g}", major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter="")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(file := io.BytesIO(), format="png")
-    return Image.open(file)
+    axes.figure.legend(loc="outside lower left", frameon=False, fontsize=9, handletextpad=0, borderpad=0)
+    return picture_of(axes)
 
 
 def filter_picture(network: Network, columns: int = 16) -> Image.Image:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from kcnn.text import counted, some
+from kcnn.text import counted, percent, some
 from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.data import Dataset
@@ -68,11 +68,11 @@ def _accuracy_in_words(estimate: Estimate, mix: Mix) -> str:
     how = "by cross-validation on" if estimate.method == "cross-validation" else "on held-out labels,"
     things = f" of {counted(estimate.groups, 'thing')}" * (estimate.groups < estimate.count)
     text = (
-        f"Estimated mean class accuracy of the network: {estimate.mean_class_accuracy:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%}), {how} {counted(estimate.count)}{things}."
+        f"Estimated mean class accuracy of the network: {percent(estimate.mean_class_accuracy)} "
+        f"(95% interval {percent(low)} to {percent(high)}), {how} {counted(estimate.count)}{things}."
     )
     if (teacher := estimate.kernel_mean_class_accuracy) is not None:
-        return f"{text} Its teacher, which is not exported, gets {teacher:.1%} on the same images."
+        return f"{text} Its teacher, which is not exported, gets {percent(teacher)} on the same images."
     if mix.accuracy is not None:
-        return f"{text} Its teacher, which is not exported, gets {mix.accuracy:.1%} on the training labels."
+        return f"{text} Its teacher, which is not exported, gets {percent(mix.accuracy)} on the training labels."
     return text

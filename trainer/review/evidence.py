@@ -4,6 +4,7 @@ This occlusion test uses only the network's outputs, so it suits every family.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,15 +13,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.images.geometry import Pixels
-from kcnn.trainer.networks.network import Network
 
+Logits = Callable[[Pixels], Tensor]
+"""Such a function gives the logits [batch, classes] of images [batch, H, W, C]."""
 PLACES = 12
 """A square image is covered at this many places in each direction."""
 RADIUS = 1.5
 """A cover's radius is this many times the distance between neighbouring places."""
 
 
-def evidence_map(network: Network, image: Pixels, target: int, average: NDArray[np.floating]) -> NDArray[np.float32]:
+def evidence_map(logits_of: Logits, image: Pixels, target: int, average: NDArray[np.floating]) -> NDArray[np.float32]:
     """Return a map [H, W] of how far the log-odds of class `target` fall when the area round each pixel is covered.
 
     The network may react to the cover itself. So each area is covered in two ways, with the image's median colour and
@@ -31,13 +33,13 @@ def evidence_map(network: Network, image: Pixels, target: int, average: NDArray[
     down, across = (_offsets(side, step) for side in (height, width))
     fills = (np.median(image.reshape(-1, channels), 0), average)
     falls = torch.zeros(len(down), len(across))
-    whole = _log_odds(network, image[None], target)
+    whole = _log_odds(logits_of, image[None], target)
     for row, offsets in enumerate(down):
         squares = offsets[None, :, None] ** 2 + across[:, None, :] ** 2
         covers = np.exp(-((squares / (RADIUS * step) ** 2) ** 2))[..., None]  # A hard edge would be a feature.
         for fill in fills:
             covered = (image + covers * (fill - image)).round().astype(np.uint8)
-            falls[row] += (whole - _log_odds(network, covered, target)) / len(fills)
+            falls[row] += (whole - _log_odds(logits_of, covered, target)) / len(fills)
     return F.interpolate(falls[None, None], (height, width), mode="bicubic")[0, 0].numpy()
 
 
@@ -47,6 +49,6 @@ def _offsets(side: int, step: float) -> NDArray[np.floating]:
     return np.arange(side) + 0.5 - (np.arange(places)[:, None] + 0.5) * side / places
 
 
-def _log_odds(network: Network, images: Pixels, target: int) -> Tensor:
-    logits = network.logits_of(images)
+def _log_odds(logits_of: Logits, images: Pixels, target: int) -> Tensor:
+    logits = logits_of(images)
     return logits[:, target] - logits.index_fill(1, torch.tensor(target), -math.inf).logsumexp(1)

@@ -3,22 +3,28 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
+from kcnn.classifier import Classifier
 from kcnn.errors import KcnnError
 from kcnn.files import relative_path
 from kcnn.images import load_image
 from kcnn.images.geometry import Pixels
 from kcnn.images.sources import path_of
+from kcnn.metadata import OUTPUT_NAME
 from kcnn.recipe import MAX_SIDE
 from kcnn.reports.pages import as_image, thumbnail, write_page
+from kcnn.runtime import LoadedModel
 from kcnn.trainer.data.targets import evenly
-from kcnn.trainer.review.evidence import evidence_map
+from kcnn.trainer.review.evidence import Logits, evidence_map
 from kcnn.trainer.review.predictor import Predictor
 from kcnn.trainer.review.reopening import reopen
 from kcnn.trainer.runs.run import Run
@@ -30,6 +36,8 @@ MOST_SEARCHED = 3000
 SIDE = 320
 FAINT = 1.0
 """A change in log-odds under this is drawn faintly, even if it is the image's largest, so as not to magnify noise."""
+HARDLY_VISIBLE = 0.3
+"""A change under this is drawn with an opacity of at most an eighth, and moves a score by at most 7.5 points."""
 FOR, AGAINST = (255, 70, 0), (0, 110, 255)
 
 
@@ -49,58 +57,84 @@ class Explanation:
     """The best classes, with their scores."""
     label: str
     """The class that `evidence` is for."""
+    score: float
+    """That class's score."""
     evidence: NDArray[np.float32]
     neighbours: list[Neighbour]
     picture: Pixels
     """The network's input, enlarged and in colour."""
 
+    @property
+    def is_faint(self) -> bool:
+        return bool(np.abs(self.evidence).max() < HARDLY_VISIBLE)
 
-class Explainer:
-    """Explains the predictions of the run in `folder`: the evidence for `label`, or else for each image's top class."""
 
-    def __init__(self, folder: Path, data: Path | None = None, label: str | None = None) -> None:
-        predictor = Predictor(folder)
-        self.run, self.network, self.label = predictor.run, predictor.network, label
-        if label is not None and label not in self.run.labels:
-            raise KcnnError(f"{folder} has no class {label!r}. Its classes are: {', '.join(self.run.labels)}.")
-        self.pixels, self.paths, self.labels = _labelled_images(self.run, data)
+class Gallery:
+    """A run's labelled images, which are searched by the network's own features."""
+
+    def __init__(self, predictor: Predictor, data: Path | None) -> None:
+        self.network = predictor.network
+        self.pixels, self.paths, self.labels = _labelled_images(predictor.run, data)
         self.average = self.pixels.mean(0, dtype=np.float32)
         features = self.network.features_of(self.pixels).cpu()
         self.centre = features.mean(0)
         self.directions = F.normalize(features - self.centre)
 
-    def explain(self, path: Path) -> Explanation:
-        labels, recipe = self.run.labels, self.run.recipe
-        image = load_image(path, recipe)
-        scores, classes = self.network.logits_of(image[None])[0].softmax(0).topk(min(3, len(labels)))
-        top = [(labels[k], score) for k, score in zip(classes.tolist(), scores.tolist(), strict=True)]
-        label = top[0][0] if self.label is None else self.label
+    def nearest(self, image: Pixels) -> list[Neighbour]:
         direction = F.normalize(self.network.features_of(image[None]).cpu() - self.centre)[0]
         similarities, rows = (self.directions @ direction).topk(min(NEIGHBOURS, len(self.pixels)))
-        neighbours = [
+        return [
             Neighbour(self.pixels[row], self.paths[row], self.labels[row], similarity)
             for row, similarity in zip(rows.tolist(), similarities.tolist(), strict=True)
         ]
+
+
+class Explainer:
+    """Explains a run's or an ONNX file's predictions: the evidence for `label`, or else for each image's top class."""
+
+    def __init__(self, model: Path, data: Path | None = None, label: str | None = None) -> None:
+        if data and not model.is_dir():
+            raise KcnnError(f"--data is for a run, and {model} is not a folder.")
+        self.name, self.label = model.resolve().name, label
+        loaded = Predictor(model) if model.is_dir() else Classifier(model).session
+        self.labels, self.recipe = loaded.metadata.labels, loaded.metadata.recipe
+        if label is not None and label not in self.labels:
+            raise KcnnError(f"{model} has no class {label!r}. Its classes are: {', '.join(self.labels)}.")
+        self.gallery = Gallery(loaded, data) if isinstance(loaded, Predictor) else None
+        self.logits_of: Logits = self.gallery.network.logits_of if self.gallery else partial(_logits, loaded)
+
+    def explain(self, path: Path) -> Explanation:
+        labels, recipe = self.labels, self.recipe
+        image = load_image(path, recipe)
+        logits = self.logits_of(image[None])[0]
+        scores = logits.softmax(0).tolist()
+        top = [(labels[k], scores[k]) for k in logits.topk(min(3, len(labels))).indices.tolist()]
+        target = labels.index(top[0][0] if self.label is None else self.label)
         zoom = max(1, min(SIDE // min(image.shape[:2]), MAX_SIDE // max(image.shape[:2])))
         picture = load_image(path, replace(recipe, height=zoom * recipe.height, width=zoom * recipe.width, channels=3))
-        evidence = evidence_map(self.network, image, labels.index(label), self.average)
-        return Explanation(path, top, label, evidence, neighbours, picture)
+        average = self.gallery.average if self.gallery else image.mean((0, 1))
+        evidence = evidence_map(self.logits_of, image, target, average)
+        neighbours = self.gallery.nearest(image) if self.gallery else []
+        return Explanation(path, top, labels[target], scores[target], evidence, neighbours, picture)
 
     def write(self, out: Path, explanations: Sequence[Explanation]) -> None:
         """Write the explanations as one HTML page."""
         write_page(
             out,
             "kcnn.trainer.review/explain.html",
-            title=f"What {self.run.home.resolve().name} sees",
+            title=f"What {self.name} sees",
             explanations=explanations,
             near=lambda path: relative_path(path, out.parent),
-            searched=len(self.pixels),
-            recipe=self.run.recipe,
-            faint=FAINT,
+            searched=self.gallery and len(self.gallery.pixels),
+            recipe=self.recipe,
             as_image=as_image,
             thumbnail=thumbnail,
             overlay=overlay,
         )
+
+
+def _logits(model: LoadedModel, images: Pixels) -> Tensor:
+    return torch.from_numpy(model.outputs(images)[OUTPUT_NAME]).clamp(min=torch.finfo().tiny).log()
 
 
 def overlay(picture: Pixels, evidence: NDArray[np.float32]) -> Image.Image:

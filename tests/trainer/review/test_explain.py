@@ -1,12 +1,16 @@
 """`kcnn explain`, on images whose evidence is in a known place."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from kcnn import Classifier
+from kcnn.export import export
+from kcnn.text import score_percent
 from kcnn.trainer.review.explanation import Explainer, overlay
 from tests.trainer.review.pages import assert_sound, texts
 from tests.trainer.review.spots import ODD, SPOT, spotted
@@ -79,3 +83,26 @@ def test_bad_input_is_refused(arguments, message, kcnn, spots_run, tmp_path):
     saved(tmp_path / "a.png", {})
     status, _, err = kcnn("explain", spots_run.folder, *arguments)
     assert status == 1 and message in err and not (tmp_path / "explain.html").exists()
+
+
+def test_an_exported_model_is_explained_and_the_named_labels_score_is_shown(kcnn, spots_run, tmp_path, offline_browser):
+    export(spots_run.folder, tmp_path / "model.onnx", form="plain", target="cpu")
+    image = saved(tmp_path / "a.png", {"red": (2, 21)})
+    assert peaks_on(Explainer(tmp_path / "model.onnx").explain(image).evidence, (2, 21))
+    assert kcnn("explain", "model.onnx", "a.png", "--label", "green")[0] == 0
+    offline_browser.get((tmp_path / "explain.html").as_uri())
+    assert_sound(offline_browser)
+    scores = {each["label"]: each["score"] for each in Classifier("model.onnx", "cpu").predict(image)["top"]}
+    caption = f"Evidence for green, whose score is {score_percent(scores['green'])}."
+    assert texts(offline_browser, "figcaption")[1].startswith(caption) and not texts(offline_browser, "h3")
+
+
+@pytest.mark.parametrize("strongest", [0.1, 0.29, 0.31, 0.9, 5])
+def test_only_faint_marks_are_said_not_to_matter(strongest, spots_run, tmp_path, offline_browser):
+    explainer = Explainer(spots_run.folder)
+    found = explainer.explain(saved(tmp_path / "a.png", {"red": (2, 21)}))
+    found = replace(found, evidence=found.evidence * np.float32(strongest / np.abs(found.evidence).max()))
+    explainer.write(tmp_path / "a.html", [found])
+    offline_browser.get((tmp_path / "a.html").as_uri())
+    tint = np.ptp(np.asarray(overlay(found.picture, found.evidence), int), axis=2).max()
+    assert ("no one part matters much" in texts(offline_browser, "figcaption")[1]) == (tint < 32)

@@ -1,7 +1,6 @@
 """The reports of `kcnn train` and `kcnn eval`, in a browser, and `kcnn eval` of a run."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from kcnn.datasets.scoring import score
 from kcnn.export import export
 from kcnn.recipe import Recipe
 from kcnn.reports.evaluation import Evaluation, write_report
+from kcnn.text import percent
 from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.networks import preset
@@ -33,10 +33,10 @@ def test_a_runs_report_opens_with_its_verdict(spots_run, offline_browser):
     assert_sound(offline_browser)
     estimate, held = spots_run.metrics["estimate"], spots_run.metrics["held_out"]
     (verdict,) = texts(offline_browser, "h1 + .verdict")
-    assert verdict.startswith(f"The model gets about {estimate['mean_class_accuracy']:.0%} of new images right")
+    assert verdict.startswith(f"The model gets about {percent(estimate['mean_class_accuracy'], 0)} of new images right")
     assert "That is clearly better than guessing, which gets 33%" in verdict
-    assert f"gets {estimate['kernel_mean_class_accuracy']:.0%} on the same images" in verdict
-    assert f"kcnn label {os.path.relpath(spots_run.folder)}" in texts(offline_browser, "#steps pre")
+    assert f"gets {percent(estimate['kernel_mean_class_accuracy'], 0)} on the same images" in verdict
+    assert "kcnn label run" in texts(offline_browser, "#steps pre")
     wrong = round(held["count"] * (1 - held["accuracy"]))
     assert sum(column(offline_browser, "pairs", "last-child")) == len(texts(offline_browser, "figure")) == wrong >= 2
     assert sum(int(text or 0) for text in texts(offline_browser, ".matrix td")) == held["count"]

@@ -13,9 +13,10 @@ from kcnn.datasets.example import identity
 from kcnn.errors import KcnnError
 from kcnn.files import relative_path
 from kcnn.images.sources import path_of
+from kcnn.shell import command
 from kcnn.text import counted, some
 from kcnn.trainer.data.sources import gather
-from kcnn.trainer.report.commands import command, train_again
+from kcnn.trainer.report.commands import train_again
 from kcnn.trainer.review import audit
 from kcnn.trainer.review.embedding import Embedder, RunFeatures, read_images
 from kcnn.trainer.review.labelling.features import FeatureWorker
@@ -114,7 +115,8 @@ def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
     }
     name, doubts = f"run-{(run.weights_sha256 or '')[:8]}", _doubtful_labels(run, options, labels)
     worker = FeatureWorker(embedder, lambda: labels.targets)
-    return Selector(labels, worker, doubts, name, options.count), lambda: train_again(run, **changes, **_skip(worker))
+    selector = Selector(labels, worker, doubts, name, options.count)
+    return selector, lambda: command(*train_again(run, **changes, **_skip(worker)))
 
 
 def _skip(worker: FeatureWorker) -> dict[str, bool]:

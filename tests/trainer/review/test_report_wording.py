@@ -1,0 +1,157 @@
+"""The reports say what they mean: their rates, thresholds, names and commands, as a browser shows them."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from kcnn import Classifier
+from kcnn.text import percent
+from kcnn.trainer import pipeline, train
+from kcnn.trainer.auto.picking import RaceScore
+from kcnn.trainer.head.calibration import Answers
+from kcnn.trainer.judging.estimate import Measured, TeacherLogits, differs_from_teacher
+from kcnn.trainer.report import pictures, rejecting
+from tests.core.test_predict_and_eval import write
+from tests.models import write_model
+from tests.trainer.review.pages import assert_sound, texts
+from tests.trainer.review.spots import each_class, write_spots
+
+NARROWEST_PLOT = """return Math.min(...[...document.querySelectorAll(".plot, .curves img")].map((e) => e.width))"""
+NARROWEST_GAP = """const gaps = [];
+for (const row of document.querySelectorAll(".tradeoff tr")) {
+  row.closest("details")?.setAttribute("open", "");
+  const boxes = [...row.cells].map((cell) => {
+    const range = new Range();
+    range.selectNodeContents(cell);
+    return range.getBoundingClientRect();
+  });
+  gaps.push(...boxes.slice(1).map((box, index) => box.left - boxes[index].right));
+}
+return Math.min(...gaps);"""
+
+
+@pytest.mark.parametrize(
+    ("share", "digits", "text"),
+    [
+        (1 / 2215, 0, "0.045%"),
+        (0.9996, 0, "99.96%"),
+        (0.99996, 1, "99.996%"),
+        (0.0123, 0, "1.2%"),
+        (0.05, 0, "5%"),
+        (0.05, 2, "5.00%"),
+        (0.904, 0, "90.4%"),
+        (0.5, 0, "50%"),
+        (0.0999, 0, "10%"),
+        (1 - 0.9, 0, "10%"),
+        (0, 0, "0%"),
+        (1 - 1e-16, 1, "100.0%"),
+    ],
+)
+def test_a_rate_keeps_two_figures_of_its_distance_from_none_or_all(share, digits, text):
+    assert percent(share, digits) == text
+
+
+@pytest.fixture(scope="module")
+def raced(tmp_path_factory):
+    """A run with 7 labels a class, trained from another folder than its own, whose race had two networks."""
+    root, choose = tmp_path_factory.mktemp("raced"), pipeline.choose
+
+    def with_race(*arguments):
+        choice = choose(*arguments)
+        own = RaceScore(str(choice.plan.architecture), 1, 0.214, (0.6, 0.9), "compact", "32x32")
+        return replace(choice, race=(own, RaceScore("mobile-detail at 256 x 256", 9, 3.3, (0.5,), "mobile-detail", "")))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "choose", with_race)
+        data = write_spots(root / "data", each_class(7), 0)
+        return train(data, root / "runs" / "first", steps=60, batch_size=16, device="cpu", kernel="colour", folds=2)
+
+
+def test_the_top_names_the_network_its_time_and_why_and_the_race_marks_it(raced, spots_run, offline_browser):
+    offline_browser.get((raced.folder / "report.html").as_uri())
+    (said,) = texts(offline_browser, ".verdict #network")
+    assert "is compact, and sees each image at 32 × 32 pixels" in said and "0.21 ms an image" in said
+    assert "tried 2 networks briefly, and it was the cheapest that scored within 2 points" in said
+    assert texts(offline_browser, ".race .marked td:first-child") == ["compact at 32 x 32 (picked)"]
+    offline_browser.get((spots_run.folder / "report.html").as_uri())
+    (said,) = texts(offline_browser, ".verdict #network")
+    assert "ms an image" in said and "other network was tried" in said
+
+
+def test_on_a_phone_cells_stay_apart_and_plots_can_be_read(raced, offline_browser):
+    offline_browser.get((raced.folder / "report.html").as_uri())
+    assert offline_browser.execute_script(NARROWEST_GAP) >= 10
+    assert offline_browser.execute_script(NARROWEST_PLOT) / pictures.WIDTH_INCHES * 9 / 72 >= 11  # Letters of 9 points.
+    assert_sound(offline_browser)
+
+
+def test_export_runs_as_the_page_writes_it_and_chooses_the_pages_threshold(kcnn, raced, offline_browser, monkeypatch):
+    offline_browser.get((raced.folder / "report.html").as_uri())
+    assert "in the folder that holds first" in texts(offline_browser, ".verdict .note")[0]
+    assert "A target recall of 0.9 needs 9 labelled bad images, and this run tested 7." in texts(
+        offline_browser, ".note"
+    )
+    monkeypatch.chdir(raced.folder.parent)
+    commands, first_rows = (
+        texts(offline_browser, f"details {part}") for part in ("pre", "tr:first-child > td:first-child")
+    )
+    for command, row in [*zip(commands, first_rows, strict=False)][2:4]:
+        assert kcnn(*shlex.split(command)[1:], "--form", "plain")[0] == 0
+        assert row.startswith(f"{Classifier('model.onnx', 'cpu').decision.reject.threshold:g} ")
+        Path("model.onnx").unlink()
+    assert len(commands) == 6 and "(chosen)" not in offline_browser.page_source
+
+
+def test_a_threshold_on_the_lowest_bad_score_does_not_claim_to_miss_nothing(tmp_path, offline_browser):
+    logits = torch.tensor([*np.linspace(-2, 4, 9), *np.linspace(-9, -3, 2214), 5.0])
+    answers = Answers(torch.stack([logits, 0 * logits], 1), np.repeat([0, 1], [9, 2215]), ("defect", "good"))
+    (page := tmp_path / "a.html").write_text(rejecting.fragment(answers, 1.0, lambda *flags: str(flags)), "utf-8")
+    offline_browser.get(page.as_uri())
+    threshold, missed, rejected = texts(offline_browser, ".tradeoff tbody tr:first-child td")
+    assert "for a target recall of 0.9" in threshold and missed.startswith("about 10%")
+    assert rejected.startswith("0.045%") and rejected.endswith("0.008% to 0.26%")
+    assert texts(offline_browser, "summary") == ["Rejecting defect"]
+    assert texts(offline_browser, ".tradeoff tr:last-child td")[0] == "0.5 the default"
+
+
+@pytest.mark.parametrize(("behind", "differs"), [(2, False), (12, True)])
+def test_only_a_gap_beyond_noise_sets_a_model_apart_from_its_teacher(behind, differs):
+    rows, truth = np.arange(90), np.arange(90) % 2
+    teacher = torch.eye(2)[truth]
+    own = torch.cat([1 - teacher[:behind], teacher[behind:]])
+    corpus = SimpleNamespace(targets=truth, units=rows)
+    assert differs_from_teacher(Measured("held-out", corpus, rows, own, TeacherLogits(teacher, teacher))) == differs
+
+
+def test_the_eval_page_counts_unfamiliar_images_and_names_what_flagged_an_image(kcnn, tmp_path, offline_browser):
+    for folder in ("old", "new"):
+        (tmp_path / folder / "line").mkdir(parents=True)
+        write_model(tmp_path / folder / "line" / "model.onnx", further=True, threshold=0.4)
+    images = {"red/a": (200, 0, 0), "red/glare": (255, 200, 200), "red/b": (250, 99, 99), "green/a": (0, 200, 0)}
+    write(tmp_path / "data", {f"{name}.png": colour for name, colour in (images | {"green/b": (200, 0, 9)}).items()})
+    models = [tmp_path / folder / "line" / "model.onnx" for folder in ("old", "new")]
+    assert kcnn("eval", *models, "data", "--reject", "green", "--report", "pages/a.html")[0] == 0
+    offline_browser.get((tmp_path / "pages" / "a.html").as_uri())
+    assert texts(offline_browser, "h2.model") == ["old/line/model.onnx", "new/line/model.onnx"]
+    assert texts(offline_browser, ".warning#unfamiliar")[0].startswith("It flags 40.0% of these images as unfamiliar")
+    said = texts(offline_browser, "#uncertain")[0]
+    assert "under 0.4 is flagged as uncertain. That flags 0.0%" in said and "That flags a further 40.0%" in said
+    assert offline_browser.execute_script(NARROWEST_GAP) >= 10
+    assert_sound(offline_browser)
+    command = texts(offline_browser, "pre")[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir("pages")
+        assert kcnn(*shlex.split(command)[1:])[:2] == (0, "Wrote explain.html, with 1 image.\n")
+
+
+@pytest.mark.parametrize("labels", [("defect", "good"), ("OK", "scratch"), ("ok_front", "def_front")])
+def test_the_roc_curve_looks_for_the_bad_class(labels, tmp_path, offline_browser):
+    answers = Answers(torch.eye(2).repeat(5, 1), np.arange(10) % 2, labels)
+    (page := tmp_path / "a.html").write_text(rejecting.fragment(answers, 1.0, lambda *flags: ""), "utf-8")
+    offline_browser.get(page.as_uri())
+    assert texts(offline_browser, "#roc + p b")[0] in ("defect", "scratch", "def_front")

@@ -1,0 +1,38 @@
+"""What the report says of the network: which it is, how fast it is, and why it was taken."""
+
+import logging
+from typing import NamedTuple
+
+from kcnn.errors import KcnnError
+from kcnn.trainer.auto.choice import Choice, Timer, times_on
+from kcnn.trainer.auto.picking import AS_GOOD, pick
+from kcnn.trainer.request import Request
+
+log = logging.getLogger(__name__)
+
+
+class NetworkFacts(NamedTuple):
+    ms: float | None
+    """The time from a file's bytes to its label, or None if it could not be measured."""
+    why: str
+
+
+def network_facts(request: Request, choice: Choice, timer: Timer) -> NetworkFacts:
+    name = str(choice.plan.architecture)
+    if raced := next((score for score in choice.race if score.network == name), None):
+        cheapest = f"it was the cheapest that scored within {100 * AS_GOOD:g} points of the best"
+        undecided = "there were too few images to tell them apart, so a large one was the safer choice"
+        reason = cheapest if pick(choice.race) == raced else undecided
+        return NetworkFacts(raced.ms, f"Training tried {len(choice.race)} networks briefly, and {reason}.")
+    try:
+        ms = times_on(choice.dataset.corpus, [choice.plan.architecture], timer)[name]
+    except (KcnnError, OSError, RuntimeError) as error:  # A run that has trained must not be lost for want of a time.
+        log.warning("The network could not be timed for the report: %s", error)
+        ms = None
+    if request.chooses_network:
+        why = "No other network was tried: no other fitted the limits on time, or no image could be spared to score it."
+    elif request.earlier:
+        why = "It is the network of the run that --init names."
+    else:
+        why = "The command's flags named it, so no other network was tried."
+    return NetworkFacts(ms, why)
