@@ -55,6 +55,10 @@ def mode_for_copy(source: Path, folder: Path) -> int:
     """Return permissions under which a copy of `source` in `folder` is open to nobody who cannot read the source."""
     status = source.stat()
     mode = status.st_mode & 0o666
+    # A folder that others cannot enter keeps its files from them, whatever the files' own permissions.
+    for parent in set(source.resolve().parents).difference(folder.resolve().parents, [folder.resolve()]):
+        if not (access := parent.stat().st_mode) & stat.S_IXOTH:
+            mode &= 0o660 if access & stat.S_IXGRP and parent.stat().st_gid == status.st_gid else 0o600
     # If the copy may belong to another Unix group than its source, give that group only everyone's permissions.
     if status.st_gid != folder.stat().st_gid or (hasattr(os, "getegid") and status.st_gid != os.getegid()):
         mode &= 0o606 | (mode & 0o006) << 3

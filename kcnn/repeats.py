@@ -36,9 +36,9 @@ class _Thumbnail(NamedTuple):
 class ChangeDetector:
     """Remembers the most recent images that showed something new. `levels` apply to images of over 8 bits."""
 
-    def __init__(self, levels: Levels | None = None) -> None:
-        self._grid = Recipe(_CELLS, _CELLS, levels=levels)
-        self._thumbnails: deque[_Thumbnail] = deque(maxlen=_REMEMBERED)
+    def __init__(self, levels: Levels | None = None, cells: int = _CELLS, remembered: int = _REMEMBERED) -> None:
+        self._grid = Recipe(cells, cells, levels=levels)
+        self._thumbnails: deque[_Thumbnail] = deque(maxlen=remembered)
 
     def is_new(self, pixels: Pixels) -> bool:
         """Return whether the image differs somewhere from every remembered image, and if so remember it."""

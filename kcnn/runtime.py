@@ -20,6 +20,7 @@ from kcnn.checksum import checksum_of
 from kcnn.errors import KcnnError
 from kcnn.hardware import check_device, driver_is_inherited, gpu_count, usable_cores
 from kcnn.metadata import EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Metadata
+from kcnn.text import without_secrets
 
 CPU_PROVIDER = "CPUExecutionProvider"
 MAX_DEFAULT_THREADS = 8
@@ -215,7 +216,7 @@ def read_model(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise KcnnError(f"Cannot read the model {path}: {error.strerror}.") from error
+        raise KcnnError(f"Cannot read the model {without_secrets(str(path), [str(path)])}: {error.strerror}.") from None
 
 
 def _cpu_session(content: bytes, name: str, threads: int, spin: bool) -> ort.InferenceSession:

@@ -13,7 +13,10 @@ SCHEME = r"[a-zA-Z][a-zA-Z0-9+-]{1,15}:[/\\]{1,2}"
 _QUERY_THEN_AT = re.compile(rf"({SCHEME})[^?\n]*\?.*@.*")
 """If a `?` comes before the `@`, the host cannot be told from a part of the password."""
 _LOGIN = re.compile(rf"({SCHEME}).*@")
-_LOGIN_WITHOUT_SCHEME = re.compile(r"(?<![^\s'\"])[^\s:'\"]{1,200}:[^\s\\/]\S{0,200}@(?=[\w.-]+[:/])")
+_LOGIN_WITHOUT_SCHEME = re.compile(r"(?<![^\s'\"])[^\s:'\"]{1,200}:[^\s\\/]\S{0,200}@(?=[\w.-]*[\w][:/]|[\d.]{7})")
+_LOGIN_WITHOUT_AT = re.compile(rf"({SCHEME})[^\s/:\[]+:(?!\d*(?:[^\w:.-]|[:.]?\s|[:.]?$))[^\s/]*")
+"""What follows the colon is no port, so it is a password whose `@` was forgotten."""
+_QUERY_WITHOUT_SCHEME = re.compile(r"((?:\w//?|(?<![^\s'\"]))(?:[\w-]+\.){1,9}[\w-]+(?::\d+)?/[^\s?]{0,200})\?\w+=\S*")
 _ADDRESS_AND_QUERY = re.compile(rf"({SCHEME}[^\s?]*)(\?\S*)?")
 _SECRET_IN_PATH = re.compile(r"((?:pas|pw|token|key|secret|auth|sig)\w{0,12}=)\S*", re.IGNORECASE)
 
@@ -67,4 +70,5 @@ def without_secrets(text: str, typed: Iterable[str] = ()) -> str:
             text = text.replace(match[1], "").replace(str(PurePath(match[1])), "")
     text = _QUERY_THEN_AT.sub(r"\1***", text)
     text = _LOGIN_WITHOUT_SCHEME.sub("", _LOGIN.sub(r"\1", text))
+    text = _QUERY_WITHOUT_SCHEME.sub(r"\1", _LOGIN_WITHOUT_AT.sub(r"\1***", text))
     return _ADDRESS_AND_QUERY.sub(lambda match: _SECRET_IN_PATH.sub(r"\1***", match[1]), text)

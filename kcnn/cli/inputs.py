@@ -13,7 +13,7 @@ from kcnn.video.addresses import display_name, live_source
 from kcnn.video.files import animation_format, is_clip
 from kcnn.video.frames import ClipFrame
 
-_ANIMATED = (".gif", ".webp", ".apng", ".avif", ".avifs")
+_ANIMATED = (".gif", ".webp", ".png", ".apng", ".avif", ".avifs")
 
 log = logging.getLogger(__name__)
 

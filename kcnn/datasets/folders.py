@@ -13,6 +13,7 @@ from kcnn.datasets.example import Example, identity
 from kcnn.datasets.masks import without_masks
 from kcnn.datasets.splits import folder_splits, named_splits
 from kcnn.datasets.walking import walk
+from kcnn.datasets.xml_files import CVAT_FILE
 from kcnn.images.formats import SUFFIXES, is_image
 from kcnn.text import counted, some, tidy
 from kcnn.video.files import is_clip
@@ -71,7 +72,10 @@ def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: boo
         if folders and not _UNLABELLED.fullmatch(folders[0]):
             subfolders[folders[0]].update(folders[1:2])
     pools = _no_label_folders(subfolders)
-    splits = folder_splits(root, {name: inside for name, inside in subfolders.items() if name not in pools}, labelled)
+    are_classes = labelled and not (root / CVAT_FILE).is_file()
+    splits = folder_splits(
+        root, {name: inside for name, inside in subfolders.items() if name not in pools}, are_classes
+    )
     if splits:
         pools |= _no_label_folders({name for split in splits for name in subfolders[split]})
 

@@ -8,6 +8,8 @@ from kcnn.datasets.splits import named_splits
 from kcnn.datasets.table import Row, Table, Verbatim
 
 CVAT_FILE = "annotations.xml"
+_FRAME_SUFFIXES = ("", ".PNG", ".png", ".jpg")
+"""The XML names a video's frames without their suffix."""
 
 
 def read_cvat(path: Path, content: bytes) -> Table:
@@ -27,7 +29,8 @@ def read_cvat(path: Path, content: bytes) -> Table:
         name, subset = image.attrib["name"], image.get("subset", "")
         # A project's export has a folder for each subset, and a task's has none.
         places = (f"images/{subset}/{name}" if subset else "", f"images/{name}")
-        file = next((place for place in places if place and (path.parent / place).is_file()), name)
+        files = (place + suffix for place in places if place for suffix in _FRAME_SUFFIXES)
+        file = next((file for file in files if (path.parent / file).is_file()), name)
         tags = [*dict.fromkeys(Verbatim(tag.get("label", "")) for tag in image.findall("tag"))]
         rows.append((number, [file, tags, splits.get(subset, "")]))
     return Table(path, ["path", "label", "split"], rows, unit="image")

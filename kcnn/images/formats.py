@@ -40,6 +40,7 @@ _SIGNATURES = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), _READERS[name
 _SIGNATURE_BYTES = 64
 _EXIF_BYTES = 2**18
 """Only this much EXIF is parsed. The orientation comes early, and Pillow makes an object of every number in a tag."""
+MJPEG_SUFFIXES = (".mjpeg", ".mjpg")
 SUFFIXES = frozenset(
     f".{suffix}"
     for suffixes in (

@@ -19,7 +19,7 @@ from kcnn.errors import ImageError
 from kcnn.images.bands import check_band_count, check_transparency, needs_tifffile, page_values, wanted_pages
 from kcnn.images.colour import is_grey, profile_of
 from kcnn.images.depth import DeepImage
-from kcnn.images.formats import check_bytes, format_of, open_image, orientation_of
+from kcnn.images.formats import MJPEG_SUFFIXES, check_bytes, format_of, open_image, orientation_of
 from kcnn.images.geometry import Pixels
 from kcnn.images.guards import check_parts
 from kcnn.images.rasters import deep_array, deep_image, load_pixels
@@ -149,6 +149,8 @@ def open_file(path: str | os.PathLike[str]) -> Iterator[tuple[IO[bytes], int]]:
         status = os.stat(path)  # noqa: PTH116 - making a Path takes as long as reading a small file
         if not stat.S_ISREG(status.st_mode):
             raise ImageError("this is a folder or a device, not an image file.")
+        if os.fsdecode(path).lower().endswith(MJPEG_SUFFIXES):  # Its first frame would pass for an image.
+            raise ImageError("this is a clip, not an image. Give it to Classifier.stream.")
         check_bytes(status.st_size)
         with open(path, "rb", buffering=io.DEFAULT_BUFFER_SIZE) as file:  # noqa: PTH123
             yield file, status.st_size

@@ -40,6 +40,8 @@ _MIN_SIGNATURES = 8
 """Look-alikes are skipped only once this many images of a class are kept, enough to show how much they vary."""
 _MAX_SIGNATURES = 128
 """A new image is compared with the signatures of up to this many kept images of its class."""
+_FRAME_CELLS, _REMEMBERED_FRAMES = 256, 4
+"""A rejected frame is compared with so many earlier ones, on a grid that is fine enough for a hairline in 1080p."""
 _REMEMBERED_CLASSES = 32
 """Recent images are remembered for this many classes. Each class takes up to 5 MB."""
 
@@ -73,6 +75,7 @@ class _KeptRecently:
     """The most recently kept images of one predicted class."""
 
     def __init__(self) -> None:
+        self._frames = ChangeDetector(cells=_FRAME_CELLS, remembered=_REMEMBERED_FRAMES)
         self._changes, self._record = ChangeDetector(), np.empty((0, likeness.BYTES + 1), np.uint8)
 
     def is_new(self, offer: Offer) -> bool:
@@ -81,7 +84,8 @@ class _KeptRecently:
         Two bad parts may look much the same, so a rejected image is skipped only as an unchanged frame of a video.
         """
         if offer.reason == "rejected":
-            return not offer.is_frame or self._changes.is_new(offer.pixels)
+            is_plain = isinstance(offer.image, np.ndarray) and offer.image.dtype == np.uint8
+            return not offer.is_frame or self._frames.is_new(np.asarray(offer.image) if is_plain else offer.pixels)
         if not self._changes.is_new(offer.pixels):
             return False
         signature = likeness.signatures(offer.pixels[None])
@@ -166,14 +170,16 @@ class Keeper:
 
     def _keep(self, offer: Offer, reason: str) -> str:
         """Write one image under `reason`, and return the key of `counts` for what happened to it."""
-        # Two bad parts may differ only in what the model's input is too small to show.
-        folder, by_content = self._folder, offer.reason == "rejected" and not offer.is_frame
-        content = _as_file(offer.image, False) if by_content else None
-        digest = hashlib.sha256(content[0] if content else offer.pixels.tobytes()).hexdigest()[:16]
-        recent = self._recent_by_kind[offer.label, offer.reason == "rejected"]
+        folder, is_rejected = self._folder, offer.reason == "rejected"
+        recent = self._recent_by_kind[offer.label, is_rejected]
         if len(self._recent_by_kind) > _REMEMBERED_CLASSES:
             del self._recent_by_kind[next(iter(self._recent_by_kind))]
-        if not recent.is_new(offer) or folder.holds(digest):
+        if not recent.is_new(offer):
+            return "repeat"
+        # Two bad parts may differ only in what the model's input is too small to show.
+        content = _as_file(offer.image, offer.is_frame) if is_rejected else None
+        digest = hashlib.sha256(content[0] if content else offer.pixels.tobytes()).hexdigest()[:16]
+        if folder.holds(digest):
             return "repeat"
         if folder.add(*(content or _as_file(offer.image, offer.is_frame)), digest, reason, offer.source):
             return reason

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import statistics
-from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -18,19 +16,20 @@ from kcnn.text import counted, some
 from kcnn.video.decoding import Decoded
 from kcnn.video.endings import TRAILER_BYTES, ends_early, is_unfinished_frame
 from kcnn.video.files import no_frames_error, open_clip
+from kcnn.video.gaps import GapFinder
 
 if TYPE_CHECKING:
     from av import Packet
 
-_GAP = 2.5
-"""Frames are missing if one comes this many times as late as the frames before it did."""
-_STEADY_FRAMES = 10
-"""Gaps are looked for only after this many frames at a steady rate. A screen recording's rate is uneven by design."""
 _STATES_LENGTH = ("mov", "matroska", "avi", "flv", "mxf")
 """These containers state their length in a header. FFmpeg works out any other's length from the file as it is."""
 _BIDIRECTIONAL = 3
 """This is FFmpeg's picture type for a B-frame."""
 _MAX_HELD_FRAMES = 16
+_MAX_TAIL_BYTES = 2**21
+"""If more than this follows a transport stream's last frame, another video was joined to it. Sound takes far less."""
+_UNKNOWN_FRAMES = 2**30
+"""An AVI that was written to a pipe states this many frames."""
 _MAX_READ_ERRORS = 1000
 _SEEK_MARGIN_SECONDS = 1.0
 
@@ -65,7 +64,8 @@ class Clip:
     def __init__(self, path: Path) -> None:
         self.path, self._decoder = path, open_clip(path)
         stream, container = self._decoder.stream, self._decoder.container
-        self.stated_frames, self._format = stream.frames, container.format.name.partition(",")[0]
+        self.stated_frames = stream.frames if stream.frames < _UNKNOWN_FRAMES else 0
+        self._format = container.format.name.partition(",")[0]
         self.number, self.seconds = -1, 0.0
         """The number and the time of the frame that was decoded last."""
         self.key_frames: list[KeyFrame] = []
@@ -124,15 +124,13 @@ class Clip:
         return False
 
     def __iter__(self) -> Generator[DecodedFrame, None, None]:
-        damaged, first_damaged, gaps = 0, "", list[str]()
-        intervals, previous = deque[float](maxlen=_STEADY_FRAMES), 0.0
+        damaged, first_damaged, finder, previous = 0, "", GapFinder(), 0.0
         with self._decoder.container:
             while self.advance():
                 previous = max([previous, *(time for time in self._repeats if time < self.seconds)])
                 self._repeats = [time for time in self._repeats if time > self.seconds]
-                if _is_gap(self.seconds - previous, intervals):
-                    gaps.append(f"from {previous:.2f} to {self.seconds:.2f}")
-                intervals.append(self.seconds - previous)
+                if self.number:
+                    finder.add(previous, self.seconds)
                 previous, frame = self.seconds, self.frame()
                 if frame.damaged:
                     damaged += 1
@@ -141,8 +139,10 @@ class Clip:
             cut_off = self._is_cut_off()
         if self.number < 0:
             raise no_frames_error(self.path)
-        if gaps:
+        if gaps := [f"from {start:.2f} to {end:.2f}" for start, end in finder.gaps()]:
             log.warning("%s has no frames %s seconds.", self.path, some(gaps))
+        if self._decoder.other_videos or (self._format == "mpegts" and self._unread > _MAX_TAIL_BYTES):
+            log.warning("%s holds more than one video. Only one was read, up to %.1f seconds.", self.path, self.seconds)
         progress = f"{counted(self.number + 1, 'frame')} could be read, up to {self.seconds:.1f} seconds"
         progress += f", of which {damaged:,} rest on damaged data" * bool(damaged)
         if cut_off:
@@ -214,13 +214,5 @@ class Clip:
             return ends_early(self._format, self.path, self._unread)
         stated = (container.duration or 0) / 1e6
         if self._format == "avi":  # FFmpeg scales a cut AVI's length down, but leaves its count of frames.
-            stated = float(stream.frames * (stream.time_base or 0))
+            stated = float(self.stated_frames * (stream.time_base or 0))
         return self._last_end < stated - 1.5 * self._decoder.interval
-
-
-def _is_gap(interval: float, earlier: deque[float]) -> bool:
-    """Return whether the time between two frames is far longer than the steady `earlier` intervals."""
-    if len(earlier) < _STEADY_FRAMES or interval < _GAP * earlier[-1]:
-        return False
-    usual = statistics.median(earlier)
-    return interval > _GAP * usual and sum(abs(each - usual) > usual / 4 for each in earlier) <= 2

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kcnn.errors import ImageError, needs_extra
 from kcnn.hardware import usable_cores
 from kcnn.images.formats import check_pixels
+from kcnn.video.h264 import ReferenceCounter
 from kcnn.video.pixels import Converter
 
 if TYPE_CHECKING:
@@ -70,12 +71,17 @@ class Decoder:
         self.stream, self.interval = stream, 1 / float(stream.guessed_rate or DEFAULT_RATE)
         stream.codec_context.thread_type = "AUTO"
         stream.codec_context.thread_count = min(usable_cores(), _MAX_THREADS) if stream.codec.name in _THREADED else 1
+        if stream.codec.name == "hevc":  # The decoder would silently skip each frame whose reference is missing.
+            stream.codec_context.flags |= av.codec.context.Flags.output_corrupt
+        is_h264, extradata = stream.codec.name == "h264", stream.codec_context.extradata or b""
+        self._references = ReferenceCounter(extradata) if is_h264 else None
+        self.other_videos = len(videos) - 1
         self.pixels = Converter(on_white=stream.codec.name == "apng").pixels
         self.lost_packets = 0
         """This counts the packets that were corrupt or could not be decoded."""
         self._origins: dict[int, Origin] = {}
         self._numbers = itertools.count()
-        self._packets_damaged = self._frames_damaged = False
+        self._packets_damaged = self._frames_damaged = self._has_begun = False
 
     def decode(self, packet: Packet[Any] | None) -> Iterator[Decoded]:
         """Yield the frames that are ready after this packet. With None, yield those that are still in the decoder.
@@ -94,18 +100,29 @@ class Decoder:
                     frames = self.stream.codec_context.decode(None)
         for frame in frames:
             origin = self._origins.get(-1 if frame.pts is None else frame.pts) or self._last
-            self._frames_damaged = frame.is_corrupt or (self._frames_damaged and not frame.key_frame)
-            yield Decoded(frame, origin, origin.damaged or self._frames_damaged)
+            # In an open group of pictures, frames that are stored after a key frame rest on those shown before it.
+            inherits = self._frames_damaged and not frame.key_frame
+            self._frames_damaged = frame.is_corrupt or origin.damaged or inherits
+            # A stream that is joined between two key frames has no picture until the next.
+            self._has_begun = self._has_begun or not frame.is_corrupt or origin.is_key
+            if self._has_begun:
+                yield Decoded(frame, origin, self._frames_damaged)
 
     def restart(self) -> None:
         """Forget the frames in the decoder and any damage, as is needed after a seek to a key frame."""
         self.stream.codec_context.flush_buffers()
+        if self._references:
+            self._references.restart()
         self._packets_damaged = self._frames_damaged = False
 
     def _note(self, packet: Packet[Any]) -> None:
         """Record the packet's origin. Its timestamp is replaced by a serial number, which its frame will carry."""
-        self.lost_packets += packet.is_corrupt
-        self._packets_damaged = packet.is_corrupt or (self._packets_damaged and not packet.is_keyframe)
+        follows_a_loss = self._references is not None and self._references.follows_a_loss(bytes(packet))
+        follows_a_loss = follows_a_loss and not packet.is_keyframe
+        self.lost_packets += packet.is_corrupt or follows_a_loss
+        self._packets_damaged = (
+            packet.is_corrupt or follows_a_loss or (self._packets_damaged and not packet.is_keyframe)
+        )
         self._last = Origin(packet.pts, packet.pos, packet.is_keyframe, self._packets_damaged, time.monotonic())
         packet.pts = number = next(self._numbers)
         self._origins[number] = self._last

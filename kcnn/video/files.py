@@ -1,16 +1,16 @@
 """Telling a clip from other files, and opening it."""
 
 import os
+import re
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from kcnn.errors import ImageError, needs_extra
 from kcnn.files import regular
-from kcnn.images.formats import SUFFIXES, decoding, format_of, open_image
+from kcnn.images.formats import MJPEG_SUFFIXES, SUFFIXES, decoding, format_of, open_image
 from kcnn.video.decoding import Decoder
 
-MJPEG_SUFFIXES = (".mjpeg", ".mjpg")
 CLIP_SUFFIXES = frozenset(
     f".{suffix}"
     for suffixes in (
@@ -25,8 +25,8 @@ _FORMATS = (
     "h264,hevc,obu,m4v,mpegvideo,mpjpeg,gif,apng"
 )
 """Only these demuxers may open a file. Others take text or a still for a video, or follow a playlist's addresses."""
-_JPEG_SEAM = b"\xff\xd9\xff\xd8\xff"
-"""These bytes end one JPEG and begin the next."""
+_JPEG_SEAM = re.compile(rb"\xff\xd9[\0\r\n]*\xff\xd8\xff")
+"""These bytes end one JPEG and begin the next. Some cameras pad their frames."""
 _HEAD_BYTES, _MJPEG_BYTES = 4096, 2**24
 
 
@@ -40,7 +40,7 @@ def is_clip(path: Path, trust_suffix: bool = True) -> bool:
     if still := format_of(head):
         # A phone's photo may hold further JPEGs, such as a depth map, so an image's name settles the matter.
         may_be_mjpeg = still == "JPEG" and suffix not in SUFFIXES
-        return may_be_mjpeg and (suffix in CLIP_SUFFIXES or _read(path, _MJPEG_BYTES).count(_JPEG_SEAM) > 1)
+        return may_be_mjpeg and (suffix in CLIP_SUFFIXES or len(_JPEG_SEAM.findall(_read(path, _MJPEG_BYTES))) > 1)
     if suffix in CLIP_SUFFIXES:
         return True
     if (b"\0" in head or head.startswith(b"YUV4MPEG")) and find_spec("av"):

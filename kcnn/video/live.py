@@ -9,10 +9,6 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from kcnn.errors import KcnnError
 from kcnn.text import counted
@@ -20,14 +16,13 @@ from kcnn.video.addresses import display_name, is_camera
 from kcnn.video.cameras import Camera
 from kcnn.video.clips import DecodedFrame
 from kcnn.video.connection import Arrival, Connection, LostError
+from kcnn.video.freezing import FreezeWatch
 from kcnn.video.streams import Stream
 
 RETRY_SECONDS = 0.25, 5.0
 """The first and the longest wait before reconnecting. The wait doubles after each failure."""
 PAUSE_SECONDS = 2.0
 """After a longer pause in a live source, smoothing and events start afresh."""
-FROZEN_SECONDS = 5.0
-"""A source is frozen once its picture has not changed by one bit for this long. A sensor's noise would change it."""
 _CLOSING_SECONDS = 0.5
 """Closing waits this long for the reading thread, which a silent stream may hold up for longer."""
 
@@ -92,7 +87,7 @@ class LiveSource:
 
         thread.start()
         atexit.register(close)  # A thread that is inside OpenCV when Python ends can abort the process.
-        yielded, dropped, start, watch = 0, 0, None, _FreezeWatch(self.name)
+        yielded, dropped, start, watch = 0, 0, None, FreezeWatch(self.name)
         try:
             while True:
                 number, arrival = self._next()
@@ -146,22 +141,3 @@ class LiveSource:
                 connection, wait = None, RETRY_SECONDS[0] if number > first_number else min(2 * wait, RETRY_SECONDS[1])
         except Exception as error:
             self._publish(error)
-
-
-class _FreezeWatch:
-    """A watch notices when a source keeps repeating one picture, as a camera whose sensor has hung does."""
-
-    def __init__(self, name: str) -> None:
-        self._name, self._since, self._frozen = name, 0.0, False
-        self._last: NDArray[Any] = np.empty((0, 0, 0))
-
-    def is_frozen(self, pixels: NDArray[Any], seconds: float) -> bool:
-        # Comparing a few rows first is enough to tell most frames apart.
-        if not (np.array_equal(pixels[::32], self._last[::32]) and np.array_equal(pixels, self._last)):
-            self._last, self._since = pixels, seconds
-        was_frozen, self._frozen = self._frozen, seconds - self._since >= FROZEN_SECONDS
-        if self._frozen and not was_frozen:
-            log.warning(
-                "%s has shown the very same picture for %g seconds. It may have hung.", self._name, FROZEN_SECONDS
-            )
-        return self._frozen

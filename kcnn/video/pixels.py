@@ -52,7 +52,9 @@ class Converter:
         self._turns = _turns(frame) if self._turns is None else self._turns
         self._graph = graph = Graph()
         graph.threads = 1
-        wanted = "bgra" if self._on_white else _array_format(frame.format)
+        wanted, stored = _array_format(frame.format), frame.format
+        if self._on_white and (stored.has_palette or any(component.is_alpha for component in stored.components)):
+            wanted = "bgra"
         source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
         steps = [("buffer", source), *self._turns, ("format", wanted), ("buffersink", None)]
         graph.link_nodes(*(graph.add(name, arguments) for name, arguments in steps)).configure()

@@ -61,3 +61,12 @@ def test_help_under_a_windows_code_page():
     result = subprocess.run([sys.executable, "-m", "kcnn", "train", "--help"], env=environment, capture_output=True)
     assert (result.returncode, result.stderr) == (0, b"")
     assert b"--gamma" in result.stdout
+
+
+def test_nothing_needs_faiss_whose_openmp_clashes_with_torchs_on_macos():
+    root = Path(__file__).parents[2]
+    sources = [
+        root / "pyproject.toml",
+        *(path for name in ("kcnn", "trainer", "export") for path in (root / name).rglob("*.py")),
+    ]
+    assert len(sources) > 100 and not [path for path in sources if "faiss" in path.read_text("utf-8").lower()]

@@ -110,3 +110,22 @@ def test_a_stalled_or_failing_disk_does_not_hold_up_or_fail_the_caller(tmp_path,
     assert kept.counts == {"failed": 3, "busy": 17} and caplog.text.count("could not be kept") == 1
     with pytest.raises(KcnnError, match="which is a file"):
         check_folder(tmp_path / "kept", 1)
+
+
+def test_rejected_frames_that_differ_by_a_hairline_are_all_kept_and_noise_is_no_difference(tmp_path):
+    def frame(place, seed):
+        pixels = np.random.default_rng(seed).integers(114, 127, (1080, 1920, 3), np.uint8)
+        pixels[500:502, 100 * place : 100 * place + 25] = 0
+        return Offer(pixels, np.full((8, 8, 3), 120, np.uint8), "bad", "rejected", is_frame=True)
+
+    with Keeper(tmp_path, share=0) as kept:
+        for seed, place in enumerate([1, 1, 2, 3, 3]):
+            kept.offer(frame(place, seed))
+    assert kept.counts == {"rejected": 3, "repeat": 2}
+
+
+def test_a_copy_from_a_private_folder_is_private(tmp_path):
+    (tmp_path / "private").mkdir(0o700)
+    (clip := tmp_path / "private" / "line.mp4").touch(0o644)
+    keep(tmp_path / "kept", [doubtful(blocks(0), source=clip)])
+    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "kept").iterdir()] == [0o600]

@@ -46,3 +46,13 @@ def test_tags_are_labels_in_the_export_of_a_task_or_a_project(tmp_path, given):
 def test_what_is_no_single_tag_is_refused(tmp_path, content, message):
     with pytest.raises(KcnnError, match=message):
         read_dataset(export(tmp_path, {"a.png": ('name="a.png"', content)}))
+
+
+def test_a_project_of_videos_is_read_without_a_warning(tmp_path, caplog):
+    sets = ("Train", "Test")
+    frames = {f"{name}/frame_000000.PNG": (f'name="frame_000000" subset="{name}"', tag(name[1])) for name in sets}
+    found = read_dataset(export(tmp_path, frames))
+    assert {(each.label, each.split) for each in found} == {
+        ("r", "train"),
+        ("e", "test"),
+    } and "WARNING" not in caplog.text

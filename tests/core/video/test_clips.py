@@ -3,20 +3,22 @@ import pickle
 import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
 
-from kcnn import ImageError
+from kcnn import Classifier, ImageError
+from kcnn.cli import main
 from kcnn.video import clips, frames, scanning
 from kcnn.video.clips import Clip
 from kcnn.video.files import is_clip
 from kcnn.video.frames import ClipFrame
 from kcnn.video.scanning import group_of, group_starts, useful_frames
 from tests.clips import H264, MOVING, blocks, encoded, needs_ffmpeg, with_matrix, write_clip
-from tests.models import picture
+from tests.models import picture, write_model
 
 
 def converted(source, name, *options, before=()):
@@ -279,3 +281,74 @@ def test_a_file_that_only_holds_jpegs_is_no_clip(name, tmp_path):
     Image.new("RGB", (32, 32), "red").save(tmp_path / "photo.jpg")
     (tmp_path / name).write_bytes(b"PAR1" + (b"\x15\0\0\0" + (tmp_path / "photo.jpg").read_bytes()) * 8 + b"PAR1")
     assert not is_clip(tmp_path / name)
+
+
+def without_packets(source, lost):
+    with av.open(source) as whole, av.open(target := source.with_stem("lost"), "w") as part:
+        stream = part.add_stream_from_template(whole.streams.video[0])
+        for number, packet in enumerate(whole.demux(video=0)):
+            if packet.size and number not in lost:
+                packet.stream = stream
+                part.mux(packet)
+    return target
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mp4", f"{H264} -bf 0"),
+        ("a.mkv", f"{H264} -bf 3 -x264-params open-gop=1:cqm=jvt"),
+        ("a.ts", f"{H264} -bf 2 -x264-params interlaced=1:slices=2"),
+        ("a.mov", f"{H264} -pix_fmt yuv444p -x264-params cqm4iy={','.join(map(str, range(9, 25)))}"),
+        ("a.flv", f"{H264} -profile:v baseline"),
+        ("h265.mp4", "-c:v libx265 -pix_fmt yuv420p -x265-params keyint=20:log-level=none:pools=1"),
+    ],
+)
+def test_every_frame_that_a_lost_frame_changed_is_marked_and_the_whole_clip_is_sound(tmp_path, name, options):
+    whole = encoded(tmp_path / name, f"{options} -g 20")
+    sound = {frame.pixels.tobytes() for frame in Clip(whole)}
+    for lost in ({1}, {5}, {20}, {25, 26, 27}, {20, 21, 22}):
+        read, is_reported = [], True
+        with suppress(ImageError):
+            read += Clip(without_packets(whole, lost))
+            is_reported = False
+        # After a lost key frame, FFmpeg may take H.264's next frames for late ones, and drop them.
+        assert len(read) == 60 - len(lost) or (is_reported and 20 in lost)
+        assert not read[-1].damaged
+        assert all(frame.damaged or frame.pixels.tobytes() in sound for frame in read)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("dropped", [4, 30])
+def test_a_frame_that_was_dropped_before_encoding_is_a_gap_and_no_damage(tmp_path, caplog, dropped):
+    clip = encoded(tmp_path / "a.mkv", f"{H264} -vf select=not(eq(n\\,{dropped})) -fps_mode vfr")
+    assert [frame.damaged for frame in Clip(clip)] == [False] * 59
+    assert f"no frames from {(dropped - 1) / 30:.2f} to {(dropped + 1) / 30:.2f} seconds" in caplog.text
+
+
+@needs_ffmpeg
+def test_a_second_video_is_named_and_an_avi_from_a_pipe_is_sound(tmp_path, caplog):
+    assert len([*Clip(encoded(tmp_path / "a.avi", "-c:v mjpeg -seekable 0"))]) == 60 and not caplog.text
+    assert len([*Clip(encoded(tmp_path / "two.mkv", f"-map 0 -map 0 {H264}"))]) == 60
+    assert "holds more than one video" in caplog.text
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("kind", ["gray16be", "rgb48be"])
+def test_an_animation_of_16_bits_keeps_its_depth(tmp_path, kind):
+    clip = encoded(tmp_path / "a.apng", f"-pix_fmt {kind}", "color=gray:s=16x16:r=5:d=1")
+    assert all(frame.pixels.dtype == np.uint16 and 32_000 < frame.pixels.min() < 33_500 for frame in Clip(clip))
+
+
+@pytest.mark.parametrize("padding", [b"", b"\r\n", bytes(37)])
+def test_predict_gives_a_row_for_each_jpeg_of_a_dump(tmp_path, capsys, padding):
+    (tmp_path / "camera.dump").write_bytes((picture("red", format="JPEG") + padding) * 30)
+    main(["predict", str(write_model(tmp_path / "m.onnx")), str(tmp_path / "camera.dump"), "--json"])
+    assert len(capsys.readouterr().out.splitlines()) == 30
+
+
+def test_an_mjpeg_clip_is_not_taken_for_its_first_frame(tmp_path):
+    (tmp_path / "a.mjpeg").write_bytes(picture("red", format="JPEG") * 3)
+    with pytest.raises(ImageError, match="this is a clip"):
+        Classifier(write_model(tmp_path / "m.onnx"), "cpu").predict(tmp_path / "a.mjpeg")

@@ -19,8 +19,11 @@ import pytest
 
 from kcnn import Classifier, ImageError, KcnnError
 from kcnn.cli import main
-from kcnn.video import live, streams
+from kcnn.text import without_secrets
+from kcnn.video import freezing, live, streams
 from kcnn.video.addresses import display_name, live_source
+from kcnn.video.clips import Clip
+from kcnn.video.freezing import FreezeWatch
 from tests.clips import H264, encoded, needs_ffmpeg
 from tests.models import write_model
 
@@ -46,11 +49,14 @@ def test_an_address_is_shown_without_its_password(typed, opened, name):
     assert live_source(typed) == (opened or typed) and display_name(live_source(typed)) == name
 
 
+BLINKING = "drawbox=w=20:h=20:c=white:t=fill:enable='lt(mod(t,4),2)'"
 SECRETIVE = [
     "rtsp://me:s3cr@127.0.0.1/a",
     "rstp://me:x@s3cr@127.0.0.1/a",
     "ftp://127.0.0.1/a?pw=x s3cr",
     "me:s3cr@127.0.0.1/a",
+    "127.0.0.1/a?user=me&pwd=s3cr",
+    "http//127.0.0.1/a?pw=s3cr",
 ]
 
 
@@ -72,6 +78,28 @@ def test_an_address_that_is_given_as_an_image_does_not_show_its_password(address
     with pytest.raises(ImageError) as error:
         Classifier(write_model(tmp_path / "m.onnx"), "cpu").predict([address])
     assert "s3cr" not in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize("address", [*SECRETIVE, "me:s3cr@127.0.0.1", "rtsp://me:s3cr127.0.0.1:9/a"])
+def test_an_address_that_is_given_as_a_model_does_not_show_its_password(address):
+    with pytest.raises(KcnnError) as error:
+        Classifier(address, "cpu")
+    assert "s3cr" not in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize("text", ["http://127.0.0.1:8000.", "rtsp://cam:554/a", "at http://cam:80, or", "a/b.jpg?w=1"])
+def test_what_holds_no_secret_is_shown_whole(text):
+    assert without_secrets(text) == text
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("options", ["-b:v 300k -g 50", "-crf 23 -g 25"])
+@pytest.mark.parametrize(("change", "frozen"), [("null", True), ("noise=alls=12:allf=t", False), (BLINKING, False)])
+def test_a_repeated_picture_is_frozen_although_key_frames_change_some_bits(tmp_path, options, change, frozen):
+    source = "mandelbrot=s=160x120:r=25,trim=end_frame=1,loop=224:1,setpts=N/25/TB"
+    clip = encoded(tmp_path / "a.mkv", f"-vf {change} {H264} -tune zerolatency {options}", source)
+    watch = FreezeWatch("The camera")
+    assert max(watch.is_frozen(frame.pixels, frame.seconds) for frame in Clip(clip)) == frozen
 
 
 RED, BLUE = (200, 0, 0), (0, 0, 200)
@@ -111,7 +139,7 @@ def camera(monkeypatch):
 
 
 def test_a_camera_gives_its_newest_frame_and_counts_those_dropped(tmp_path, camera, monkeypatch, caplog):
-    monkeypatch.setattr(live, "FROZEN_SECONDS", 0.01)
+    monkeypatch.setattr(freezing, "FROZEN_SECONDS", 0.01)
     classifier = Classifier(write_model(tmp_path / "model.onnx"), "cpu")
     with pytest.raises(KcnnError, match="Camera 2 gives no frames"):
         next(classifier.stream(2))
@@ -132,7 +160,7 @@ def test_a_camera_gives_its_newest_frame_and_counts_those_dropped(tmp_path, came
     assert after(RED) == ("red", 7, 4, True) and after(BLUE) == ("blue", 8, 4, False)
     threading.Timer(0.1, camera.colours.put, [RED]).start()
     stream.close()
-    assert all(words in caplog.text for words in ("lost after frame 4", "Camera 3 is back", "the very same picture"))
+    assert all(words in caplog.text for words in ("lost after frame 4", "Camera 3 is back", "the same picture"))
 
 
 def test_a_camera_is_refused_if_it_lacks_the_size_that_was_asked_for(tmp_path, camera):

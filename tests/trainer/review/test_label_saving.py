@@ -96,3 +96,14 @@ def test_an_image_that_could_not_be_read_once_is_tried_again(pile, monkeypatch):
         patch.setattr(embedding, "load_image", unreliable)
         assert len(opened(pile)[0].worker.embedder.failures) == 1
     assert not opened(pile)[0].worker.embedder.failures
+
+
+def test_labels_come_back_although_the_csv_was_gone_for_a_moment(pile):
+    give(selector := opened(pile, look=False)[0], 0, "cat")
+    older = selector.labels.path.read_bytes()
+    give(selector, 1, "dog")
+    selector.labels.path.unlink()
+    selector.labels.refresh()
+    selector.labels.path.write_bytes(older)
+    selector.labels.refresh()
+    assert saved(selector) == {"10.png": "cat", "11.png": "dog"}

@@ -69,6 +69,7 @@ class Labels:
         """This counts the labels that were put back."""
         self._saves = journal.last_number(row.notes for row in self.sheet.values())
         self._lock = FileLock(journal.journal_of(path).with_suffix(".lock"))
+        self._forget_if_deleted()
         if journal.journal_of(path).exists():
             self._stamp = b""
             self.refresh()
@@ -86,12 +87,10 @@ class Labels:
             now = stamp(self.path)
             self.sheet, self.stored_classes = self._read(), read_classes(self.path)
             self.class_list = self.class_list.following(self.stored_classes)
-            if not self.path.exists():  # The user has deleted the CSV to start again.
-                journal.journal_of(self.path).unlink(missing_ok=True)
             labels = {key: row.example.label or "" for key, row in self.sheet.items()}
             later = journal.since(self.path, number := journal.last_number(row.notes for row in self.sheet.values()))
             self._saves = max([self._saves, number, *(entry.number for entry in later)])
-            if lost := journal.lost(later, labels):
+            if self.path.exists() and (lost := journal.lost(later, labels)):
                 self._store({entry.image: self._restored(entry) for entry in lost})
                 self.restored += len(lost)
                 log.warning("An older copy was saved over %s. Put back %s.", self.path, counted(len(lost), "label"))
@@ -167,7 +166,13 @@ class Labels:
             self.refresh()
             yield
 
+    def _forget_if_deleted(self) -> None:
+        """Drop the journal of a CSV that was deleted to start again. A poll must not: editors save by renaming."""
+        if not self.path.exists():
+            journal.journal_of(self.path).unlink(missing_ok=True)
+
     def _write(self, change: _Change) -> None:
+        self._forget_if_deleted()
         self._saves += 1
         entries = [_entry(self._saves, key, self.sheet.get(key), row) for key, row in change.after.items()]
         self._store({key: row and _numbered(row, self._saves) for key, row in change.after.items()})
