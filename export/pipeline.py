@@ -82,7 +82,7 @@ def export(
         reject: The classes that must not be missed. `threshold` is then on the sum of their probabilities.
         good: Or the classes that pass. Every other class is then rejected.
         unfamiliar: Add the check for images unlike the run's, as the output `unfamiliarity`. By default it is added
-            if the run keeps at least 20 images.
+            if the run keeps at least 20 images. With fewer, a model that rejects needs `unfamiliar=False`.
         embedding: Add the features that the last layer classifies, as the output `embedding`.
         sidecar: Also write the labels and recipe to `out` + `.json`. An existing sidecar is always rewritten.
         overwrite: Replace the model at `out`. Its targets and further outputs are kept, unless others are given.
@@ -105,6 +105,10 @@ def export(
     checks_familiarity, good = unfamiliar is not False and not shortage, [good] if isinstance(good, str) else good
     metadata = metadata_of(run, float(network.temperature))
     metadata, options = previous.choose_thresholds(metadata, goal, [*map(str, good)], run, checks_familiarity)
+    if metadata.reject and shortage and unfamiliar is None:
+        raise KcnnError(
+            f"{shortage} Without it, a black or blurred image may pass. To allow that, give --no-unfamiliar."
+        )
     metadata = replace(metadata, export_options=replace(options, unfamiliar=unfamiliar))
 
     graphs = _with_metadata(graphs_of(network, form), metadata)

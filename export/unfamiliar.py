@@ -18,13 +18,12 @@ from kcnn.export.distance import FOLDS, WEIGHTS, Distance, ImageFeatures, Indice
 from kcnn.export.summary import Images, summarise
 from kcnn.export.tensors import Graph, NamedTensor
 from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY
+from kcnn.rejecting import FEWEST_FAMILIAR
 from kcnn.runtime import Session
 from kcnn.text import counted
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.run import Run
 
-FEWEST_IMAGES = 20
-"""With n images, a new image of the same kind is the farthest with a chance of 1 in n + 1."""
 RANKS = 8, 64
 """The check keeps at least and at most this many directions of the last features."""
 WEIGHTS_SHARE = 0.2
@@ -55,10 +54,10 @@ class ReferenceImages:
 
     def shortage(self) -> str | None:
         """Return a message if there are too few images to fit the check to, and otherwise None."""
-        if len(self.images) >= FEWEST_IMAGES and len(self.targets) >= FOLDS:
+        if len(self.images) >= FEWEST_FAMILIAR and len(self.targets) >= FOLDS:
             return None
         return (
-            f"The check for unfamiliar images needs {FEWEST_IMAGES} different ones, and this run keeps "
+            f"The check for unfamiliar images needs {FEWEST_FAMILIAR} different ones, and this run keeps "
             f"{len(self.images)}. {FOLDS} need a label, and {len(self.targets)} have one. Train again with more."
         )
 

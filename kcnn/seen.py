@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from kcnn import likeness
 from kcnn.errors import KcnnError
 
-Match = Literal["copy", "look-alike"]
+Match = Literal["copy", "look-alike", "unlabelled look-alike"]
+"""The last kind is like a training image whose class is not recorded."""
 _HASH_BYTES = 6
 """With hashes of this length, two sets of a million images have a chance collision once in 300 comparisons."""
 
@@ -59,5 +60,5 @@ class Seen:
             elif likeness.pixel_hash(image)[:_HASH_BYTES] in self.hashes:
                 found.append("copy")
             else:
-                found.append("look-alike" if twin >= 0 else None)
+                found.append(None if twin < 0 else "look-alike" if twin < len(known) else "unlabelled look-alike")
         return found

@@ -20,7 +20,7 @@ MAX_LENGTH = 1024
 MAX_VALUES = 128
 MIN_SIMILARITY = 0.82
 """A name this similar to an option counts as a misspelling. `treshold` and `topk` do, and `model_id` does not."""
-_HOLDERS = ("options", "parameters", "params", "settings", "config", "args", "query", "json", "data", "body")
+_HOLDERS = re.compile(r"options|opts|param(eter)?s|settings|config|(kw)?args|rules?|query|json|data|body|payload")
 """A client may expect a field with one of these names to hold options."""
 _KEY = re.compile(r"([\w-]{1,40})[\"']?\s?[:=]")
 
@@ -48,7 +48,7 @@ def from_fields(pairs: Collection[tuple[str, str]], known: Collection[str] = OPT
     for name, value in pairs:
         first, _, rest = re.sub(r"[\[\].]+", " ", name[:200]).partition(" ")
         # A holder's keys may be in its name, as in `options[reject]`, or in its value, as JSON or a query string.
-        inner = _KEY.findall(f"{rest.strip()}= {value[:8192]}") if first.lower() in _HOLDERS else []
+        inner = [*rest.split(), *_KEY.findall(value[:8192])] if _HOLDERS.fullmatch(first.lower()) else []
         # "mode" is a word, not a typo for "model".
         words = (word for word in (first, *inner) if name not in known and word != "mode")
         if meant := next((found[0] for word in words if (found := _similar_names(word, OPTIONS))), None):
@@ -123,7 +123,9 @@ def _group_values(pairs: Iterable[tuple[str, str]]) -> Options:
 
 def _similar_names(name: str, known: Collection[str]) -> list[str]:
     """Return a list of the known name that `name` is probably a misspelling of, or an empty list."""
-    return difflib.get_close_matches(name[:40].lower().replace("-", "_"), known, 1, MIN_SIMILARITY)
+    plain = name[:40].lower().replace("-", "_")
+    plain = "target_recall" if plain == "recall" else re.sub(r"^reject_?(class|label|thresh)\w*", "reject", plain)
+    return difflib.get_close_matches(plain, known, 1, MIN_SIMILARITY)
 
 
 def _unknown_name_error(kind: str, name: str, known: Collection[str]) -> KcnnError:

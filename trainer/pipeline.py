@@ -124,7 +124,7 @@ def choose(request: Request, dataset: Dataset, budget: Budget) -> Choice:
     if request.chooses_teacher:
         teacher = unless_guessing(with_tuned_networks(request, teacher, training_set, budget))
     choice = choose_plan(request, teacher, training_set, budget, time_networks)
-    return restarted_if_lossless(choice, request.settings, dataset.corpus)
+    return restarted_if_lossless(choice, request.settings, dataset)
 
 
 def _kernel_teacher(request: Request, dataset: Dataset, downloads: Downloads, budget: Budget) -> Teacher:

@@ -3,9 +3,10 @@
 import functools
 import logging
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ def measure(
         {r: got for r, got in enumerate(each) if isinstance(got, Answer) and r not in failures} for each in results
     ]
 
-    seen = {row: got.match for each in answers for row, got in each.items() if got.match}
+    seen = _seen(examples, answers)
     rows = [row for row in answers[0] if include_seen or row not in seen]
     _report_seen([examples[row].name for row in seen], Counter(seen.values()), len(answers[0]), include_seen)
     kinds = Counter(() if include_seen else seen.values())
@@ -97,12 +98,36 @@ def measure(
         figures = _figures(metadata, kept, own) | {
             "unknown_labels": labels,
             "unreadable": len(failures),
-            "seen_in_training": sum(got.match is not None for got in each.values()) if metadata.trained_on else None,
+            "seen_in_training": sum(each[row].match is not None for row in seen) if metadata.trained_on else None,
             "left_out": left_out,
         }
         predictions = [got.prediction for got in own]
         evaluations.append(Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures))
     return evaluations
+
+
+def _seen(examples: Sequence[Example], answers: Sequence[Mapping[int, Answer]]) -> dict[int, Match]:
+    """Return the rows to leave out because some model was trained on them, each as a copy or a look-alike.
+
+    A look-alike of an unlabelled image may be a bad part under the same camera as a good one. So a class's such images
+    stay if a model does worse on them than on the class's other images, since they cannot then be flattering it.
+    """
+    kinds: defaultdict[int, set[Match]] = defaultdict(set)
+    for row, match in ((row, got.match) for each in answers for row, got in each.items() if got.match):
+        kinds[row].add(match)
+    unsure, unseen = defaultdict[str | None, list[int]](list), defaultdict[str | None, list[int]](list)
+    for row in answers[0]:
+        if kinds.get(row, set()) <= {"unlabelled look-alike"}:
+            (unsure if row in kinds else unseen)[examples[row].label].append(row)
+
+    def wrong(model: Mapping[int, Answer], rows: list[int]) -> float:
+        return fmean(model[row].prediction["label"] != examples[row].label for row in rows) if rows else 0.5
+
+    for label, rows in unsure.items():
+        if any(wrong(model, rows) > wrong(model, unseen[label]) for model in answers):
+            for row in rows:
+                del kinds[row]
+    return {row: "copy" if "copy" in found else "look-alike" for row, found in sorted(kinds.items())}
 
 
 def _figures(metadata: Metadata, examples: list[Example], answers: list[Answer]) -> dict[str, Any]:
@@ -177,4 +202,4 @@ def _report_seen(names: list[str], kinds: Counter[Match], total: int, include: b
     )
     if len(names) == total and not include:
         raise KcnnError(f"{found} Measure on new images, or pass --include-seen for figures that are too good.")
-    log.warning("%s %s", found, "So the figures are too good." if include else "The figures leave them out.")
+    log.warning("%s %s", found, "So the figures may be too good." if include else "The figures leave them out.")

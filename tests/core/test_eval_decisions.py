@@ -144,3 +144,16 @@ def test_a_run_that_rejects_also_rejects_what_it_cannot_judge(tmp_path, capsys):
         main(["predict", str(sample / model), str(tmp_path / "black.png"), "--reject", "down", "--json"])
         row = json.loads(capsys.readouterr().out)
         assert (row["reject"], row["reason"]) == (True, "unfamiliar")
+
+
+def test_missed_defects_on_the_scenes_of_unlabelled_training_images_are_not_left_out(kcnn, tmp_path):
+    def scratched(pixels):
+        pixels[20:23, 10:30] = 0
+        return pixels
+
+    write_model(tmp_path / "model.onnx", side=64, trained_on=trained_on(range(6)))
+    files = {f"{label}/{n}.png": scene(n, scratched) for n, label in enumerate(["red"] * 3 + ["green"] * 3)}
+    write(tmp_path / "data", files | {"red/new.png": scene(10), "green/new.png": (0, 200, 0)})
+    figures = json.loads(kcnn("eval", "data", "--json", "--reject", "green")[1])
+    assert (figures["reject"]["missed"]["count"], figures["reject"]["missed"]["of"]) == (3, 4)
+    assert figures["left_out"]["look_alikes"] == figures["seen_in_training"] == 3

@@ -67,6 +67,8 @@ def test_what_the_run_cannot_support_writes_nothing(measured, tmp_path, out):
         export(Path(__file__).parents[1] / "released" / "1" / "run", out, target_precision=0.8)
     with pytest.raises(KcnnError, match="needs 20 different ones, and this run keeps 12"):
         export(make_run(tmp_path / "few", ONE_LAYER), out, unfamiliar=True)
+    with pytest.raises(KcnnError, match="a black or blurred image may pass"):
+        export(few := make_run(tmp_path / "fewer", ONE_LAYER), out, reject=few.labels[0])
     assert not out.exists()
 
 

@@ -53,7 +53,7 @@ def test_the_report_is_one_file_in_which_labels_stay_text(run):
     assert ODD in texts
     held = run.metrics["held_out"]
     assert sum(tag == "figure" for tag, _ in tags) == round(held["count"] * (1 - held["accuracy"])) > 0
-    assert sum(map(int, re.findall(r'%\)">(\d+)', page))) == held["count"]
+    assert sum(map(int, re.findall(r'/[\d.]+\)">(\d+)', page))) == held["count"]
     assert "between {:.0%} and {:.0%}".format(*run.metrics["estimate"]["interval"]) in page
 
 

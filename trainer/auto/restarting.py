@@ -9,17 +9,17 @@ from dataclasses import replace
 
 from kcnn.settings import TrainSettings
 from kcnn.trainer.auto.choice import Choice
-from kcnn.trainer.data import Corpus
+from kcnn.trainer.data import Dataset
 from kcnn.trainer.loop.data import EarlierRun
 from kcnn.trainer.plan import Plan
 
 log = logging.getLogger(__name__)
 
 HELD = 0.8
-"""A run can learn again what the earlier run knew if its data holds this share of that run's images."""
+"""A run can learn again what the earlier run knew if its data holds this share of that run's images and labels."""
 
 
-def restarted_if_lossless(choice: Choice, settings: TrainSettings, everything: Corpus) -> Choice:
+def restarted_if_lossless(choice: Choice, settings: TrainSettings, everything: Dataset) -> Choice:
     """Drop the earlier run's weights if they stand in the way of measuring, and training will learn as much again.
 
     `everything` holds all the images that the user gave, before any sample of the pool was taken.
@@ -30,7 +30,10 @@ def restarted_if_lossless(choice: Choice, settings: TrainSettings, everything: C
         earlier and earlier.exposure and plan.folds and earlier.may_have_seen(data.corpus)[data.targets >= 0].any()
     ):
         return choice
-    if earlier.exposure.share_in(everything) < HELD or not _trains_as_long(plan, settings, earlier):
+    if earlier.exposure.share_in(everything.corpus) < HELD or not _trains_as_long(plan, settings, earlier):
+        return choice
+    if earlier.exposure.share_labelled_in((everything.corpus, everything.held_out), earlier.labelled) < HELD:
+        log.warning("This data lacks many labels of the --init run. Add them with --more-labels for a better model.")
         return choice
     log.info("This data holds what the --init run learnt from, so its network is trained anew and can be measured.")
     return replace(choice, training_set=replace(data, earlier=None))

@@ -1,6 +1,7 @@
 """The record of the images that a run trained on. A run that starts from it must not be measured on those images."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -45,6 +46,16 @@ class Exposure:
     def share_in(self, corpus: Corpus) -> float:
         """Return the share of the run's images and groups that `corpus` holds too."""
         return float(np.isin(self.hashes, _hashes(corpus)).mean())
+
+    def share_labelled_in(self, corpora: Iterable[Corpus], labelled: int) -> float:
+        """Return the share of the run's `labelled` images that have a label in one of `corpora` too."""
+        own: set[bytes] = set()
+        for corpus in corpora:
+            rows = np.flatnonzero(corpus.targets >= 0)
+            for start in range(0, len(rows), 200):
+                own.update(row.tobytes() for row in likeness.signatures(corpus.pixels[rows[start : start + 200]]))
+        earlier = self.signatures[: min(labelled, MOST_SIGNATURES), : likeness.BYTES]
+        return sum(row.tobytes() in own for row in earlier) / max(1, len(earlier))
 
 
 def _hashes(corpus: Corpus) -> Indices:

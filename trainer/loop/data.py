@@ -31,6 +31,7 @@ class EarlierRun:
     teacher_accuracy: float
     offsets: dict[str, float]
     """What the run added to each class's bias, so that rare classes count equally. `load_network` leaves it out."""
+    labelled: int
     steps: int
     seconds: float
     inherited: bool

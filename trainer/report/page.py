@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kcnn.files import relative_path
+from kcnn.rejecting import FEWEST_FAMILIAR
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
 from kcnn.reports.pages import thumbnail, write_page
 from kcnn.shell import command
@@ -30,7 +31,8 @@ def write(
 ) -> None:
     """Write report.html into the run's folder. Its commands run in the folder that holds the run."""
     beside_run = partial(command, folder=run.home.absolute().parent)
-    export_command = partial(beside_run, *export_words(run))
+    unchecked = ["--no-unfamiliar"] * (run.metrics["images"] < FEWEST_FAMILIAR)
+    export_command = partial(beside_run, *export_words(run), *unchecked)
     shown, measured = partial(_without_absolute_path, folder=run.home), verdict.measured
     held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
     write_page(

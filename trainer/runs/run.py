@@ -212,6 +212,7 @@ class Run:
             self.exposure(),
             teacher_accuracy=metrics.get("prior", {}).get("accuracy") or 0.0,
             offsets=dict(zip(self.labels, metrics.get("class_offsets", ()), strict=False)),
+            labelled=metrics.get("labelled", 0),
             steps=metrics["steps"],
             seconds=metrics["seconds"]["training"],
             inherited=self.inherits_weights,

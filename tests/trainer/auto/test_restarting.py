@@ -1,6 +1,7 @@
 """Under --init, a run's thresholds come from networks that were trained like its own, or it has none."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -66,3 +67,11 @@ def test_a_released_run_with_folds_of_learnt_labels_resumes_without_them(first, 
     (cut.folder / "run.json").write_text(json.dumps(stored))
     resumed = train(FIRST + MORE, cut.folder, resume=True, **options)
     assert same_weights(resumed, whole) and resumed.metrics["estimate"]["count"] == len(MORE)
+
+
+def test_weights_are_kept_if_the_earlier_images_are_there_without_their_labels(first, tmp_path, caplog):
+    unlabelled = [replace(each, label=None) for each in FIRST if each.label]
+    relabelled = [replace(each, label=label) for each, label in zip(FIRST[::-1], first.labels * 2, strict=False)]
+    pool = [each for each in FIRST[:-6] if not each.label]
+    assert train(unlabelled + pool + relabelled, tmp_path, init=first.folder, **FOLDED).inherits_weights
+    assert "lacks many labels of the --init run" in caplog.text
