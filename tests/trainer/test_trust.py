@@ -9,6 +9,7 @@ import pytest
 
 from kcnn import Classifier
 from kcnn.export import export
+from kcnn.text import percent
 from kcnn.trainer import train
 from tests.trainer.shapes import QUICK, examples
 
@@ -54,7 +55,7 @@ def test_the_report_is_one_file_in_which_labels_stay_text(run):
     held = run.metrics["held_out"]
     assert sum(tag == "figure" for tag, _ in tags) == round(held["count"] * (1 - held["accuracy"])) > 0
     assert sum(map(int, re.findall(r'/[\d.]+\)">(\d+)', page))) == held["count"]
-    assert "between {:.0%} and {:.0%}".format(*run.metrics["estimate"]["interval"]) in page
+    assert "between {} and {}".format(*(percent(end, 0) for end in run.metrics["estimate"]["interval"])) in page
 
 
 @pytest.mark.report
