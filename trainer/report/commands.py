@@ -12,11 +12,11 @@ from kcnn.trainer.runs.run import Run
 Words = tuple[object, ...]
 
 
-def export_words(run: Run) -> Words:
+def export_words(run: Run, stem: str = "model") -> Words:
     """Return the command that exports the run, to a name that is free here and beside the run."""
-    names = chain(["model.onnx", f"{run.home.absolute().name}.onnx"], (f"model-{n}.onnx" for n in count(2)))
+    names = chain([f"{stem}.onnx"], (f"{stem}-{n}.onnx" for n in count(2)))
     places = Path(), run.home.absolute().parent
-    out = next(name for name in names if not name.startswith("-") and not any((p / name).exists() for p in places))
+    out = next(name for name in names if not any((p / name).exists() for p in places))
     return "export", run.home, "--out", out
 
 

@@ -32,7 +32,7 @@ def write(
     """Write report.html into the run's folder. Its commands run in the folder that holds the run."""
     beside_run = partial(command, folder=run.home.absolute().parent)
     unchecked = ["--no-unfamiliar"] * (run.metrics["images"] < FEWEST_FAMILIAR)
-    export_command = partial(beside_run, *export_words(run), *unchecked)
+    export_command = partial(beside_run, *export_words(run, "rejecting"), *unchecked)
     shown, measured = partial(_without_absolute_path, folder=run.home), verdict.measured
     held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
     write_page(

@@ -102,8 +102,8 @@ def test_export_runs_as_the_page_writes_it_and_chooses_the_pages_threshold(kcnn,
     )
     for command, row in [*zip(commands, first_rows, strict=False)][2:4]:
         assert kcnn(*shlex.split(command)[1:], "--form", "plain")[0] == 0
-        assert row.startswith(f"{Classifier('model.onnx', 'cpu').decision.reject.threshold:g} ")
-        Path("model.onnx").unlink()
+        assert row.startswith(f"{Classifier('rejecting.onnx', 'cpu').decision.reject.threshold:g} ")
+        Path("rejecting.onnx").unlink()
     assert len(commands) == 6 and "(chosen)" not in offline_browser.page_source
 
 
