@@ -18,7 +18,7 @@ from kcnn.serve.gate import PUBLIC_PATHS, Gate
 from kcnn.serve.metrics import Metrics
 from kcnn.serve.registry import ModelRegistry
 from kcnn.serve.replies import error_reply
-from kcnn.serve.schemas import ERRORS
+from kcnn.serve.schemas import API_DESCRIPTION, ERRORS
 from kcnn.serve.service import Service, check_keep_folders
 from kcnn.serve.settings import Limits, Settings, by_stem
 
@@ -72,7 +72,15 @@ def build_app(service: Service) -> FastAPI:
         finally:
             service.stop()
 
-    app = FastAPI(title="kcnn", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None, responses=ERRORS)
+    app = FastAPI(
+        title="kcnn",
+        description=API_DESCRIPTION,
+        version=__version__,
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        responses=ERRORS,
+    )
     for routes in (predict, status, protocol, pages):
         app.include_router(routes.router)
         for route in routes.router.routes:  # FastAPI does not answer HEAD on a GET route by itself.

@@ -8,6 +8,11 @@ from kcnn.metadata import INPUT_NAME
 from kcnn.rejecting import Reject
 from kcnn.serve.options import DEFAULT_TOP
 
+API_DESCRIPTION = (
+    "This page is for programmers. Send an image to `POST /predict`. To pass or reject parts, act on the reply's "
+    "`reject`, and on no other key: `uncertain` is false for a sure defect. The schema `Predicted`, at the bottom, "
+    "explains each key. The routes under `/v2` are for clients of KServe and Triton."
+)
 _BINARY = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "description": "An image file in base64, or a data URL."}
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -17,15 +22,16 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "model": ("By default the first model.", {"type": "string"}),
     "threshold": (
-        "Flag scores under this as `uncertain`. With `reject`, reject from this probability up.",
+        "Flag scores under this as `uncertain`. If the request has `reject` too, this is instead the probability from "
+        "which an image is rejected.",
         {"type": "number", "minimum": 0, "maximum": 1},
     ),
     "target_precision": (
-        "Or choose the threshold so that this share of the unflagged predictions is right.",
+        "In place of `threshold`: flag enough that this share of the unflagged predictions is right.",
         {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
     ),
     "target_recall": (
-        "Or reject this share of a class, such as `defect=0.95`, or of the classes of `reject`.",
+        "In place of `threshold`: reject this share of a class, such as `defect=0.95`, or of the classes of `reject`.",
         {"type": "string"},
     ),
     "reject": (

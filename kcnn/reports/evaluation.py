@@ -175,7 +175,7 @@ def _reject_lines(figures: Mapping[str, Any]) -> list[str]:
         lines.append(f"{'threshold':>10}  {'missed':<36}false rejects")
         for row in rule["thresholds"]:
             line = f"{row['threshold']:>10g}  {errors(row['missed']):<36}{errors(row['false_rejects']):<36}"
-            origin = "the default" * (row["threshold"] == EVEN_ODDS)
+            origin = "no target" * (row["threshold"] == EVEN_ODDS)
             origin = f"--target-recall {row['target_recall']:g}" if row["target_recall"] else origin
             lines.append(f"{line}  {', '.join(filter(None, (origin, 'in use' * row['chosen'])))}".rstrip())
     return lines

@@ -44,6 +44,12 @@ def breakable(name: str) -> Markup:
     return Markup("<wbr>").join(re.split(r"(?<=[_/])", name))
 
 
+def whole_flags(text: str) -> Markup:
+    """Return text as HTML in which no line breaks inside a flag such as `--target-recall`."""
+    parts = re.split(r"(?<!\S)(--[\w-]+)", text)
+    return Markup().join(Markup("<code>{}</code>").format(part) if k % 2 else part for k, part in enumerate(parts))
+
+
 def as_image(pixels: Pixels) -> Image.Image:
     """Convert grey or RGB pixels [H, W, C] to a PIL image."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -79,6 +85,7 @@ def _environment() -> Environment:
     environment.filters |= {"percent": percent, "score": score_percent, "counted": counted, "number": "{:,}".format}
     environment.filters |= {"url": data_url, "significant": lambda value: f"{float(f'{value:.2g}'):g}"}
     environment.filters |= {"breakable": breakable, "tail": lambda name: breakable("/".join(Path(name).parts[-2:]))}
+    environment.filters["flags"] = whole_flags
     return environment
 
 

@@ -27,7 +27,7 @@ function flagSentences(reply, rules) {
   if (rule && reply.reason !== "unfamiliar" && reply.reason !== "out_of_range") {
     const bad = reply.top.filter(({ label }) => rule.classes.includes(label)).reduce((sum, { score }) => sum + score, 0);
     const chance = bad < 0.001 && rule.threshold < 0.001 ? percent(bad) : scoreText(bad);
-    sentences.push(`The chance of ${rule.classes.join(" or ")} is ${chance}, and this model rejects from ${percent(rule.threshold)}.`);
+    sentences.push(`The chance of ${rule.classes.join(" or ")} is ${chance}. The model rejects at ${percent(rule.threshold)} or more.`);
   }
   const rejects = reply.reject ? " The model rejects what it cannot judge." : "";
   if (reply.out_of_range) sentences.push(`Out of range: most of the pixel values lie outside those that the model was trained on.${rejects}`);
@@ -60,10 +60,13 @@ function showText(card, text, className = "") {
 
 function showPrediction(card, { reply, times, rules }) {
   const verdict = { true: "rejected", false: "passed" }[reply.reject] ?? "";
-  card.article.className = verdict;
-  card.verdict.textContent = { rejected: "✕ Rejected", passed: "✓ Passed" }[verdict] ?? "";
+  const isUnjudged = reply.unfamiliar || reply.out_of_range, bad = rules?.reject?.classes;
+  const why = isUnjudged ? "cannot be judged" : bad?.includes(reply.label) ? reply.label : `may be ${bad?.join(" or ") ?? "bad"}`;
+  card.article.className = `${verdict} ${isUnjudged ? "unjudged" : ""}`;
+  card.verdict.textContent = { rejected: `✕ Rejected: ${why}`, passed: "✓ Passed" }[verdict] ?? "";
   card.title.className = "";
-  card.title.replaceChildren(...words(reply.label));
+  const lead = isUnjudged ? "Cannot judge. The nearest class is " : reply.reject && why !== reply.label ? "Most likely " : "";
+  card.title.replaceChildren(lead, ...words(reply.label));
   card.flags.replaceChildren(...flagSentences(reply, rules).map((sentence) => element("p", "", sentence)));
   card.flags.classList.toggle("raised", FLAGS.some((flag) => reply[flag]));
   card.note.textContent = `${card.name} · model ${reply.model} · ${times}`;

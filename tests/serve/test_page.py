@@ -226,7 +226,7 @@ def test_the_camera_is_classified_live_until_it_is_stopped(browser, tmp_path):
         press("denied")
         until(lambda: "not allowed" in texts(browser, "#notice")[0])
         press("granted")
-        for answer in (["✓ Passed", "red"], ["✕ Rejected", "blue"], ["✓ Passed", "red"]):
+        for answer in (["✓ Passed", "red"], ["✕ Rejected: blue", "blue"], ["✓ Passed", "red"]):
             until(lambda answer=answer: texts(browser, "#live .verdict, #live h2") == answer)
         until(lambda: len(texts(browser, ".score")) == 3)
         assert texts(browser, "#live .note")[0].startswith("Camera, 64 × 48")
@@ -247,7 +247,11 @@ def test_on_a_phone_labels_break_only_between_words(browser, tmp_path):
         with running(write_model(tmp_path / "long.onnx", labels, threshold=0.5, further=True)) as port:
             visit(browser, port)
             hand_over(browser, "white", "lime", "blue")
-            until(lambda: texts(browser, "h2") == [labels[2], labels[1], labels[0]])
+            until(
+                lambda: (
+                    texts(browser, "h2") == [labels[2], labels[1], f"Cannot judge. The nearest class is {labels[0]}"]
+                )
+            )
         assert [text.split(":")[0] for text in texts(browser, ".flags p")] == ["Unfamiliar", "Uncertain"]
         assert browser.execute_script(BROKEN_WORDS) == []
         assert browser.execute_script("return document.documentElement.scrollWidth") == 320
@@ -268,15 +272,23 @@ def test_each_flag_has_a_sentence_with_its_rule_and_a_rejected_card_stands_out(b
     with running(write_model(tmp_path / "line.onnx", reject=rule, further=True)) as port:
         visit(browser, port)
         hand_over(browser, "white", (150, 120, 0), "blue", (200, 0, 0))
-        until(lambda: texts(browser, "#tally") == ["Rejected: 3 of 4 images."])
-    assert texts(browser, ".verdict") == ["✓ Passed", *["✕ Rejected"] * 3] and texts(browser, "h2")[1] == "blue"
+        until(lambda: texts(browser, "#tally") == ["Rejected: 3 of 4 images. 1 could not be judged."])
+    assert texts(browser, ".verdict") == [
+        "✓ Passed",
+        "✕ Rejected: blue",
+        "✕ Rejected: may be green or blue",
+        "✕ Rejected: cannot be judged",
+    ]
+    assert texts(browser, "h2") == ["red", "blue", "Most likely red", "Cannot judge. The nearest class is red"]
     bad = sum(colour_scores((150, 120, 0))[1:])
     passed, sure, doubtful, unfamiliar = texts(browser, ".flags")
-    assert doubtful == f"The chance of green or blue is {bad:.1%}, and this model rejects from 0.42%."
-    assert "rejects from 0.42%" in passed and "is over 99.9%" in sure
+    assert doubtful == f"The chance of green or blue is {bad:.1%}. The model rejects at 0.42% or more."
+    assert "rejects at 0.42%" in passed and "is over 99.9%" in sure
     assert unfamiliar.startswith("Unfamiliar: ") and unfamiliar.endswith("The model rejects what it cannot judge.")
     fills = [each.value_of_css_property("background-color") for each in browser.find_elements(By.CLASS_NAME, "verdict")]
     assert fills[0] == "rgba(0, 0, 0, 0)" != fills[1]
+    browser.find_element(By.ID, "hide-passed").click()
+    assert [card.is_displayed() for card in browser.find_elements(By.TAG_NAME, "article")] == [False, True, True, True]
 
 
 def start_camera(browser, port):

@@ -40,8 +40,7 @@ def test_every_cell_matches_counting_by_hand():
     for label, *cells in by_class:
         among = [(answers == list(map(escape, labels)).index(label)) & (scores >= cut) for cut in cuts]
         assert [int(cell.split()[-1]) for cell in cells] == [kept.sum() for kept in among]
-        shown = [float(cell.split("%")[0]) for cell in cells]
-        np.testing.assert_allclose(shown, [100 * right[kept].mean() for kept in among], atol=0.501)
+        assert [int(cell.split()[0]) for cell in cells] == [right[kept].sum() for kept in among]
     assert "<script" not in html and html.count('src="data:image/png') == 2
 
 

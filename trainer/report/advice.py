@@ -57,7 +57,7 @@ def next_steps(
 def _export_step(run: Run, reason: str) -> Step:
     """Return the export command. It offers int8 where that was measured to pay, which excludes the hub's backbones."""
     if run.architecture.layers and run.architecture.multiply_adds() >= INT8_MULTIPLY_ADDS:
-        reason += " For a CPU, add --precision int8: this network is then faster, and about as accurate."
+        reason += " To run faster on a CPU, and about as accurately, add --precision int8 to the command."
     if (run.threshold or 0) > 1:
         reason += " Its target precision was not reached, so this gives a threshold in its place."
         return Step(reason, (*export_words(run), "--threshold", DOUBTFUL_SCORE))

@@ -33,13 +33,15 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
     parts = [
         "<p>A prediction that scores under a <b>threshold</b> can be flagged as uncertain, for a person to check. "
         "<b>Coverage</b> is the share of images that are not flagged, and <b>precision</b> is the share of those that "
-        f"are right. These figures come from {counted(overall.count(), 'labelled image')} that the network had not "
-        f"seen. {'' if threshold is None else describe(threshold)}</p>",
+        f"are right. These figures come from {counted(overall.count(), 'labelled image')} in the test. "
+        "A threshold is a score from 0 to 1, so 0.9 means 90%. It is not the threshold for rejecting, further down. "
+        f"{'' if threshold is None else describe(threshold)}</p>",
         _plot([overall], "Over all classes", threshold),
         _table(("Threshold", "Coverage", "Precision", "Mistakes"), (_overall_row(overall, cut) for cut in cuts)),
         "<p>Choose a threshold without retraining, with <code>kcnn export</code> and <code>--threshold</code> or "
-        "<code>--target-precision</code>. Export accepts only the targets that have a threshold below. A target counts "
-        "as reached only if it would survive one more mistake.</p>",
+        "<code>--target-precision</code>. To be safe, a target assumes one more mistake than the test found, so it may "
+        "flag more than the table above suggests. "
+        "Export accepts only the targets for which the next table gives a threshold.</p>",
         _table(("Target precision", "Threshold", "Coverage"), (_target_row(overall, share) for share in TARGETS)),
         *_class_parts(classes, cuts, len(unseen.labels)),
     ]
@@ -93,7 +95,7 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
 
     def cell(images: Evidence, threshold: float) -> str:
         kept, mistakes = int(images.kept(threshold)), int(images.mistakes(threshold))
-        return f"{percent(1 - mistakes / kept, 0)} of {kept:,}" if kept else "-"
+        return f"{kept - mistakes:,} of {kept:,}" if kept else "-"
 
     # The curve of a class that is always right, or always wrong, is a flat line.
     curved = [(label, each) for label, each in classes.items() if 0 < each.mistakes(0) < each.count() >= FEWEST_PLOTTED]
@@ -105,9 +107,10 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
     )
     header = ("Predicted class", *(f"Threshold {cut:g}" if cut else "No threshold" for cut in cuts))
     table = _table(header, ([label, *(cell(images, cut) for cut in cuts)] for label, images in classes.items()))
-    text = "By class, a cell gives the precision of the unflagged predictions of that class, and their number."
+    text = "By class, the table counts how many of the unflagged predictions of that class are right."
     if plotted and len(plotted) < len(classes):
-        text += f" The plot shows the least precise classes that have {FEWEST_PLOTTED} predictions and some mistakes."
+        text += f" The plot leaves out classes with no mistakes, or with under {FEWEST_PLOTTED} predictions."
+        text += f" It shows the {len(plotted)} least precise." * (len(curved) > len(plotted))
     if len(classes) > MOST_LISTED:
         table = f"<details><summary>The table of {len(classes)} classes</summary>{table}</details>"
     if never := total - len(classes):
@@ -144,4 +147,4 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     body = "".join(line("td", row) for row in rows)
-    return f'<div style="overflow-x: auto"><table>{line("th", header)}{body}</table></div>'
+    return f'<div class="scroll"><table>{line("th", header)}{body}</table></div>'

@@ -20,7 +20,7 @@ class NetworkFacts(NamedTuple):
 def network_facts(request: Request, choice: Choice, timer: Timer) -> NetworkFacts:
     name = str(choice.plan.architecture)
     if raced := next((score for score in choice.race if score.network == name), None):
-        cheapest = f"it was the cheapest that scored within {100 * AS_GOOD:g} points of the best"
+        cheapest = f"it needs the least computing of those within {100 * AS_GOOD:g} percentage points of the best"
         undecided = "there were too few images to tell them apart, so a large one was the safer choice"
         reason = cheapest if pick(choice.race) == raced else undecided
         return NetworkFacts(raced.ms, f"Training tried {len(choice.race)} networks briefly, and {reason}.")

@@ -35,6 +35,7 @@ def write(
     export_command = partial(beside_run, *export_words(run, "rejecting"), *unchecked)
     shown, measured = partial(_without_absolute_path, folder=run.home), verdict.measured
     held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
+    settings = run.settings | {"flip": [*choice.plan.training.symmetries] or run.settings.get("flip")}
     write_page(
         run.folder / "report.html",
         "kcnn.trainer.report/page.html",
@@ -55,7 +56,7 @@ def write(
         race_picture=choice.race and race_picture(choice.race, str(run.architecture)),
         shown=shown,
         filters=filter_picture(trained.network),
-        settings={name: _as_text(value, shown) for name, value in run.settings.items() if value not in (None, [])},
+        settings={name: _as_text(value, shown) for name, value in settings.items() if value not in (None, [])},
     )
 
 

@@ -56,9 +56,11 @@ def race_picture(scores: Sequence[RaceScore], winner: str) -> Image.Image:
     for score, marker in zip(scores, cycle("osD^v<>"), strict=False):
         picked = score.network == winner
         label = score.network + " (picked)" * picked
-        axes.plot(score.ms, score.rounds[-1], "*" if picked else marker, ms=13 if picked else 7, label=label)
-    axes.set(xlabel="milliseconds an image", ylabel="last score", xscale="log")
-    axes.margins(0.15)
+        axes.plot(
+            score.ms, score.rounds[-1], "*" if picked else marker, ms=13 if picked else 7, alpha=0.85, label=label
+        )
+    axes.set(xlabel="milliseconds an image", ylabel="accuracy in its last trial", xscale="log")
+    axes.margins(0.25, 0.15)
     axes.xaxis.set(major_formatter="{x:g}", major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter="")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.figure.legend(loc="outside lower left", frameon=False, fontsize=9, handletextpad=0, borderpad=0)

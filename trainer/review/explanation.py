@@ -122,7 +122,7 @@ class Explainer:
         write_page(
             out,
             "kcnn.trainer.review/explain.html",
-            title=f"What {self.name} sees",
+            title=f"Where the model “{self.name}” looks",
             explanations=explanations,
             near=lambda path: relative_path(path, out.parent),
             searched=self.gallery and len(self.gallery.pixels),

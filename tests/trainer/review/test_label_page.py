@@ -111,7 +111,7 @@ def test_enter_keeps_a_saved_label_and_a_digit_keeps_its_class(start):
         page.press("5")
     page.look()
     page.press(Keys.LEFT)
-    assert page.look() == names[1:] and page.text("#question") == "Saved as class 1."
+    assert page.look() == names[1:] and page.text("#question") == "Its label is class 1."
     page.press(Keys.ENTER)
     assert page.look() != names[1:] and page.new() == dict.fromkeys(names, "class 1")
     assert len(texts(page.browser, "#classes button")) == 102

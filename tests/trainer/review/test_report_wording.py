@@ -75,8 +75,8 @@ def raced(tmp_path_factory):
 def test_the_top_names_the_network_its_time_and_why_and_the_race_marks_it(raced, spots_run, offline_browser):
     offline_browser.get((raced.folder / "report.html").as_uri())
     (said,) = texts(offline_browser, ".verdict #network")
-    assert "is compact, and sees each image at 32 × 32 pixels" in said and "0.21 ms an image" in said
-    assert "tried 2 networks briefly, and it was the cheapest that scored within 2 points" in said
+    assert "of the design compact, and sees each image at 32 × 32 pixels" in said and "0.21 ms an image" in said
+    assert "tried 2 networks briefly, and it needs the least computing of those within 2 percentage points" in said
     assert texts(offline_browser, ".race .marked td:first-child") == ["compact at 32 x 32 (picked)"]
     offline_browser.get((spots_run.folder / "report.html").as_uri())
     (said,) = texts(offline_browser, ".verdict #network")
@@ -86,6 +86,7 @@ def test_the_top_names_the_network_its_time_and_why_and_the_race_marks_it(raced,
 def test_on_a_phone_cells_stay_apart_and_plots_can_be_read(raced, offline_browser):
     offline_browser.get((raced.folder / "report.html").as_uri())
     assert offline_browser.execute_script(NARROWEST_GAP) >= 10
+    offline_browser.execute_script("specialists.open = true")
     assert offline_browser.execute_script(NARROWEST_PLOT) / pictures.WIDTH_INCHES * 9 / 72 >= 11  # Letters of 9 points.
     assert_sound(offline_browser)
 
@@ -113,10 +114,10 @@ def test_a_threshold_on_the_lowest_bad_score_does_not_claim_to_miss_nothing(tmp_
     (page := tmp_path / "a.html").write_text(rejecting.fragment(answers, 1.0, lambda *flags: str(flags)), "utf-8")
     offline_browser.get(page.as_uri())
     threshold, missed, rejected = texts(offline_browser, ".tradeoff tbody tr:first-child td")
-    assert "for a target recall of 0.9" in threshold and missed.startswith("about 10%")
+    assert "for a target recall of 0.9" in threshold and missed.startswith("expect 10%")
     assert rejected.startswith("0.045%") and rejected.endswith("0.008% to 0.26%")
     assert texts(offline_browser, "summary") == ["Rejecting defect"]
-    assert texts(offline_browser, ".tradeoff tr:last-child td")[0] == "0.5 the default"
+    assert texts(offline_browser, ".tradeoff tr:last-child td")[0] == "0.5 with no target"
 
 
 @pytest.mark.parametrize(("behind", "differs"), [(2, False), (12, True)])
@@ -140,7 +141,10 @@ def test_the_eval_page_counts_unfamiliar_images_and_names_what_flagged_an_image(
     assert texts(offline_browser, "h2.model") == ["old/line/model.onnx", "new/line/model.onnx"]
     assert texts(offline_browser, ".warning#unfamiliar")[0].startswith("It flags 40.0% of these images as unfamiliar")
     said = texts(offline_browser, "#uncertain")[0]
-    assert "under 0.4 is flagged as uncertain. That flags 0.0%" in said and "That flags a further 40.0%" in said
+    assert (
+        "under 0.4 is flagged as uncertain. That flags 0.0%" in said
+        and "A further 40.0% of the images were most likely good" in said
+    )
     assert offline_browser.execute_script(NARROWEST_GAP) >= 10
     assert_sound(offline_browser)
     command = texts(offline_browser, "pre")[0]

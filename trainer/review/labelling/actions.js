@@ -117,7 +117,7 @@ $("rename").onclick = () => act("The class was not changed.", async () => {
 
 $("finish").onclick = () => act("", async () => ask(
   "Your labels are saved. Stop kcnn label with Ctrl-C, and run this in the same terminal:", [],
-  element("pre", {}, (await request("command")).command)));
+  element("pre", {}, ...(await request("command")).command.split(/(?<!\S)(--[\w-]+)/).map((part, k) => k % 2 ? element("code", {}, part) : part))));
 $("remove").onclick = (event) => choose({ name: null }, event);
 $("typed").onsubmit = accept;
 $("of").onchange = () => {

@@ -65,11 +65,12 @@ function question() {
   const guessed = guess ? [bold(guess.name), ` (${Math.min(99, Math.round(100 * guess.score))}% likely)`] : [];
   if (!card) return [shown.why];
   if (shown.kind === "labelled") return ["Labelled ", bold(shown.label), ". Click an image to change its label."];
-  if (!shown.single) return [shown.label ? "Click any that is not " : "Click the odd ones out, then give the rest a class.",
-                             ...(shown.label ? [bold(shown.label), ", then save the rest."] : [])];
+  if (!shown.single) return shown.label ? ["Cross out any that is not ", bold(shown.label), ", then save the rest."]
+    : ["Cross out the odd ones, then give the rest a class."];
   if (card.doubtful) return ["Labelled ", bold(card.label), ", but it looks like ", ...guessed, "."];
-  if (card.label) return ["Saved as ", bold(card.label), "."];
-  return guess ? ["Is this ", ...guessed, "?"] : ["What is this? Choose a class, or type a new one."];
+  if (card.label) return ["Its label is ", bold(card.label), "."];
+  const check = card.how === "random" ? "Spot check. " : "";
+  return guess ? [`${check}Is this `, ...guessed, "?"] : [`${check}What is this? Choose a class, or type a new one.`];
 }
 
 // Return the label that Enter saves: the image's own label if it has one, and otherwise the best guess.
@@ -87,7 +88,7 @@ function enterText() {
 function drawChoices() {
   const [card] = shown.cards, disabled = !canLabel(), text = enterText(), current = highlighted();
   const button = (option, ...children) => element("button", { disabled, onclick: (event) => choose(option, event) }, ...children);
-  $("accept").replaceChildren(...(text ? [hint("Enter"), text] : [disabled ? "Nothing to save" : "No guess: pick a class"]));
+  $("accept").replaceChildren(...(text ? [hint("Enter"), text] : [disabled ? "Nothing to save" : "Choose a class below"]));
   Object.assign($("accept"), { disabled: !text, title: text });
   $("name").disabled = disabled;
   const others = shown.single && state.classes.length > DIGITS ? card?.likely.filter(({ name }) => name !== offeredLabel()) : [];
@@ -105,19 +106,33 @@ function drawChoices() {
 
 function drawStatus({ labelled, total, random, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
-    `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} picked at random.`,
+    labelled === total ? `All ${images(total)} are labelled.`
+      : `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} as spot checks.`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
-    problem ?? (seen < total ? `The teacher has looked at ${seen.toLocaleString("en")} so far.` : ""),
+    problem ?? (seen < total ? `Guesses are ready for ${seen.toLocaleString("en")} so far.` : ""),
   ].join(" ").trim();
 }
 
+function gridCaption() {
+  const what = { cluster: "Look-alikes", like: "The most alike first", guessed: "The surest guesses first", labelled: "Your labels" }[shown.kind];
+  const later = shown.left - shown.cards.length;
+  return `${what}. ${later > 0 ? `${later.toLocaleString("en")} more to come. ` : ""}${shown.kind === "labelled" ? "" : "A click crosses one out: it stays unlabelled."}`;
+}
+
+// Return the smallest grid, of the screen's shape, that holds the images. A few images are then larger.
+function fittedGrid() {
+  const { columns, rows } = shown.gridSize, count = Math.max(1, shown.cards.length);
+  const across = Math.min(columns, Math.ceil(Math.sqrt(count * columns / rows)));
+  return { columns: across, rows: Math.ceil(count / across) };
+}
+
 function draw() {
-  const [card] = shown.cards, { columns, rows } = shown.single ? { columns: 1, rows: 1 } : shown.gridSize;
+  const [card] = shown.cards, { columns, rows } = shown.single ? { columns: 1, rows: 1 } : fittedGrid();
   watcher.disconnect();
   $("stage").style.gridTemplate = `repeat(${rows}, minmax(0, 1fr)) / repeat(${columns}, minmax(0, 1fr))`;
   $("stage").replaceChildren(...shown.cards.map(tile));
-  $("caption").textContent = !card ? "\xa0" : !shown.single ? `Showing ${shown.cards.length} of the ${images(shown.left)} in this view`
-    : card.name + (card.how === "random" ? " (picked at random, to keep the estimate of accuracy fair)" : "");
+  $("caption").textContent = !card ? "\xa0" : !shown.single ? gridCaption()
+    : card.name + (card.how === "random" ? " (picked at random, so that training can measure accuracy fairly)" : "");
   $("question").replaceChildren(...question());
   $("remove").hidden = !(shown.single && card?.removable);
   $("back").disabled = !visited.slice(0, visitedIndex).length;

@@ -105,11 +105,11 @@ def _grid(selector: Selector, view: View) -> Json:
         else:
             rows = np.flatnonzero((labels.targets == labels.number(label)) & selector.offerable(view.without))
     if view.kind == "guessed" and not selector.guesser.head:
-        why = "The teacher guesses once two classes have labels."
+        why = "There are guesses once two classes have labels."
     elif view.kind != "labelled" and not selector.worker.processed.all():
-        why = "Nothing here yet. The teacher is still looking through the images."
+        why = "Nothing here yet. kcnn is still looking through the images."
     else:
-        why = "No more images here." + " Skip starts again." * bool(view.without)
+        why = "No more images in this view." + " Skip shows the skipped ones again." * bool(view.without)
     cards = [_card(selector, row, "similar" if view.kind == "like" else "grid") for row in rows[: view.count].tolist()]
     return {"cards": cards, "label": label, "cluster": cluster, "left": len(rows), "why": why}
 
