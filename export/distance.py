@@ -21,11 +21,11 @@ from sklearn.model_selection import GroupKFold
 from kcnn.export.builder import Builder
 from kcnn.export.chain import Array
 from kcnn.export.tensors import NamedTensor
-from kcnn.rejecting import FALSE_ALARMS
+from kcnn.rejecting import FALSE_ALARMS, FEWEST_FAMILIAR_LABELS
 
 Indices = NDArray[np.int64]
 
-FOLDS = 8
+FOLDS = FEWEST_FAMILIAR_LABELS
 """Cross-validation with this many folds sets the limit over which an image is unfamiliar."""
 EARLY_RIDGE, LATE_RIDGE = 0.015, 1.5
 """The ridges are shares of the mean variance. The last features need a large one, since they outnumber the images."""

@@ -158,9 +158,12 @@ class Curve:
         passing = self.thresholds[self.demonstrated >= share]
         return float(passing[0]) if len(passing) else None
 
-    def images_needed(self, share: float) -> int | None:
-        """Return how many images like these would demonstrate a precision of `share`, or None if no number would."""
-        surplus = float((self.hits - share * self.totals).max())
+    def images_needed(self, share: float, coverage: float) -> int | None:
+        """Return how many images like these would demonstrate a precision of `share`, or None if no number would.
+
+        At least the share `coverage` of the images must stay unflagged.
+        """
+        surplus = float((self.hits - share * self.totals)[self.totals >= coverage * self.totals[0]].max())
         return _round_up(int(self.totals[0]) * share / surplus) if surplus > 1e-9 else None
 
 

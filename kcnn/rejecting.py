@@ -15,8 +15,8 @@ EVEN_ODDS = 0.5
 """An image that is more likely bad than good is always rejected, so no target raises the threshold past this."""
 FALSE_ALARMS = 0.025
 """The check for unfamiliar images aims to flag this share of new images of the training images' own kind."""
-FEWEST_FAMILIAR = 20
-"""That check needs this many images. With n, a new image of their kind is the farthest with a chance of 1 in n + 1."""
+FEWEST_FAMILIAR, FEWEST_FAMILIAR_LABELS = 20, 8
+"""That check needs so many images and labels. A new image lies beyond n of its kind once in n + 1 times."""
 _EPSILON = 1e-7
 
 

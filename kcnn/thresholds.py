@@ -136,7 +136,7 @@ def threshold_for_precision(evidence: Evidence, share: float) -> float:
     usable, fewest, needed = (
         curve.totals >= (1 - MAX_FLAGGED) * count,
         fewest_images(share),
-        curve.images_needed(share),
+        curve.images_needed(share, 1 - MAX_FLAGGED),
     )
     if (threshold := curve.lowest(share)) is not None:
         if (kept := int(evidence.kept(threshold))) >= (1 - MAX_FLAGGED) * count:

@@ -45,6 +45,7 @@ def empty_report(request, monkeypatch):
     """Drawing a report takes half of a quick run's time, so only the tests that are marked `report` get one."""
     if "kcnn.trainer" in sys.modules and not request.node.get_closest_marker("report"):
         monkeypatch.setattr("kcnn.trainer.report.page.write", lambda run, *_: (run.folder / "report.html").touch())
+        monkeypatch.setattr("kcnn.trainer.pipeline.network_facts", lambda *_: None)
 
 
 def pytest_collection_finish():

@@ -117,6 +117,8 @@ class Decoder:
 
     def _note(self, packet: Packet[Any]) -> None:
         """Record the packet's origin. Its timestamp is replaced by a serial number, which its frame will carry."""
+        if self._references and packet.has_sidedata("new_extradata"):  # The encoder's settings change here.
+            self._references = ReferenceCounter(bytes(packet.get_sidedata("new_extradata")))
         follows_a_loss = self._references is not None and self._references.follows_a_loss(bytes(packet))
         follows_a_loss = follows_a_loss and not packet.is_keyframe
         self.lost_packets += packet.is_corrupt or follows_a_loss

@@ -60,6 +60,7 @@ async function classifyStream(stream) {
     let pause = new Promise((resolve) => setTimeout(resolve, FRAME_MS));
     if (!document.hidden && video.readyState >= video.HAVE_CURRENT_DATA) {
       Object.assign(canvas, { width: video.videoWidth, height: video.videoHeight }).getContext("2d").drawImage(video, 0, 0);
+      const taken = performance.now();
       const frame = await new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.92));
       const answer = await predict(byId("model").value, frame).catch((error) => ({ error }));
       if (camera !== stream) return;
@@ -67,6 +68,8 @@ async function classifyStream(stream) {
       if (answer.error) {
         showText(card, answer.error.message, "error");
         pause = new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      } else if (performance.now() - taken > STALE_MS) {
+        showText(card, `The answer took ${((performance.now() - taken) / 1000).toFixed(1)} seconds, too long for it to be about this picture.`, "error");
       } else {
         showPrediction(Object.assign(card, { name: `Camera, ${canvas.width} × ${canvas.height}` }), answer);
         expiry = setTimeout(() => showText(card, "Waiting for the server. This picture has not been judged.", "error"), STALE_MS);

@@ -80,6 +80,7 @@ async function listModels() {
   if (names.length !== select.length || names.some((name, index) => name !== select[index].value)) {
     select.replaceChildren(...names.map((name) => new Option(name, name, false, name === wanted)));
   }
+  if (wanted && select.value !== wanted) setNotice(`The model ${wanted} is no longer served. ${select.value} answers in its place.`);
   byId("model-field").hidden = names.length < 2;
   describeModel();
 }

@@ -272,7 +272,7 @@ def test_each_flag_has_a_sentence_with_its_rule_and_a_rejected_card_stands_out(b
     with running(write_model(tmp_path / "line.onnx", reject=rule, further=True)) as port:
         visit(browser, port)
         hand_over(browser, "white", (150, 120, 0), "blue", (200, 0, 0))
-        until(lambda: texts(browser, "#tally") == ["Rejected: 3 of 4 images. 1 could not be judged."])
+        until(lambda: texts(browser, "#tally") == ["Rejected: 3 of the 4 images below. 1 could not be judged."])
     assert texts(browser, ".verdict") == [
         "✓ Passed",
         "✕ Rejected: blue",
@@ -309,6 +309,25 @@ def test_a_stalled_server_leaves_no_live_label_for_over_a_second(browser, tmp_pa
             });""")
         assert left.strip().startswith("Waiting for the server") and not texts(browser, ".score, .rejected, .passed")
         browser.get("about:blank")
+
+
+def test_a_late_answer_is_not_shown_beside_the_moving_picture(browser, tmp_path):
+    with running(write_model(tmp_path / "line.onnx")) as port:
+        visit(browser, port)
+        start_camera(browser, port)
+        browser.execute_script("""const send = fetch;
+            window.fetch = (...request) => new Promise((go) => setTimeout(go, 1200)).then(() => send(...request));""")
+        until(lambda: "too long for it to be about this picture" in texts(browser, "#live h2")[0])
+        assert not texts(browser, ".score")
+        browser.get("about:blank")
+
+
+def test_a_default_model_that_goes_is_named(browser, model_files):
+    with running(model_files) as port:
+        visit(browser, port)
+    with running(model_files[1], port):
+        browser.execute_script("return listModels()")
+        assert texts(browser, "#notice") == ["The model colours is no longer served. farben answers in its place."]
 
 
 def test_a_swapped_camera_starts_the_button_keeps_the_focus_and_a_phone_has_a_wide_viewfinder(browser, tmp_path):

@@ -64,4 +64,4 @@ def test_a_target_precision_that_export_would_refuse_has_no_threshold():
     margins = torch.stack([torch.linspace(4, 0.1, 400), torch.zeros(400)], 1)
     targets = np.where(np.arange(400) < 20, 0, 1)
     _, (_, *by_target), _ = tables(fragment(Answers(margins, targets, ("a", "b")), 1.0))
-    assert [row[1] for row in by_target[:3]] == ["would flag nearly every image"] * 3
+    assert [row[1] for row in by_target] == [*["would flag nearly every image"] * 3, "out of reach"]

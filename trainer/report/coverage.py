@@ -13,7 +13,7 @@ from kcnn.errors import KcnnError
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.reports.pages import data_url
 from kcnn.text import counted, percent
-from kcnn.thresholds import describe, threshold_for_precision
+from kcnn.thresholds import MAX_FLAGGED, describe, threshold_for_precision
 from kcnn.trainer.head.calibration import Answers, evidence, predictions
 from kcnn.trainer.report.pictures import new_plot, picture_of
 
@@ -84,7 +84,7 @@ def _target_row(overall: Evidence, share: float) -> list[str]:
     curve = Curve.precision(overall)
     if curve.lowest(share) is not None:
         return [f"{share:.0%}", "would flag nearly every image", "-"]
-    if needed := curve.images_needed(share):
+    if needed := curve.images_needed(share, 1 - MAX_FLAGGED):
         return [f"{share:.0%}", f"needs about {needed:,} test images", "-"]
     too_few = overall.count() < (fewest := fewest_images(share))
     return [f"{share:.0%}", f"needs at least {fewest:,} test images" if too_few else "out of reach", "-"]

@@ -30,7 +30,7 @@ def network_facts(request: Request, choice: Choice, timer: Timer) -> NetworkFact
         log.warning("The network could not be timed for the report: %s", error)
         ms = None
     if request.chooses_network:
-        why = "No other network was tried: no other fitted the limits on time, or no image could be spared to score it."
+        why = "No other network was tried: the flags left no other to choose, or no image could be spared to score one."
     elif request.earlier:
         why = "It is the network of the run that --init names."
     else:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kcnn.files import relative_path
-from kcnn.rejecting import FEWEST_FAMILIAR
+from kcnn.rejecting import FEWEST_FAMILIAR, FEWEST_FAMILIAR_LABELS
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
 from kcnn.reports.pages import thumbnail, write_page
 from kcnn.shell import command
@@ -31,8 +31,11 @@ def write(
 ) -> None:
     """Write report.html into the run's folder. Its commands run in the folder that holds the run."""
     beside_run = partial(command, folder=run.home.absolute().parent)
-    unchecked = ["--no-unfamiliar"] * (run.metrics["images"] < FEWEST_FAMILIAR)
-    export_command = partial(beside_run, *export_words(run, "rejecting"), *unchecked)
+    checked = run.metrics["images"] >= FEWEST_FAMILIAR and run.metrics["labelled"] >= FEWEST_FAMILIAR_LABELS
+
+    def export_command(stem: str, *flags: object) -> str:
+        return beside_run(*export_words(run, stem), *flags, *["--no-unfamiliar"] * (not checked))
+
     shown, measured = partial(_without_absolute_path, folder=run.home), verdict.measured
     held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
     settings = run.settings | {"flip": [*choice.plan.training.symmetries] or run.settings.get("flip")}
@@ -46,7 +49,7 @@ def write(
         errors=verdict.figures and Breakdown.of(verdict.figures),
         examples=measured and _worst_mistakes(measured, verdict.temperature, shown),
         coverage=measured and coverage.fragment(measured.answers, verdict.temperature, verdict.threshold),
-        rejecting=measured and rejecting.fragment(measured.answers, verdict.temperature, export_command),
+        rejecting=measured and rejecting.fragment(measured.answers, verdict.temperature, export_command, checked),
         architecture=run.architecture,
         network=network,
         not_measured=terminal.NOT_MEASURED,

@@ -352,3 +352,11 @@ def test_an_mjpeg_clip_is_not_taken_for_its_first_frame(tmp_path):
     (tmp_path / "a.mjpeg").write_bytes(picture("red", format="JPEG") * 3)
     with pytest.raises(ImageError, match="this is a clip"):
         Classifier(write_model(tmp_path / "m.onnx"), "cpu").predict(tmp_path / "a.mjpeg")
+
+
+@needs_ffmpeg
+def test_a_clip_whose_encoder_settings_change_is_sound(tmp_path):
+    first = encoded(tmp_path / "a.flv", H264).read_bytes()
+    second = encoded(tmp_path / "b.flv", f"{H264} -g 50 -preset veryslow -output_ts_offset 2").read_bytes()
+    (tmp_path / "both.flv").write_bytes(first + second[13:])
+    assert [frame.damaged for frame in Clip(tmp_path / "both.flv")] == [False] * 120

@@ -56,9 +56,10 @@ class Page:
     def text(self, selector):
         return texts(self.browser, selector)[0]
 
-    def control(self, *keys):
+    def control(self, *keys, wait=True):
         ActionChains(self.browser, duration=0).key_down(Keys.CONTROL).send_keys(*keys).key_up(Keys.CONTROL).perform()
-        self.wait(SETTLED)
+        if wait:
+            self.wait(SETTLED)
 
     def keys_without_waiting(self, *keys):
         ActionChains(self.browser, duration=0).send_keys(*keys).perform()

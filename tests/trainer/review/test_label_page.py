@@ -7,6 +7,7 @@ import pytest
 from selenium.webdriver import Keys
 
 from kcnn.trainer.review.labelling import labels, server
+from tests.serve.clients import until
 from tests.trainer.review.label_page import Page
 from tests.trainer.review.labelling import TOKEN, give, opened, saved, serving, truth
 from tests.trainer.review.pages import assert_sound, texts, window
@@ -256,6 +257,49 @@ def test_a_slow_save_shows_and_refuses_input_aloud_and_a_hung_one_says_so(start,
     page.look()
     assert page.new() == dict.fromkeys(grid, "red") and page.find("#name").get_property("value") == "gr"
     assert not page.text("#phase") and "was not used" in page.text("#error")
+
+
+@pytest.mark.parametrize("during_the_save", [False, True])
+def test_ctrl_z_at_once_after_a_wrong_digit_is_taken(start, monkeypatch, during_the_save):
+    page, write, release = start(), labels.write_sheet, threading.Event()
+    page.click("nav button", "Clusters")
+    grid = page.look()
+    if during_the_save:
+        monkeypatch.setattr(labels, "write_sheet", lambda *arguments: (release.wait(60), write(*arguments)))
+    (page.keys_without_waiting if during_the_save else page.press)("1")
+    page.control("z", wait=False)
+    release.set()
+    page.wait("undone.length === 1")
+    assert page.look() == grid and not page.new()
+
+
+def test_a_reload_during_a_save_learns_of_it(start):
+    page = start()
+    (name,) = page.look()
+    page.browser.execute_script(
+        "const real = fetch; window.fetch = (...all) => real(...all).then(() => new Promise(() => {}))"
+    )
+    page.keys_without_waiting("1")
+    until(page.new)
+    page.load()
+    assert page.text("#saved") == f"Saved {name} as red." and not page.text("#error")
+    page.control("z")
+    assert not page.new()
+
+
+def test_a_rename_keeps_the_crossed_out_tiles_and_changed_keys_are_announced(start):
+    page = start()
+    page.click("nav button", "By guess")
+    grid = page.look()
+    page.click("figure > button")
+    page.click("#rename")
+    page.browser.execute_script("clock += 1000")
+    page.press("2mm", Keys.ENTER)
+    page.wait("done.length === 1")
+    assert page.look() == grid and page.crossed_out() == grid[:1] and page.text("#accept").endswith("as 2mm")
+    assert "digit keys have changed" in page.text("#error")
+    page.press("3")
+    assert "No class has the key 3" in page.text("#error") and not page.find("#name").get_property("value")
 
 
 def test_a_label_whose_reply_is_lost_is_saved_once_and_can_be_undone(start):

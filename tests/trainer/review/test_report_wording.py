@@ -98,14 +98,34 @@ def test_export_runs_as_the_page_writes_it_and_chooses_the_pages_threshold(kcnn,
         offline_browser, ".note"
     )
     monkeypatch.chdir(raced.folder.parent)
-    commands, first_rows = (
-        texts(offline_browser, f"details {part}") for part in ("pre", "tr:first-child > td:first-child")
-    )
-    for command, row in [*zip(commands, first_rows, strict=False)][2:4]:
-        assert kcnn(*shlex.split(command)[1:], "--form", "plain")[0] == 0
-        assert row.startswith(f"{Classifier('rejecting.onnx', 'cpu').decision.reject.threshold:g} ")
-        Path("rejecting.onnx").unlink()
+    commands, sentences = (texts(offline_browser, f"details {part}") for part in ("pre", "p:has(+ pre)"))
+    for command, sentence in [*zip(commands, sentences, strict=True)][2:4]:
+        assert kcnn(*(words := shlex.split(command))[1:], "--form", "plain")[0] == 0
+        assert f"the threshold {Classifier(words[4], 'cpu').decision.reject.threshold:g}. " in sentence
     assert len(commands) == 6 and "(chosen)" not in offline_browser.page_source
+
+
+@pytest.mark.report
+def test_a_run_with_too_few_labels_to_know_what_is_familiar_says_so_and_its_command_runs(kcnn, offline_browser):
+    data = write_spots(Path("data"), dict([*each_class(3).items()][:6]) | each_class(10, "unlabeled"), 0)
+    run = train(data, "run", steps=60, batch_size=16, device="cpu", kernel="colour", folds=2)
+    offline_browser.get((run.folder.absolute() / "report.html").as_uri())
+    assert "even a black image may pass" in texts(offline_browser, "#rejecting + p + p")[0]
+    assert kcnn(*shlex.split(texts(offline_browser, "details pre")[0])[1:], "--form", "plain")[0] == 0
+
+
+def test_the_command_is_for_a_threshold_that_leaves_most_good_images():
+    logits = torch.tensor([-5.0, *np.linspace(1, 4, 99), *np.linspace(-9, -1, 100)])
+    answers = Answers(torch.stack([logits, 0 * logits], 1), np.repeat([0, 1], 100), ("defect", "good"))
+    html = rejecting.fragment(answers, 1.0, lambda *words: " ".join(map(str, words)))
+    assert "for a target recall of 0.99" in html and "This exports with the threshold 0.5." in html
+
+
+def test_the_races_plot_has_a_legend_of_every_network(monkeypatch):
+    monkeypatch.setattr(pictures, "picture_of", lambda axes: axes.figure)
+    race = [RaceScore(name, 1, ms, (0.5,), "", "") for name, ms in (("small", 0.2), ("large", 3))]
+    (legend,) = pictures.race_picture(race, "large").legends
+    assert [text.get_text() for text in legend.get_texts()] == ["small", "large (picked)"]
 
 
 def test_a_threshold_on_the_lowest_bad_score_does_not_claim_to_miss_nothing(tmp_path, offline_browser):

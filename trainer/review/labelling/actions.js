@@ -66,16 +66,18 @@ const skip = () => move(() => {
 });
 
 // Give the selected images a class, if the user has had time to see them. The name null removes their label.
-function choose({ name, isNew = false }, event) {
+async function choose({ name, isNew = false }, event) {
   if (!isIdle() || !canLabel()) return;
   const cards = selectedCards(), why = whyNotSeen(cards.map(({ image }) => image), event);
   if (why) return showError(`Not saved: ${why}.`);
-  act("That choice was not saved.", async () => {
+  const last = done.at(-1);
+  await act("That choice was not saved.", async () => {
     if (isNew && !await ask(`There is no class named “${name}”.`, [[`Make the class “${name}”`, true]])) return;
     const what = shown.single ? cards[0].name.split("/").pop().replace(/^.+(.{32})$/u, "…$1") : images(cards.length);
     const body = { label: name, new: isNew, images: cards.map(({ row, label, how }) => ({ row, was: label, how })) };
     const typed = $("name").value;
     setTyped("");
+    saving = {};
     await change("labels", body, name ? `Saved ${what} as ${name}` : `Removed the label of ${what}`).catch((error) => {
       if (isNew && !typedName()) setTyped(typed);
       throw error;
@@ -86,13 +88,16 @@ function choose({ name, isNew = false }, event) {
     }
     await advance();
   });
+  const wanted = saving?.undo;
+  saving = null;
+  if (wanted && done.at(-1) !== last) undo(wanted);
 }
 
 // Handle Enter: save the highlighted or the offered class, or move on from an image whose label is not in doubt.
 function accept(event) {
   const [card] = shown.cards;
   event.preventDefault();
-  if (!isIdle()) return;
+  if (!isIdle()) return setTyped("");  // The name was typed for images that are being replaced.
   if (highlighted()) return choose(highlighted(), event);
   if (shown.single && card?.label && !card.doubtful) return skip();
   if (offeredLabel()) choose({ name: offeredLabel() }, event);
@@ -112,7 +117,7 @@ $("rename").onclick = () => act("The class was not changed.", async () => {
   const label = merge ? classNamed(typed).name : typed, { count } = state.classes.find(({ name }) => name === old);
   if (label === old || (merge && !await ask(`Merge “${old}”, with its ${images(count)}, into “${label}”?`, [["Merge", true]]))) return;
   await change("rename", { old, label, merge }, merge ? `Merged ${old} into ${label}` : `Renamed ${old} to ${label}`);
-  await show(Object.assign(home, { label }));
+  await restore({ ...snapshot(), home: { ...home, label } }, shown.label && label);
 });
 
 $("finish").onclick = () => act("", async () => ask(
@@ -136,6 +141,8 @@ function shortcut({ key, target, ctrlKey, metaKey, altKey, shiftKey }) {
   // A digit types in a field that the user has clicked, since a new class's name may begin with one.
   const keyed = !isInField && state.classes.find((each) => each.key === key);
   if (!altKey && keyed) return (event) => choose(keyed, event);
+  const isDeadKey = !isInField && /^\d$/.test(key) && state.classes.length && !state.classes.some(({ name }) => name.startsWith(key));
+  if (isDeadKey) return () => showError(`No class has the key ${key}. To type a name that begins with it, click the field first.`);
   return !altKey && { Enter: !target.closest("button") && accept, ArrowLeft: back, ArrowRight: skip }[key];
 }
 
@@ -162,4 +169,10 @@ async function poll() {
 }
 
 drawHistory(done.length ? `${done.at(-1).text}.` : "");
-act("", () => show(home)).then(() => setTimeout(poll, POLL_MS));
+act("Your last change was not saved.", async () => {
+  try {
+    if (unanswered) await send(unanswered);
+  } finally {
+    await show(home);
+  }
+}).then(() => setTimeout(poll, POLL_MS));

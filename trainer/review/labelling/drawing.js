@@ -65,8 +65,8 @@ function question() {
   const guessed = guess ? [bold(guess.name), ` (${Math.min(99, Math.round(100 * guess.score))}% likely)`] : [];
   if (!card) return [shown.why];
   if (shown.kind === "labelled") return ["Labelled ", bold(shown.label), ". Click an image to change its label."];
-  if (!shown.single) return shown.label ? ["Cross out any that is not ", bold(shown.label), ", then save the rest."]
-    : ["Cross out the odd ones, then give the rest a class."];
+  if (!shown.single) return shown.label ? ["Click any that is not ", bold(shown.label), " to leave it out, then save the rest."]
+    : ["Click the odd ones to leave them out, then give the rest a class."];
   if (card.doubtful) return ["Labelled ", bold(card.label), ", but it looks like ", ...guessed, "."];
   if (card.label) return ["Its label is ", bold(card.label), "."];
   const check = card.how === "random" ? "Spot check. " : "";
@@ -107,7 +107,7 @@ function drawChoices() {
 function drawStatus({ labelled, total, random, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
     labelled === total ? `All ${images(total)} are labelled.`
-      : `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} as spot checks.`,
+      : `${labelled.toLocaleString("en")} of ${images(total)} labelled. Spot checks: ${random}.`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
     problem ?? (seen < total ? `Guesses are ready for ${seen.toLocaleString("en")} so far.` : ""),
   ].join(" ").trim();
@@ -116,7 +116,7 @@ function drawStatus({ labelled, total, random, seen, doubts, problem }) {
 function gridCaption() {
   const what = { cluster: "Look-alikes", like: "The most alike first", guessed: "The surest guesses first", labelled: "Your labels" }[shown.kind];
   const later = shown.left - shown.cards.length;
-  return `${what}. ${later > 0 ? `${later.toLocaleString("en")} more to come. ` : ""}${shown.kind === "labelled" ? "" : "A click crosses one out: it stays unlabelled."}`;
+  return `${what}. ${later > 0 ? `${later.toLocaleString("en")} more to come. ` : ""}${shown.kind === "labelled" ? "" : "A crossed-out image stays unlabelled."}`;
 }
 
 // Return the smallest grid, of the screen's shape, that holds the images. A few images are then larger.

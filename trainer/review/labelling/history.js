@@ -2,7 +2,11 @@
 
 // The limit keeps the changes within the browser's storage.
 const MOST_CHANGES = 1000;
-const { done, undone } = JSON.parse(sessionStorage.getItem(location.pathname)) ?? { done: [], undone: [] };
+const stored = JSON.parse(sessionStorage.getItem(location.pathname)) ?? { done: [], undone: [] }, { done, undone } = stored;
+// `unanswered` is the change that is on its way. `travelled` is when the last undo or redo ended.
+let unanswered = stored.unanswered, travelled = -Infinity;
+// From the start of a save until the next images show, this records whether the user has already asked to undo it.
+let saving = null;
 
 // Return all that is needed to bring the view on the screen back, with its crossed-out tiles.
 function snapshot() {
@@ -11,46 +15,54 @@ function snapshot() {
 }
 
 // Bring a view back. A tile whose label another tab has changed is crossed out, so that a second try leaves it alone.
-async function restore(view) {
+async function restore(view, label = view.shown.label) {
   const before = view.shown, rows = before.cards.map(({ row }) => row);
   [home, randomDue] = [{ ...view.home }, view.randomDue];
   if (!rows.length || before.kind === "labelled") return show(home);
   const reply = await load({ kind: "these", rows });
   const cards = reply.cards.map((card, index) => {
-    const { how, label, dropped } = before.cards[index];
-    return { ...card, how, dropped: !before.single && (dropped || card.label !== label) };
+    const { how, label: was, dropped } = before.cards[index];
+    return { ...card, how, dropped: !before.single && (dropped || card.label !== was) };
   });
   const skips = skippedIn(before.single ? before : home);
   skips.splice(0, Infinity, ...skips.filter((row) => !rows.includes(row)));
-  present({ ...before, cards, label: state.classes.find(({ name }) => name === before.label)?.name });
+  present({ ...before, cards, label: state.classes.find(({ name }) => name === label)?.name });
 }
 
 // Store this tab's changes for a reload, and show `text` beside the buttons.
 function drawHistory(text) {
-  sessionStorage.setItem(location.pathname, JSON.stringify({ done, undone }));
+  sessionStorage.setItem(location.pathname, JSON.stringify({ done, undone, unanswered }));
   if (text) $("saved").textContent = $("saved").title = text;
   $("undo").disabled = !done.length;
   $("redo").disabled = !undone.length;
 }
 
 // Send a change to the command, and remember the view that it was made in. `text` says what the change does.
-async function change(path, body, text) {
-  const view = snapshot();
-  const reply = await request(path, body, "saving").catch(async (error) => {
+const change = (path, body, text) => send({ path, body, text, key: newKey(), view: snapshot() });
+
+// A reload sends an unanswered change again, under its old key, to learn what became of it.
+async function send(sent) {
+  const { path, body, text, key, view } = (unanswered = sent), before = state.classes;
+  drawHistory();
+  const reply = await request(path, body, "saving", key).catch(async (error) => {
+    drawHistory((unanswered = undefined));
     if (error.isStale) await restore(view);
     throw error;
   });
   done.push({ number: reply.change, text, view });
   done.splice(0, done.length - MOST_CHANGES);
-  undone.length = 0;
+  [undone.length, unanswered] = [0, undefined];
   drawHistory(`${text}.`);
+  if (before.some(({ name, key }) => key && state.classes.some((each) => each.name === name && each.key !== key))) {
+    showError("The digit keys have changed, because a class's name now begins with a digit, or no longer does.");
+  }
 }
 
 // Move the last change of `from` to `to`, and swap the view on the screen for the one that the change remembers.
 function travel(path, from, to, event, news) {
   if (!from.length || !isIdle()) return;
   const failure = `That was not ${path}ne`;
-  if (event.timeStamp - phaseBegan < MIN_VIEWING_MS) return showError(`${failure}: it came too soon after the page changed.`);
+  if (event.timeStamp - travelled < MIN_VIEWING_MS) return showError(`${failure}: it came too soon after the last one.`);
   act(`${failure}.`, async () => {
     const { number, text, view } = from.at(-1);
     await request(path, { change: number }, "saving").catch((error) => {
@@ -61,11 +73,16 @@ function travel(path, from, to, event, news) {
     to.push({ number, text, view: snapshot() });
     drawHistory(news(text));
     setTyped("");
-    await restore(view);
+    await restore(view).finally(() => { travelled = performance.now(); });
   });
 }
 
-// The news names every change that is undone, since a second Ctrl-Z is easy to miss.
-const undo = (event) => travel("undo", done, undone, event, () => (
-  `${undone.length > 1 ? `${undone.length} changes undone` : "Undone"}: ${undone.map(({ text }) => text).reverse().join("; ")}.`));
+// Undo the last change. If that is still being saved, undo it as soon as it is: the user has seen the slip already.
+function undo(event) {
+  if (saving) return Object.assign(saving, { undo: event });
+  // The news names every change that is undone, since a second Ctrl-Z is easy to miss.
+  const count = () => undone.length > 1 ? `${undone.length} changes undone` : "Undone";
+  travel("undo", done, undone, event, () => `${count()}: ${undone.map(({ text }) => text).reverse().join("; ")}.`);
+}
+
 const redo = (event) => travel("redo", undone, done, event, (text) => `Redone: ${text}.`);

@@ -58,10 +58,12 @@ async function attempt(path, options, timeout) {
   }
 }
 
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 // GET `path`, or POST `body` to it, until the command answers. Return the reply, or throw its error. The key lets the
 // command recognise a change that it has already made, so a change whose reply was lost is made only once.
-async function request(path, body, during = "loading") {
-  const headers = { "Content-Type": "application/json", "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+async function request(path, body, during = "loading", key = newKey()) {
+  const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
   const options = body && { method: "POST", headers, body: JSON.stringify(body) };
   const unknown = during === "saving" ? " Until it answers, it is not known whether your last change was saved." : "";
   const fail = () => enter("failed", SILENT + unknown), alarm = setTimeout(fail, PATIENCE_MS);

@@ -34,7 +34,7 @@ class View:
 
 
 def shortcut_keys(classes: Sequence[str | None]) -> list[str | None]:
-    """Return the digit key of each class, or None. A digit never passes from one class to another.
+    """Return the digit key of each class, or None. A class keeps its digit when others are merged.
 
     If some names begin with digits, a digit must start typing a name, so it is a key only if it is a whole name.
     """
