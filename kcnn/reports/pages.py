@@ -46,7 +46,7 @@ def breakable(name: str) -> Markup:
 
 def whole_flags(text: str) -> Markup:
     """Return text as HTML in which no line breaks inside a flag such as `--target-recall`."""
-    parts = re.split(r"(?<!\S)(--[\w-]+)", text)
+    parts = re.split(r"(?<!\S)(--[\w-]+(?: int8)?)", text)
     return Markup().join(Markup("<code>{}</code>").format(part) if k % 2 else part for k, part in enumerate(parts))
 
 

@@ -34,7 +34,7 @@ async function classify(card) {
   if (!card.file.size) throw new Failure("This file is empty.", 400);
   showPrediction(card, await predict(card.model, card.file));
   const count = (kind) => byId("results").querySelectorAll(kind).length, unjudged = count(".rejected.unjudged");
-  byId("tally").textContent = `Rejected: ${count(".rejected")} of the ${count(".rejected, .passed")} images below.${unjudged ? ` ${unjudged} could not be judged.` : ""}`;
+  byId("tally").textContent = `Rejected: ${count(".rejected")} of the ${count(".rejected, .passed")} images below.${unjudged ? ` Of those rejected, ${unjudged} could not be judged.` : ""}`;
   byId("summary").hidden = count(".rejected, .passed") < 2;
   if (!await card.shown) {
     await request(`predict/thumbnail?${modelQuery(card.model)}`, card.file).then(({ reply }) => showPicture(card, reply), () => {});

@@ -272,7 +272,12 @@ def test_each_flag_has_a_sentence_with_its_rule_and_a_rejected_card_stands_out(b
     with running(write_model(tmp_path / "line.onnx", reject=rule, further=True)) as port:
         visit(browser, port)
         hand_over(browser, "white", (150, 120, 0), "blue", (200, 0, 0))
-        until(lambda: texts(browser, "#tally") == ["Rejected: 3 of the 4 images below. 1 could not be judged."])
+        until(
+            lambda: (
+                texts(browser, "#tally")
+                == ["Rejected: 3 of the 4 images below. Of those rejected, 1 could not be judged."]
+            )
+        )
     assert texts(browser, ".verdict") == [
         "✓ Passed",
         "✕ Rejected: blue",

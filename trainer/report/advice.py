@@ -57,7 +57,7 @@ def next_steps(
 def _export_step(run: Run, reason: str) -> Step:
     """Return the export command. It offers int8 where that was measured to pay, which excludes the hub's backbones."""
     if run.architecture.layers and run.architecture.multiply_adds() >= INT8_MULTIPLY_ADDS:
-        reason += " To run faster on a CPU, and about as accurately, add --precision int8 to the command."
+        reason += " Add --precision int8 to store its numbers more coarsely: faster on a CPU, and about as accurate."
     if (run.threshold or 0) > 1:
         reason += " Its target precision was not reached, so this gives a threshold in its place."
         return Step(reason, (*export_words(run), "--threshold", DOUBTFUL_SCORE))
@@ -101,12 +101,13 @@ def _teacher_steps(run: Run, mix: Mix, estimate: Estimate, raced: bool) -> list[
     if teacher is not None and teacher - own > TEACHER_GAP:
         if any(name.endswith(TEACHER) for name in mix.weights):
             again = _train_network(run, arch=f"hf:{TEACHER}", size=str(SIDE), freeze=True)
-            reason = f"Its teacher is {100 * (teacher - own):.0f} points better. If 0.2 s an image will do, use DINOv2."
+            reason = "A far larger network, DINOv2, is part of its teacher and may be more accurate. "
+            reason += "It takes about 0.2 s an image. To train it:"
             steps.append(Step(reason, again))
         name = "minutes" if settings["minutes"] else "steps"
         picked = {"arch": run.architecture.name, "size": f"{run.recipe.width}x{run.recipe.height}", "max_ms": None}
         longer = train_again(run, **{name: LONGER * settings[name]}, **(picked if raced else {}))
-        steps.append(Step("The network has not learnt all that its teacher knows. Train it for longer.", longer))
+        steps.append(Step("Its teacher scored higher in the test, so training for longer may help.", longer))
     if own < GOOD_ENOUGH and settings["kernel"] == ["none"] and not settings["freeze"]:
         steps.append(Step("Train with a teacher, which helps most with few labels.", train_again(run, kernel=None)))
     return steps

@@ -23,6 +23,8 @@ def network_facts(request: Request, choice: Choice, timer: Timer) -> NetworkFact
         cheapest = f"it needs the least computing of those within {100 * AS_GOOD:g} percentage points of the best"
         undecided = "there were too few images to tell them apart, so a large one was the safer choice"
         reason = cheapest if pick(choice.race) == raced else undecided
+        if all(other.rounds[-1] < raced.rounds[-1] - AS_GOOD for other in choice.race if other != raced):
+            reason = "it was the most accurate"
         return NetworkFacts(raced.ms, f"Training tried {len(choice.race)} networks briefly, and {reason}.")
     try:
         ms = times_on(choice.dataset.corpus, [choice.plan.architecture], timer)[name]

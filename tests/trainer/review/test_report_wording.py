@@ -64,7 +64,9 @@ def raced(tmp_path_factory):
     def with_race(*arguments):
         choice = choose(*arguments)
         own = RaceScore(str(choice.plan.architecture), 1, 0.214, (0.6, 0.9), "compact", "32x32")
-        return replace(choice, race=(own, RaceScore("mobile-detail at 256 x 256", 9, 3.3, (0.5,), "mobile-detail", "")))
+        return replace(
+            choice, race=(own, RaceScore("mobile-detail at 256 x 256", 9, 3.3, (0.5, 0.91), "mobile-detail", ""))
+        )
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "choose", with_race)

@@ -107,7 +107,7 @@ function drawChoices() {
 function drawStatus({ labelled, total, random, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
     labelled === total ? `All ${images(total)} are labelled.`
-      : `${labelled.toLocaleString("en")} of ${images(total)} labelled. Spot checks: ${random}.`,
+      : `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} at random to test the model.`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
     problem ?? (seen < total ? `Guesses are ready for ${seen.toLocaleString("en")} so far.` : ""),
   ].join(" ").trim();
