@@ -11,9 +11,10 @@ from kcnn.repeats import ChangeDetector
 
 FROZEN_SECONDS = 5.0
 """A source is frozen once it has repeated one picture for this long. A sensor's noise would change some bits."""
-_STILL_SECONDS, _SETTLING_SECONDS = 0.3, 1.5
-"""An encoder changes some bits at each key frame, and takes a few frames to settle. So after the picture has been the
-very same for the first time, a change that is too slight to see is allowed for the second."""
+_STILL_SECONDS = 0.3
+"""A picture is still once no bit of it has changed for this long."""
+_SETTLING_SECONDS = 1.5
+"""An encoder changes some bits at each key frame, so slight changes are ignored for this long after a still picture."""
 
 log = logging.getLogger(__name__)
 

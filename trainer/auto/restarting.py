@@ -33,7 +33,7 @@ def restarted_if_lossless(choice: Choice, settings: TrainSettings, everything: D
     if earlier.exposure.share_in(everything.corpus) < HELD or not _trains_as_long(plan, settings, earlier):
         return choice
     if earlier.exposure.share_labelled_in((everything.corpus, everything.held_out), earlier.labelled) < HELD:
-        log.warning("This data lacks many labels of the --init run. Add them with --more-labels for a better model.")
+        log.warning("Many labels of the --init run were not found in this data. If you have them, add --more-labels.")
         return choice
     log.info("This data holds what the --init run learnt from, so its network is trained anew and can be measured.")
     return replace(choice, training_set=replace(data, earlier=None))

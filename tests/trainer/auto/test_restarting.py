@@ -74,4 +74,4 @@ def test_weights_are_kept_if_the_earlier_images_are_there_without_their_labels(f
     relabelled = [replace(each, label=label) for each, label in zip(FIRST[::-1], first.labels * 2, strict=False)]
     pool = [each for each in FIRST[:-6] if not each.label]
     assert train(unlabelled + pool + relabelled, tmp_path, init=first.folder, **FOLDED).inherits_weights
-    assert "lacks many labels of the --init run" in caplog.text
+    assert "labels of the --init run were not found" in caplog.text
