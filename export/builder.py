@@ -61,8 +61,12 @@ class Builder:
         model = copy.deepcopy(model)
         model.graph.node.extend(self.nodes)
         model.graph.initializer.extend(self._constants)
-        (producer,) = (node for node in model.graph.node if output.name in node.output)
-        producer.output[0] = output_name
-        value = helper.make_tensor_value_info(output_name, TensorProto.FLOAT, ["batch", output.width])
-        model.graph.output.append(value)
+        add_output(model, output_name, output.name, output.width)
         return make_portable(model)
+
+
+def add_output(model: onnx.ModelProto, name: str, tensor: str, *shape: int) -> None:
+    """Make a float32 `tensor` [batch, *shape], which no node reads, the model's next output, under this `name`."""
+    (producer,) = (node for node in model.graph.node if tensor in node.output)
+    producer.output[0] = name
+    model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape]))

@@ -42,6 +42,7 @@ class PreviousModel:
     labels: tuple[str, ...] = ()
     options: ExportOptions = field(default_factory=ExportOptions)
     has_embedding: bool = False
+    false_rejects: float | None = None
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -56,7 +57,7 @@ class PreviousModel:
         if options is None:  # Format version 1 kept the threshold, and not what it was chosen for.
             usable = old.threshold and old.threshold <= 1
             options = ExportOptions(uncertain=ThresholdTarget(threshold=old.threshold) if usable else None)
-        return cls(path, old.labels, options, EMBEDDING in outputs)
+        return cls(path, old.labels, options, EMBEDDING in outputs, old.false_rejects)
 
     def choose_thresholds(
         self, metadata: Metadata, goal: Goal, good: Sequence[str], run: Run, checks_familiarity: bool
@@ -67,7 +68,12 @@ class PreviousModel:
         `good` classes, every other class is rejected.
         """
         options, trained_for = self.options, run.settings.get("target_precision")
-        if good:
+        if run.good:
+            if {metadata.labels[class_index(name, metadata.labels)] for name in good} - set(run.good):
+                raise KcnnError("A run with --good passes no other class. To pass one more, train with --good for it.")
+            bad = [label for label in metadata.labels if label not in (good or run.good)]
+            goal = replace(goal, reject=(*goal.reject, *bad))
+        elif good:
             goal = _rejecting_all_but(good, goal, metadata.labels)
         elif options.reject:
             self._refuse_to_pass_more(options.reject, goal, metadata.labels)

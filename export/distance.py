@@ -21,7 +21,7 @@ from sklearn.model_selection import GroupKFold
 from kcnn.export.builder import Builder
 from kcnn.export.chain import Array
 from kcnn.export.tensors import NamedTensor
-from kcnn.rejecting import FALSE_ALARMS, FEWEST_FAMILIAR_LABELS
+from kcnn.rejecting import FALSE_ALARMS, FEWEST_FAMILIAR_LABELS, upper_limit
 
 Indices = NDArray[np.int64]
 
@@ -133,10 +133,11 @@ class Distance:
         return NamedTensor(g.op("ReduceMax", g.op("ReduceMin", tests, [2], keepdims=0), [1]), 1)
 
 
-def calibrated_weights(images: ImageFeatures, rank: int) -> Array:
+def calibrated_weights(images: ImageFeatures, rank: int, share: float | None = None) -> Array:
     """Return weights for `Distance.score` with which a share `FALSE_ALARMS` of new, similar images score over 1.
 
     Each image is measured by a fit that left out its whole group, since a near copy would make it look familiar.
+    A smaller `share` may be given, which can put the limit beyond all the images.
     """
     groups = images.groups if len(np.unique(images.groups)) >= FOLDS else np.arange(len(images))
     folds = GroupKFold(FOLDS).split(groups, groups=groups)
@@ -150,8 +151,9 @@ def calibrated_weights(images: ImageFeatures, rank: int) -> Array:
     low, high = np.quantile(nearest, [0.1, 0.9], axis=0)
     weights = WEIGHTS / np.maximum(high - low, 1)
     weights /= np.maximum(np.quantile(tests(weights), 0.95, axis=0), 1e-3)[:, None]
-    limit = np.sort(tests(weights).max(1))[alarm_rank(len(nearest), len(np.unique(groups))) - 1]
-    return np.asarray(weights / max(limit, 1e-3))
+    scores, count = np.sort(tests(weights).max(1)).clip(1e-3), len(np.unique(groups))
+    limit = math.exp(upper_limit(np.log(scores), count, share)) if share else scores[alarm_rank(len(scores), count) - 1]
+    return np.asarray(weights / limit)
 
 
 def alarm_rank(count: int, groups: int) -> int:

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kcnn.trainer.networks.inspector import COMPARED_LAYER, Inspector
 from kcnn.trainer.networks.layers import Layers
 from kcnn.trainer.networks.network import Network
 
@@ -56,4 +57,6 @@ def equalised(network: Network, images: NDArray[np.uint8]) -> Network:
             block.log_gain.sub_(scale.log())
             block.bias.div_(scale)
             following.weight.mul_(scale[:, None, None, None] if following.layer.depthwise else scale[:, None, None])
+        if isinstance(network, Inspector) and len(blocks) + COMPARED_LAYER in tied:
+            network.whitening.mul_(scale)
     return network

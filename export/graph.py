@@ -6,12 +6,14 @@ import numpy as np
 
 from kcnn.errors import KcnnError
 from kcnn.export import packing, transforms
-from kcnn.export.builder import Builder, empty_model
+from kcnn.export.builder import Builder, add_output, empty_model
 from kcnn.export.chain import Chain, Convolution
+from kcnn.export.inspecting import inspection_head
 from kcnn.export.tensors import Graph, NamedTensor
 from kcnn.export.traced import trace
-from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
+from kcnn.metadata import DEFECT_MAP, INPUT_NAME, OUTPUT_NAME
 from kcnn.trainer.networks.architecture import Architecture
+from kcnn.trainer.networks.inspector import COMPARED_LAYER, Inspector
 from kcnn.trainer.networks.network import Network
 
 Form = Literal["plain", "folded", "interleaved", "packed", "fourier", "winograd", "fourier-winograd"]
@@ -67,10 +69,17 @@ def build(network: Network, form: Form) -> Graph:
     g.scope = "head"
     weight = chain.head.reshape(len(chain.head), -1)
     features = NamedTensor(g.op("Flatten", _pooled(g, x, architecture)), weight.shape[1])
-    logits = g.op("Gemm", features.name, weight, chain.head_bias, transB=1)
+    first_node, defect_map = len(g.nodes), None
+    if isinstance(network, Inspector):
+        logits, defect_map = inspection_head(g, network, chain, maps[COMPARED_LAYER], maps[-1], features.name)
+        float_nodes += [node.name for node in g.nodes[first_node:]]
+    else:
+        logits = g.op("Gemm", features.name, weight, chain.head_bias, transB=1)
     probabilities = NamedTensor(g.op("Softmax", logits), len(weight))
-    model = empty_model((architecture.height, architecture.width, architecture.channels))
-    return Graph(g.extend(model, OUTPUT_NAME, probabilities), tuple(maps), features, logits, tuple(float_nodes))
+    model = g.extend(empty_model(architecture.input_shape), OUTPUT_NAME, probabilities)
+    if defect_map:
+        add_output(model, DEFECT_MAP, defect_map, *architecture.shapes()[-1][1:])
+    return Graph(model, tuple(maps), features, logits, tuple(float_nodes))
 
 
 def _normalised_pixels(g: Builder, architecture: Architecture, chain: Chain, interleaved: bool) -> str:

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from kcnn.errors import KcnnError
 from kcnn.export.precision import Precision
-from kcnn.metadata import EMBEDDING, OUTPUT_NAME
+from kcnn.metadata import DEFECT_MAP, EMBEDDING, OUTPUT_NAME
 from kcnn.runtime import Session
+from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.networks.network import Network
 
 BATCHES = (1, 2, 5, 16)
@@ -38,7 +39,7 @@ class ParityError(KcnnError):
 
 
 class Gate:
-    """The gate checks graphs against `network` on real, labelled `images`."""
+    """The gate checks graphs against `network` on real `images`. An image with the target -1 has no label."""
 
     def __init__(self, network: Network, images: NDArray[np.uint8], targets: NDArray[np.int64]) -> None:
         self._network, self._images, self._targets = network, images, targets
@@ -83,8 +84,8 @@ class Gate:
 
     def check_reduced(self, model: onnx.ModelProto, device: str, precision: str) -> dict[str, Any]:
         """Raise ParityError unless a graph keeps the accuracy in fp16, TF32 or int8. Return what was measured."""
-        session, count = _with_log_output(model, device, tf32=True), len(self._images)
-        parts = np.split(self._images, np.cumsum([*BATCHES, *[BATCHES[-1]] * (count // BATCHES[-1])]))
+        session, count = _with_log_output(model, device, tf32=True), int((self._targets >= 0).sum())
+        parts = np.split(self._images, np.cumsum([*BATCHES, *[BATCHES[-1]] * (len(self._images) // BATCHES[-1])]))
         found = np.concatenate([session.run(part) for part in parts])
         expected = self._sample_logits.log_softmax(1).numpy()
 
@@ -113,15 +114,26 @@ class Gate:
                 f"and {allowed:.2g} is allowed.{'' if precision == 'fp32' else ' Use fp32, or --no-embedding.'}"
             )
 
+    def check_map(self, model: onnx.ModelProto, device: str, precision: Precision) -> None:
+        """Raise ParityError unless the graph's defect map is the network's, within the precision's noise."""
+        assert isinstance(self._network, Inspector)
+        expected = self._network.maps_of(self._probes[2:]).numpy()
+        found = Session(model.SerializeToString(), device, tf32=False).outputs(self._probes[2:])[DEFECT_MAP]
+        error = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(), 1e-2)))
+        if not error <= (allowed := NOISE.get(precision, GPU_SLACK * PARITY)):
+            raise ParityError(
+                f"Nothing was written. The defect map differs from PyTorch's by {error:.2g} of its variation, "
+                f"and {allowed:.2g} is allowed.{'' if precision == 'fp32' else ' Use fp32.'}"
+            )
+
     @cached_property
     def _sample_logits(self) -> torch.Tensor:
         return self._logits(self._images)
 
-    @torch.no_grad()
     def _logits(self, images: NDArray[np.uint8]) -> torch.Tensor:
         """Return PyTorch's logits for `images`. Raise KcnnError if any is not finite."""
         network = self._network
-        margins = torch.cat([network.beta(network.features(part)) for part in torch.from_numpy(images).split(16)])
+        margins = torch.cat([network.margins_of(part) for part in np.split(images, range(16, len(images), 16))])
         if not margins.isfinite().all():
             raise KcnnError("The run's network gives scores that are not finite. Train it again.")
         return margins / network.temperature

@@ -18,6 +18,7 @@ from kcnn.export.destination import PreviousModel, check_writable
 from kcnn.export.embedding import with_embedding
 from kcnn.export.equalising import equalised
 from kcnn.export.graph import FORMS, Form, build, graphs_of
+from kcnn.export.inspecting import with_false_rejects, with_marked_copies
 from kcnn.export.parity import Gate, ParityError
 from kcnn.export.precision import Precision, to_fp16, to_int8
 from kcnn.export.rounding import rounded
@@ -28,9 +29,11 @@ from kcnn.export.unfamiliar import ReferenceImages, with_unfamiliarity
 from kcnn.files import atomic
 from kcnn.hardware import gpu_count
 from kcnn.metadata import Metadata
+from kcnn.rejecting import FALSE_REJECTS
 from kcnn.runtime import Session
 from kcnn.thresholds import Goal
 from kcnn.trainer.metadata import metadata_of
+from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.run import Run
 
@@ -62,6 +65,7 @@ def export(
     target_recall: str | float | None = None,
     reject: Sequence[str] = (),
     good: Sequence[str] = (),
+    false_rejects: float | None = None,
     unfamiliar: bool | None = None,
     embedding: bool | None = None,
     sidecar: bool = False,
@@ -81,6 +85,7 @@ def export(
         target_recall: Or reject this share of a class, as in `"defect=0.99"`, or of the classes of `reject`.
         reject: The classes that must not be missed. `threshold` is then on the sum of their probabilities.
         good: Or the classes that pass. Every other class is then rejected.
+        false_rejects: For a run that was trained with `good`: the share of new good parts to reject. By default 0.05.
         unfamiliar: Add the check for images unlike the run's, as the output `unfamiliarity`. By default it is added
             if the run keeps at least 20 images. With fewer, a model that rejects needs `unfamiliar=False`.
         embedding: Add the features that the last layer classifies, as the output `embedding`.
@@ -104,6 +109,12 @@ def export(
         raise KcnnError(f"{shortage} Or pass --no-unfamiliar.")
     checks_familiarity, good = unfamiliar is not False and not shortage, [good] if isinstance(good, str) else good
     metadata = metadata_of(run, float(network.temperature))
+    if isinstance(network, Inspector):
+        share = (previous.false_rejects or FALSE_REJECTS) if false_rejects is None else false_rejects
+        metadata = with_false_rejects(network, run, metadata, share)
+        images, targets = with_marked_copies(images, targets)
+    elif false_rejects is not None:
+        raise KcnnError("--false-rejects needs a run that was trained with --good. For this one, give --target-recall.")
     metadata, options = previous.choose_thresholds(metadata, goal, [*map(str, good)], run, checks_familiarity)
     if metadata.reject and shortage and unfamiliar is None:
         raise KcnnError(
@@ -119,9 +130,10 @@ def export(
 
     gate = Gate(network, images, targets)
     if not force and (constant := gate.constant_answer()) is not None:
+        kinds = "include some with drawn defects" if run.good else "are of several classes"
         raise KcnnError(
-            f"The model answers {run.labels[constant]!r} for all {len(images)} of the run's sample images, which are "
-            f"of several classes. See the warnings in {run.folder / 'report.html'} and train again, or pass --force."
+            f"The model answers {run.labels[constant]!r} for all {len(images)} of the run's sample images, which "
+            f"{kinds}. See the warnings in {run.folder / 'report.html'} and train again, or pass --force."
         )
 
     passed = {"fp32": _passing(graphs, gate, device, "fp32")}
@@ -134,9 +146,11 @@ def export(
     graph, check = passed[precision][chosen].graph, passed[precision][chosen].check
     record = {"kcnn": __version__, "form": chosen, "precision": precision, "target": target, "check": check}
     if checks_familiarity:
-        graph, record["unfamiliar"] = with_unfamiliarity(graph, network, reference)
+        graph, record["unfamiliar"] = with_unfamiliarity(graph, network, reference, metadata.false_rejects)
     elif unfamiliar is None:
         log.warning("%s The model has no such check.", shortage)
+    if run.good:
+        gate.check_map(graph.model, device, precision)
     if embedding:
         graph = with_embedding(graph, network)
         gate.check_embedding(graph.model, device, precision)

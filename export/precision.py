@@ -15,18 +15,21 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
+from kcnn.export.inspecting import SCOPE
 from kcnn.export.tensors import Graph
 from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
+from kcnn.recipe import batch_limit
 from kcnn.runtime import CPU_PROVIDER
 
 Precision = Literal["fp32", "fp16", "int8"]
 
 
 class _CalibrationImages(CalibrationDataReader):  # type: ignore[misc]
-    """Feeds images to ONNX Runtime's quantiser, four at a time."""
+    """Feeds images to ONNX Runtime's quantiser, a few at a time."""
 
     def __init__(self, images: NDArray[np.uint8]) -> None:
-        self._feeds = ({INPUT_NAME: images[start : start + 4]} for start in range(0, len(images), 4))
+        size = max(1, min(4, batch_limit(*images.shape[1:3]) // 4))
+        self._feeds = ({INPUT_NAME: images[start : start + size]} for start in range(0, len(images), size))
 
     def get_next(self) -> dict[str, NDArray[np.uint8]] | None:
         return next(self._feeds, None)
@@ -88,20 +91,22 @@ def _range_of_pixels(model: onnx.ModelProto, images: NDArray[np.uint8]) -> dict[
     session = ort.InferenceSession(probe.SerializeToString(), options, [CPU_PROVIDER])
     # Real images count too, since a transform may come before the first convolution.
     extremes = np.concatenate([images[:16], np.zeros_like(images[:1]), np.full_like(images[:1], 255)])
-    (values,) = session.run([name], {INPUT_NAME: extremes})
+    ranges = [(x.min(), x.max()) for image in extremes for x in session.run([name], {INPUT_NAME: image[None]})]
+    values = np.array(ranges)
     return {
         name: [{"rmin": np.array(min(values.min(), 0), np.float32), "rmax": np.array(max(values.max(), 0), np.float32)}]
     }
 
 
 def to_fp16(graph: Graph) -> Graph:
-    """Convert `graph` to half precision, except for the final softmax and its output."""
+    """Convert `graph` to half precision, except for the final softmax, any defect map, and the outputs."""
     model = copy.deepcopy(graph.model)
     (softmax,) = (node for node in graph.model.graph.node if OUTPUT_NAME in node.output)
     model.graph.node.remove(softmax)
     model.graph.output[0].name = graph.logits
     model.graph.ClearField("value_info")
-    half: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True)
+    kept = [node.name for node in model.graph.node if node.name.startswith(f"{SCOPE}/")]
+    half: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
     half.graph.node.append(softmax)
     half.graph.output[0].name = OUTPUT_NAME
     OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # The converter puts its casts last.

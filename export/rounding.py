@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kcnn.recipe import batch_limit
 from kcnn.trainer.networks.layers import Block, Layers
 from kcnn.trainer.networks.network import Network
 
@@ -42,7 +43,7 @@ def rounded(network: Network, images: NDArray[np.uint8]) -> Network:
     blocks = [b for b in blocks if b.layer.density == 1 and b.weight[0].numel() <= MOST_INPUTS]
     # Each layer is rounded as the images reach it, so its inputs include the earlier layers' errors.
     hooks = [block.register_forward_pre_hook(lambda block, inputs: _round(block, inputs[0])) for block in blocks]
-    network.features(torch.from_numpy(images[:MOST_IMAGES]))
+    network.features(torch.from_numpy(images[: min(MOST_IMAGES, batch_limit(*images.shape[1:3]))]))
     for hook in hooks:
         hook.remove()
     return network

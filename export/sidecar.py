@@ -37,6 +37,7 @@ def write_sidecar(model: Path, metadata: Metadata) -> None:
         "recipe": metadata.recipe.to_dict(),
         "threshold": metadata.threshold,
         "reject": metadata.reject and asdict(metadata.reject),
+        **({"false_rejects": metadata.false_rejects} if metadata.false_rejects else {}),
         "calibrated": metadata.calibrated,
         "version": metadata.version,
         "sha256": hashlib.sha256(model.read_bytes()).hexdigest(),

@@ -18,7 +18,7 @@ from kcnn.runtime import Session
 from kcnn.timing import Stages, clock_for, interleave, stages
 from kcnn.trainer import devices
 from kcnn.trainer.networks.architecture import Architecture
-from kcnn.trainer.networks.network import Network
+from kcnn.trainer.networks.inspector import network_for
 
 TIMED_IMAGES = 30
 
@@ -43,7 +43,7 @@ def milliseconds(
     contenders, inputs = {}, [in_memory(source) for source in sources]
     for architecture in networks:
         with devices.seeded(0):
-            network = Network(architecture, len(labels)).eval()
+            network = network_for(architecture, len(labels)).eval()
         resized = replace(recipe, height=architecture.height, width=architecture.width, channels=architecture.channels)
         model = with_mock_check(build(network, "folded"), network, load_image(inputs[0], resized)[None])
         onnx.helper.set_model_props(model, Metadata(labels, resized).to_props())

@@ -18,7 +18,7 @@ from kcnn.export.distance import FOLDS, WEIGHTS, Distance, ImageFeatures, Indice
 from kcnn.export.summary import Images, summarise
 from kcnn.export.tensors import Graph, NamedTensor
 from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY
-from kcnn.rejecting import FEWEST_FAMILIAR
+from kcnn.rejecting import FEWEST_FAMILIAR, false_alarms
 from kcnn.runtime import Session
 from kcnn.text import counted
 from kcnn.trainer.networks.network import Network
@@ -45,11 +45,13 @@ class ReferenceImages:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        """Read the run's labelled and unlabelled sample images, and drop exact copies."""
+        """Read the run's labelled and unlabelled sample images, and drop exact copies and a --good run's defects."""
         kept, (labelled, targets) = run.read("samples"), run.samples()
         images = np.concatenate([labelled, kept["unlabelled"].numpy()]) if "unlabelled" in kept else labelled
         groups = kept["units"].numpy() if "units" in kept else np.arange(len(images))
         rows = np.sort(list({image.tobytes(): row for row, image in reversed(list(enumerate(images)))}.values()))
+        if good := run.architecture.good:
+            rows = np.setdiff1d(rows, np.flatnonzero(~np.isin(targets, good)))
         return cls(images[rows], targets[rows[rows < len(targets)]], groups[rows])
 
     def shortage(self) -> str | None:
@@ -62,13 +64,22 @@ class ReferenceImages:
         )
 
 
-def with_unfamiliarity(graph: Graph, network: Network, reference: ReferenceImages) -> tuple[Graph, dict[str, Any]]:
-    """Return `graph` with the check fitted to `reference`, and the counts of images that were used and left out."""
+def with_unfamiliarity(
+    graph: Graph, network: Network, reference: ReferenceImages, false_rejects: float | None = None
+) -> tuple[Graph, dict[str, Any]]:
+    """Return `graph` with the check fitted to `reference`, and the counts of images that were used and left out.
+
+    A model with a target for its `false_rejects` gives the check a small part of them.
+    """
     g = Builder(UNFAMILIARITY)
     early, late = summarise(g, graph, network, reference.images), g.to_float(graph.features.name)
     rank = _rank(graph, network)
-    used = without_foreign(_measure(g, graph, early, late, reference), len(reference.targets), rank)
-    score = Distance.fit(used, rank).add_nodes(g, early.name, late, calibrated_weights(used, rank))
+    measured, labelled = _measure(g, graph, early, late, reference), len(reference.targets)
+    if false_rejects:  # The unlabelled images that the model rejects must not become familiar.
+        measured = measured[np.flatnonzero(np.isin(measured.classes, network.architecture.good))]
+    used = without_foreign(measured, labelled, rank)
+    weights = calibrated_weights(used, rank, false_alarms(false_rejects) if false_rejects else None)
+    score = Distance.fit(used, rank).add_nodes(g, early.name, late, weights)
     counts = {"images": len(used), "left_out": len(reference.images) - len(used)}
     return replace(graph, model=g.extend(graph.model, UNFAMILIARITY, score)), counts
 

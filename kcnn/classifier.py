@@ -6,7 +6,7 @@ import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 from kcnn.decision import Decision, Prediction
 from kcnn.errors import KcnnError
-from kcnn.images import ImageSource, batches, load_flagged
+from kcnn.images import ImageSource, Loaded, batches, load_flagged
 from kcnn.metadata import EMBEDDING
 from kcnn.predicting import predict_frames
 from kcnn.runtime import CPU_PROVIDER, Outputs, Session
@@ -29,13 +29,6 @@ _MIN_IMAGES_FOR_THREADS = 4
 """For fewer images than this, starting threads takes longer than it saves."""
 _CHUNK = 512
 """Images are taken from an iterable this many at a time."""
-
-
-class _Decoded(NamedTuple):
-    """An image that has already been turned into the model's input."""
-
-    pixels: NDArray[np.uint8]
-    out_of_range: bool
 
 
 class Classifier:
@@ -65,7 +58,7 @@ class Classifier:
         goal = Goal(threshold=threshold, target_precision=target_precision, target_recall=target_recall, reject=reject)
         self.session = Session(path, device, threads)
         self.session.check_weights(os.fspath(path))
-        self.decision = Decision(self.session.metadata, self.session.output_widths, goal)
+        self.decision = Decision(self.session.metadata, self.session.output_shapes, goal)
         self.labels = self.session.metadata.labels
         self.recipe = self.session.metadata.recipe
         self._device, self._threads = device, threads
@@ -94,17 +87,16 @@ class Classifier:
         """Classify a path, the bytes of a file, a PIL image or an array. Give `bgr=True` for OpenCV's arrays.
 
         Returns `{"label": ..., "score": ..., "top": [{"label": ..., "score": ...}, ...]}` with the `top` best classes,
-        and whichever of `"uncertain"`, `"unfamiliar"` and `"reject"` the model has. A list, a generator, a data
-        frame's column or a 4-D array gives a list of these.
+        and whichever of `"uncertain"`, `"unfamiliar"`, `"reject"`, `"defect_score"` and `"where"` the model gives. A
+        list, a generator, a data frame's column or a 4-D array gives a list of these.
         """
         _check_top(top)
         if type(image) is not bytes and _is_many(image):
-            results = (
-                self.decision.predictions(outputs, top, flags) for outputs, flags in self._run_batches(image, bgr)
-            )
+            batched = self._run_batches(image, bgr)
+            results = (self.decision.predictions(outputs, top, loaded) for outputs, loaded in batched)
             return list(chain.from_iterable(results))
-        pixels, out_of_range = load_flagged(image, self.recipe, bgr=bgr)
-        return self.decision.prediction(self.session.outputs_unchecked(pixels[None]), top, 0, out_of_range)
+        loaded = load_flagged(image, self.recipe, bgr=bgr)
+        return self.decision.prediction(self.session.outputs_unchecked(loaded.pixels[None]), top, 0, loaded)
 
     def stream(
         self,
@@ -135,22 +127,22 @@ class Classifier:
 
         This method takes the same inputs as `predict`, and needs a model from `kcnn export --embedding`.
         """
-        if EMBEDDING not in self.session.output_widths:
+        if EMBEDDING not in self.session.output_shapes:
             raise KcnnError("This model has no embedding. Export it again with --embedding.")
         many = _is_many(image)
         rows = [outputs[EMBEDDING] for outputs, _ in self._run_batches(image if many else [image], bgr)]
-        features = np.concatenate([np.empty((0, self.session.output_widths[EMBEDDING]), np.float32), *rows])
+        features = np.concatenate([np.empty((0, *self.session.output_shapes[EMBEDDING]), np.float32), *rows])
         return features if many else features[0]
 
-    def _run_batches(self, images: Any, bgr: bool) -> Iterator[tuple[Outputs, tuple[bool, ...]]]:
-        """Yield the model's outputs for each batch of `images`, with each image's `out_of_range` flag."""
+    def _run_batches(self, images: Any, bgr: bool) -> Iterator[tuple[Outputs, list[Loaded]]]:
+        """Yield the model's outputs for each batch of `images`, with the images as they were loaded."""
 
-        def load(image: Any) -> _Decoded:
-            return image if type(image) is _Decoded else _Decoded(*load_flagged(image, self.recipe, bgr=bgr))
+        def load(image: Any) -> Loaded:
+            return image if type(image) is Loaded else load_flagged(image, self.recipe, bgr=bgr)
 
-        def run(batch: Sequence[Any]) -> tuple[Outputs, tuple[bool, ...]]:
-            pixels, flags = zip(*map(load, batch), strict=True)
-            return self.session.outputs(np.array(pixels)), flags
+        def run(batch: Sequence[Any]) -> tuple[Outputs, list[Loaded]]:
+            loaded = [*map(load, batch)]
+            return self.session.outputs(np.array([each.pixels for each in loaded])), loaded
 
         # Decode some inputs on this thread: a generator may reuse its buffer, and a PIL image is not thread-safe.
         decode_now = Image if isinstance(images, Sequence | np.ndarray) else (Image, np.ndarray, bytearray, memoryview)

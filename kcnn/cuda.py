@@ -19,6 +19,9 @@ from numpy.typing import NDArray
 from kcnn.errors import KcnnError
 from kcnn.hardware import gpu_count
 from kcnn.metadata import INPUT_NAME
+from kcnn.recipe import batch_limit
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 PROVIDER = "CUDAExecutionProvider"
 BUCKETS = (1, 4, 16, 64)
@@ -63,7 +66,7 @@ def failure() -> str | None:
 class CudaRunner:
     """One model, loaded on one GPU. Raises KcnnError with the cause if any part of the model cannot run there.
 
-    `widths` gives each output's name, and how many values it has for an image.
+    `outputs` gives each output's name, and its shape for one image.
     """
 
     def __init__(
@@ -71,7 +74,7 @@ class CudaRunner:
         model: bytes,
         batch_axis: str,
         image_shape: tuple[int, ...],
-        widths: Mapping[str, int],
+        outputs: Shapes,
         gpu: int,
         tf32: bool,
     ) -> None:
@@ -80,8 +83,9 @@ class CudaRunner:
         self._buckets: list[_Bucket] = []
         # The GPU thread frees the sessions, whichever thread drops this runner.
         weakref.finalize(self, _gpu_thread().put, self._buckets.clear).atexit = False
-        for size in BUCKETS:  # Build one at a time, so that other models' batches can run in between.
-            build = partial(_Bucket, model, batch_axis, (size, *image_shape), widths, gpu, tf32)
+        sizes = (size for size in BUCKETS if size <= batch_limit(*image_shape[:2]))
+        for size in sizes:  # Build one at a time, so that other models' batches can run in between.
+            build = partial(_Bucket, model, batch_axis, (size, *image_shape), outputs, gpu, tf32)
             _on_gpu_thread(partial(_add_bucket, self._buckets, build), loading=True)
 
     def outputs(self, images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
@@ -106,7 +110,7 @@ def _add_bucket(buckets: list["_Bucket"], build: Callable[[], "_Bucket"]) -> Non
 
 def _run_in_buckets(buckets: list["_Bucket"], images: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
     """Split `images` into batches, run each in the smallest bucket that holds it, and join the outputs."""
-    parts = np.split(images, range(BUCKETS[-1], len(images), BUCKETS[-1]))
+    parts = np.split(images, range(buckets[-1].size, len(images), buckets[-1].size))
     results = [next(bucket for bucket in buckets if bucket.size >= len(part)).run(part) for part in parts]
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
@@ -115,7 +119,7 @@ class _Bucket:
     """A session for one batch size, with its input and outputs at fixed addresses on the device."""
 
     def __init__(
-        self, model: bytes, batch_axis: str, shape: tuple[int, ...], widths: Mapping[str, int], gpu: int, tf32: bool
+        self, model: bytes, batch_axis: str, shape: tuple[int, ...], outputs: Shapes, gpu: int, tf32: bool
     ) -> None:
         self.size = shape[0]
         options = ort.SessionOptions()
@@ -138,8 +142,8 @@ class _Bucket:
         _check_started(self._session)
         self._input = ort.OrtValue.ortvalue_from_shape_and_type(shape, np.uint8, "cuda", gpu)
         self._outputs = {
-            name: ort.OrtValue.ortvalue_from_shape_and_type((self.size, width), np.float32, "cuda", gpu)
-            for name, width in widths.items()
+            name: ort.OrtValue.ortvalue_from_shape_and_type((self.size, *each), np.float32, "cuda", gpu)
+            for name, each in outputs.items()
         }
         self._binding = self._session.io_binding()
         self._binding.bind_ortvalue_input(INPUT_NAME, self._input)

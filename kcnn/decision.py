@@ -2,13 +2,13 @@
 
 Every command, route and report gets its predictions from a `Decision`:
 
-    decision = Decision(session.metadata, session.output_widths)
+    decision = Decision(session.metadata, session.output_shapes)
     decision.prediction(session.outputs(pixels[None]), top=1)
     # {"label": "cat", "score": 0.62, "top": [{"label": "cat", "score": 0.62}], "uncertain": True}
 
 A `Goal` overrides the model's own thresholds, for one command or one request:
 
-    stricter = Decision(session.metadata, session.output_widths, Goal(threshold=0.9))
+    stricter = Decision(session.metadata, session.output_shapes, Goal(threshold=0.9))
     stricter.requested_threshold  # 0.9
 
 Code that acts on predictions calls `raised_flags`, `needs_review`, `flag_figures` or a `Decision`, and names no
@@ -17,18 +17,20 @@ flag itself. To add a key to predictions, set it in `Decision.prediction` and li
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kcnn.metadata import OUTPUT_NAME, UNFAMILIARITY, Metadata
-from kcnn.rejecting import FALSE_ALARMS, Tradeoff
+from kcnn.defect_maps import where
+from kcnn.metadata import DEFECT_MAP, OUTPUT_NAME, UNFAMILIARITY, Metadata
+from kcnn.rejecting import EVEN_ODDS, FALSE_ALARMS, MISSES_UNKNOWN, Tradeoff
 from kcnn.text import counted, percent
 from kcnn.thresholds import Goal, describe
 
 if TYPE_CHECKING:  # Importing this module must not load ONNX Runtime, since data sets and videos import it too.
+    from kcnn.images import Loaded
     from kcnn.runtime import Outputs
 
 Prediction: TypeAlias = dict[str, Any]
@@ -59,6 +61,8 @@ class Decision:
 
     def __init__(self, metadata: Metadata, output_names: Collection[str] = (), goal: Goal | None = None) -> None:
         self._checks_familiarity = UNFAMILIARITY in output_names
+        own_rule = metadata.reject if metadata.false_rejects else None
+        self._defect_columns = [metadata.labels.index(label) for label in own_rule.classes] if own_rule else []
         self.metadata = metadata = goal.apply(metadata, self._checks_familiarity) if goal else metadata
         """The model's metadata, with the goal's thresholds in it."""
         self.labels = metadata.labels
@@ -73,12 +77,11 @@ class Decision:
         self._checks_range = metadata.recipe.levels is not None
 
     def prediction(
-        self, outputs: Outputs, top: int, row: int = 0, out_of_range: bool = False, damaged: bool | None = None
+        self, outputs: Outputs, top: int, row: int = 0, image: Loaded | None = None, damaged: bool | None = None
     ) -> Prediction:
         """Return the prediction for the image in `row` of a batch, listing its `top` best classes.
 
-        `out_of_range` comes from decoding: the image's values lay outside the range that the model was trained on.
-        So does `damaged`, which is given only for a video's frame.
+        `image` says what decoding found out. So does `damaged`, which is given only for a video's frame.
         """
         scores, labels, best = outputs[OUTPUT_NAME][row], self.labels, []
         for index in ranking(scores, top):
@@ -90,18 +93,23 @@ class Decision:
             result["calibrated"] = False
         if self._checks_familiarity:
             result["unfamiliar"] = outputs[UNFAMILIARITY].item(row) > 1
-        if out_of_range or self._checks_range:
+        if (out_of_range := image is not None and image.out_of_range) or self._checks_range:
             result["out_of_range"] = out_of_range
         if damaged is not None:
             result["damaged"] = damaged
         if self.reject:
             self._set_reject(result, sum(map(scores.item, self._reject_columns)) >= self.reject.threshold)
+            if self._defect_columns:
+                result["defect_score"] = min(1.0, sum(map(scores.item, self._defect_columns)))
+                if result["defect_score"] >= self.reject.threshold:
+                    size = image.size if image else None
+                    result["where"] = where(outputs[DEFECT_MAP][row], self.metadata.recipe, size)
         return result
 
-    def predictions(self, outputs: Outputs, top: int, out_of_range: Sequence[bool] | None = None) -> list[Prediction]:
+    def predictions(self, outputs: Outputs, top: int, images: Sequence[Loaded] | None = None) -> list[Prediction]:
         """Return the prediction for each image of a batch."""
-        flags = out_of_range or [False] * len(outputs[OUTPUT_NAME])
-        return [self.prediction(outputs, top, row, flag) for row, flag in enumerate(flags)]
+        rows = range(len(outputs[OUTPUT_NAME]))
+        return [self.prediction(outputs, top, row, images[row] if images else None) for row in rows]
 
     def smoothed(self, frames: Sequence[tuple[Outputs, Prediction]], top: int) -> Prediction:
         """Return the prediction for the last of a video's `frames`, from the mean of all their probabilities.
@@ -115,7 +123,8 @@ class Decision:
             result |= {flag: True for flag in UNJUDGED if prediction.get(flag)}
         if self.reject:
             self._set_reject(result, any(prediction["reject"] for _, prediction in frames))
-        return result
+        result.pop("where", None)
+        return result | worst_defect(prediction for _, prediction in frames)
 
     def reason_to_keep(self, prediction: Mapping[str, Any]) -> str | None:
         """Return why `--keep` should save the image for labelling, or None if the model handled it well."""
@@ -135,6 +144,8 @@ class Decision:
             "out_of_range": self._checks_range,
             "calibrated": not self.metadata.calibrated,
             "reason": self.reject is not None,
+            "defect_score": bool(self._defect_columns),
+            "where": bool(self._defect_columns),
         }
         return [key for key, is_present in present.items() if is_present]
 
@@ -149,17 +160,24 @@ class Decision:
                     f"Of {counted(count, 'labelled image')} that the model had not seen, that flags {count - kept:,} "
                     f"({percent(1 - kept / count)}) and leaves {counted(int(evidence.mistakes(threshold)), 'mistake')}."
                 )
-        if rule:
+        if rule and (share := self.metadata.false_rejects):
+            sentences.append(f"A part is rejected if its defect score is {rule.threshold:g} or more.")
+            also = ", with the unfamiliar ones" * self._checks_familiarity
+            sentences.append(f"A score of {EVEN_ODDS:g} is set to reject {100 * share:.10g}% of new good parts{also}.")
+        elif rule:
             sentences.append(
                 f"An image is rejected if the probability of {rule.names()} is {rule.threshold:g} or more."
             )
-            if evidence and evidence.scored:
-                row = Tradeoff.of(evidence.scored, self._reject_columns).at(rule.threshold)
-                missed, false = (f"{row[key]['count']:,} of {row[key]['of']:,}" for key in ("missed", "false_rejects"))
-                sentences.append(f"Among labelled images that the model had not seen, that misses {missed}")
-                sentences.append(f"and rejects {false} others.")
-            if self._checks_familiarity:
-                sentences.append(f"An unfamiliar image is rejected too, as about {FALSE_ALARMS:.1%} of good ones are.")
+        if rule and evidence and evidence.scored:
+            row = Tradeoff.of(evidence.scored, self._reject_columns).at(rule.threshold)
+            missed, false = (f"{row[key]['count']:,} of {row[key]['of']:,}" for key in ("missed", "false_rejects"))
+            sentences.append("Among labelled images that the model had not seen, that")
+            if row["missed"]["of"] or not self._defect_columns:
+                sentences.append(f"misses {missed} and rejects {false} others.")
+            else:
+                sentences.append(f"rejects {false}. {MISSES_UNKNOWN}")
+        if rule and self._checks_familiarity and not self._defect_columns:
+            sentences.append(f"An unfamiliar image is rejected too, as about {FALSE_ALARMS:.1%} of good ones are.")
         return " ".join(sentences)
 
     def _set_reject(self, result: Prediction, likely_bad: bool) -> None:
@@ -174,6 +192,12 @@ class Decision:
         result["uncertain"], result["reject"] = result.get("uncertain", False) or contradicts_label, reason is not None
         if reason:
             result["reason"] = reason
+
+
+def worst_defect(predictions: Iterable[Prediction]) -> Prediction:
+    """Return the `defect_score` and any `where` of the worst of these frames, or nothing if the model gives neither."""
+    worst = max(predictions, key=lambda each: each.get("defect_score", 0))
+    return {key: worst[key] for key in ("defect_score", "where") if key in worst}
 
 
 def raised_flags(prediction: Mapping[str, Any]) -> list[str]:

@@ -18,6 +18,8 @@ EMBEDDING = "embedding"
 """Only `export --embedding` adds this output [batch, features]."""
 UNFAMILIARITY = "unfamiliarity"
 """Export adds this output [batch, 1] unless told not to. An image is unfamiliar if its value is over 1."""
+DEFECT_MAP = "defect_map"
+"""A model that was trained with `--good` has this output [batch, rows, columns]: each cell's log-odds of a defect."""
 UNCALIBRATED = (
     "The model's scores were never calibrated on images that it had not seen, so they are not chances. "
     "Train with --folds of 2 or more to calibrate them."
@@ -95,6 +97,8 @@ class Metadata:
     """This is None for a model of format version 1, and for a run that has not been exported."""
     trained_classes: tuple[int, ...] = field(default=(), repr=False)
     """The first signatures in `trained_on` are those of labelled images of these classes."""
+    false_rejects: float | None = None
+    """Only a model that was trained with `--good` has this. It is set to reject this share of new good parts."""
 
     @property
     def version(self) -> str | None:
@@ -118,6 +122,7 @@ class Metadata:
             "evidence": self.evidence and self.evidence.to_dict(),
             "trained_on": self.trained_on,
             "trained_classes": self.trained_classes or None,
+            "false_rejects": self.false_rejects,
         }
         fields |= {key: value for key, value in optional.items() if value is not None}
         return {f"kcnn.{key}": json.dumps(value) for key, value in fields.items()}
@@ -155,6 +160,10 @@ class Metadata:
             _require(
                 isinstance(classes, list) and {*classes} <= {*range(len(labels))}, "trained_classes", classes, "classes"
             )
+            share = json.loads(props.get("kcnn.false_rejects", "null"))
+            _require(
+                share is None or (rule and type(share) is float and 0 < share < 1), "false_rejects", share, "a share"
+            )
             evidence = Evidence.from_dict(scores, len(labels))
             _require(scores is None or evidence is not None, "evidence", scores, "right and wrong scores by class")
             if calibrated is None:  # Version 1 lacks this key, and its files without a checksum never hold evidence.
@@ -173,6 +182,7 @@ class Metadata:
                 trained_on,
                 options,
                 tuple(classes),
+                share,
             )
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             cause = f"{error.args[0]} is missing" if isinstance(error, KeyError) else error

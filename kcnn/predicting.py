@@ -9,9 +9,8 @@ import numpy as np
 
 from kcnn.decision import Decision, Prediction
 from kcnn.errors import ImageError, KcnnError
-from kcnn.images import load_flagged
+from kcnn.images import Loaded, load_flagged
 from kcnn.images.batches import attempts, default_threads, in_batches
-from kcnn.images.geometry import Pixels
 from kcnn.images.sources import Frame, Source, file_of
 from kcnn.keeping import Keeper, Offer
 from kcnn.runtime import LoadedModel, Outputs
@@ -31,17 +30,18 @@ def predict_images(
 
     def run(batch: Sequence[Source]) -> list[Prediction | ImageError]:
         loaded = attempts(lambda source: load_flagged(source, metadata.recipe), batch)
-        images = [item[0] for item in loaded if not isinstance(item, ImageError)]
+        images = [item.pixels for item in loaded if not isinstance(item, ImageError)]
         outputs, rows = model.outputs(np.array(images)) if images else {}, iter(range(len(images)))
         results: list[Prediction | ImageError] = []
         for source, item in zip(batch, loaded, strict=True):
             if isinstance(item, ImageError):
                 results.append(item)
                 continue
-            results.append(result := decision.prediction(outputs, top, next(rows), item[1]))
+            results.append(result := decision.prediction(outputs, top, next(rows), item))
             if keeper:
                 image, reason = source.read() if isinstance(source, Frame) else source, decision.reason_to_keep(result)
-                keeper.offer(Offer(image, item[0], result["label"], reason, isinstance(source, Frame), file_of(source)))
+                is_frame = isinstance(source, Frame)
+                keeper.offer(Offer(image, item.pixels, result["label"], reason, is_frame, file_of(source)))
         return results
 
     in_order = any(isinstance(source, Frame) for source in sources)  # One thread decodes a clip only once.
@@ -66,15 +66,16 @@ def predict_frames(
     metadata, live, previous_seconds = model.metadata, live_source(video.source) is not None, 0.0
     clip = None if live else Path(str(video.source))
 
-    def run(frame: DecodedFrame) -> tuple[Pixels, bool, Outputs]:
-        pixels, out_of_range = load_flagged(frame.pixels, metadata.recipe, bgr=True)
-        return pixels, out_of_range, model.outputs(pixels[None])
+    def run(frame: DecodedFrame) -> tuple[Loaded, Outputs]:
+        loaded = load_flagged(frame.pixels, metadata.recipe, bgr=True)
+        return loaded, model.outputs(loaded.pixels[None])
 
     with closing(map_frames(run, video)) as frames:
-        for yielded, (frame, (pixels, out_of_range, outputs)) in enumerate(frames):
-            result = decision.prediction(outputs, top, 0, out_of_range, frame.damaged)
+        for yielded, (frame, (loaded, outputs)) in enumerate(frames):
+            result = decision.prediction(outputs, top, 0, loaded, frame.damaged)
             if keeper and not frame.damaged:  # Smoothing comes later, since it would hide the hard frames.
-                keeper.offer(Offer(frame.pixels, pixels, result["label"], decision.reason_to_keep(result), True, clip))
+                reason = decision.reason_to_keep(result)
+                keeper.offer(Offer(frame.pixels, loaded.pixels, result["label"], reason, True, clip))
             if live and frame.seconds - previous_seconds > PAUSE_SECONDS:
                 recent.clear()
             if smooth > 1:

@@ -10,6 +10,13 @@ Levels = tuple[float, float]
 Bands = tuple[int, ...] | None
 MAX_SIDE = 4096
 MAX_BAND = 9999
+BATCH_PIXELS = 2**22
+"""A network needs up to about 150 bytes for each pixel of a batch, so a batch of large frames is cut to this many."""
+
+
+def batch_limit(height: int, width: int) -> int:
+    """Return the most images of this size that a network should run at once."""
+    return max(1, BATCH_PIXELS // (height * width))
 
 
 @dataclass(frozen=True)

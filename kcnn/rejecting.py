@@ -15,9 +15,35 @@ EVEN_ODDS = 0.5
 """An image that is more likely bad than good is always rejected, so no target raises the threshold past this."""
 FALSE_ALARMS = 0.025
 """The check for unfamiliar images aims to flag this share of new images of the training images' own kind."""
+FALSE_REJECTS = 0.05
+"""By default, a model that was trained with `--good` is set to reject this share of new good parts."""
+ALARMS_SHARE = 0.1
+"""In a model that was trained with `--good`, that check gets this share of the false rejects instead."""
 FEWEST_FAMILIAR, FEWEST_FAMILIAR_LABELS = 20, 8
 """That check needs so many images and labels. A new image lies beyond n of its kind once in n + 1 times."""
+MISSES_UNKNOWN = "No labelled defect was tested, so how many bad parts it misses is unknown."
 _EPSILON = 1e-7
+_TIE = 0.01
+"""A limit lies this far above its score, so that equal scores pass whatever their rounding."""
+
+
+def false_alarms(false_rejects: float | None) -> float:
+    """Return the share of good images that the check for unfamiliar ones flags, in a model with this target, if any."""
+    return ALARMS_SHARE * false_rejects if false_rejects else FALSE_ALARMS
+
+
+def upper_limit(scores: NDArray[np.float64], groups: int, share: float) -> float:
+    """Return the value that a new score exceeds with a chance of `share`, from `scores` of this many groups.
+
+    A new score exceeds the k-th highest of n with a chance of k / (n + 1). The extra 1 is weighted as a whole group,
+    though that alone never takes the limit past the highest score. If n is too small for even k = 1, the limit lies
+    further out, where an exponential tail through the highest quarter of the scores would put it.
+    """
+    highest, count = np.sort(scores)[::-1], len(scores)
+    rank = max(share * (count + count / groups) - count / groups + 1, min(1, share * (count + 1)))
+    tail = highest[: max(2, count // 4)]
+    beyond = (tail - tail[-1]).mean() * math.log(1 / min(rank, 1))
+    return float(np.interp(rank, np.arange(1, count + 1), highest) + beyond + _TIE)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from kcnn import cuda
 from kcnn.checksum import checksum_of
 from kcnn.errors import KcnnError
 from kcnn.hardware import check_device, driver_is_inherited, gpu_count, usable_cores
-from kcnn.metadata import EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Metadata
+from kcnn.metadata import DEFECT_MAP, EMBEDDING, INPUT_NAME, OUTPUT_NAME, UNFAMILIARITY, Metadata
+from kcnn.recipe import batch_limit
 from kcnn.text import without_secrets
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -36,7 +37,7 @@ _FORK_WARNING = (
 )
 
 Outputs = dict[str, NDArray[np.float32]]
-"""A model's outputs by name, each [batch, width]."""
+"""A model's outputs by name. The first axis of each is the batch."""
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class LoadedModel(Protocol):
     """What predicting needs of a model. Both an ONNX file's `Session` and a run's network provide it."""
 
     metadata: Metadata
-    output_widths: dict[str, int]
+    output_shapes: dict[str, tuple[int, ...]]
 
     def outputs(self, images: NDArray[np.uint8]) -> Outputs: ...
 
@@ -88,9 +89,9 @@ class Session:
         recipe = self.metadata.recipe
         self.image_shape = (recipe.height, recipe.width, recipe.channels)
         batch_axis = self._check_signature(cpu, name)
-        self.output_widths = {OUTPUT_NAME: len(self.metadata.labels), **_optional_outputs(cpu)}
-        """Each output's name, and how many values it has for an image."""
-        self._output_names = list(self.output_widths)
+        self.output_shapes = {OUTPUT_NAME: (len(self.metadata.labels),), **_optional_outputs(cpu)}
+        """Each output's name, and its shape for one image."""
+        self._output_names, self._batch_limit = list(self.output_shapes), batch_limit(recipe.height, recipe.width)
 
         self._gpu: cuda.CudaRunner | None = None
         kind, _, index = device.partition(":")
@@ -100,7 +101,7 @@ class Session:
         elif kind == "cuda" or (kind == "auto" and gpu_count()):
             gpu = int(index or 0)
             try:
-                self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, self.output_widths, gpu, tf32)
+                self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, self.output_shapes, gpu, tf32)
             except KcnnError as error:
                 if kind == "cuda":
                     raise KcnnError(f"{name} cannot run on {device}: {error}. Or use --device cpu.") from error
@@ -116,19 +117,22 @@ class Session:
         return self.outputs(images)[OUTPUT_NAME]
 
     def outputs(self, images: NDArray[np.uint8]) -> Outputs:
-        """Return the probabilities and any optional outputs by name, each [batch, width]."""
+        """Return the probabilities and any optional outputs by name."""
         if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
             raise KcnnError(
                 f"The model takes uint8 {['batch', *self.image_shape]}, not {images.dtype} {list(images.shape)}."
             )
         if not len(images):
-            return {name: np.empty((0, width), np.float32) for name, width in self.output_widths.items()}
+            return {name: np.empty((0, *shape), np.float32) for name, shape in self.output_shapes.items()}
         return self.outputs_unchecked(images)
 
     def outputs_unchecked(self, images: NDArray[np.uint8]) -> Outputs:
         """Do what `outputs` does without checking the input, for a non-empty batch made by this model's recipe."""
         if self._gpu:
             return self._gpu.outputs(images)
+        if len(images) > (most := self._batch_limit):
+            parts = [self.outputs_unchecked(images[start : start + most]) for start in range(0, len(images), most)]
+            return {name: np.concatenate([part[name] for part in parts]) for name in self._output_names}
         names, values = self._output_names, (self._cpu or self._reload()).run(self._output_names, {INPUT_NAME: images})
         return {OUTPUT_NAME: values[0]} if len(names) == 1 else dict(zip(names, values, strict=True))
 
@@ -166,7 +170,7 @@ class Session:
 
     def _gpu_is_faster(self, gpu: cuda.CudaRunner, cpu: ort.InferenceSession, workers: int, name: str) -> bool:
         """Return whether the GPU beats the CPU on one worker's batch, and all the workers' CPUs on full batches."""
-        full = np.zeros((cuda.BUCKETS[-1], *self.image_shape), np.uint8)
+        full = np.zeros((min(cuda.BUCKETS[-1], self._batch_limit), *self.image_shape), np.uint8)
         typical = full[:_TYPICAL_BATCH]
         on_cpu = _seconds(lambda: cpu.run(self._output_names, {INPUT_NAME: typical}))
         on_gpu = _seconds(lambda: gpu.outputs(typical)) + HANDOVER_SECONDS * (workers > 1)
@@ -234,14 +238,14 @@ def _cpu_session(content: bytes, name: str, threads: int, spin: bool) -> ort.Inf
         ) from error
 
 
-def _optional_outputs(session: ort.InferenceSession) -> dict[str, int]:
-    """Return the width of each optional output that export has added. Outputs from other tools are ignored."""
+def _optional_outputs(session: ort.InferenceSession) -> dict[str, tuple[int, ...]]:
+    """Return one image's shape in each optional output that export has added. Outputs from other tools are ignored."""
+    ranks = {EMBEDDING: 2, UNFAMILIARITY: 2, DEFECT_MAP: 3}
     return {
-        node.name: node.shape[1]
+        node.name: tuple(node.shape[1:])
         for node in session.get_outputs()
-        if node.name in (EMBEDDING, UNFAMILIARITY)
-        and (node.type, len(node.shape)) == ("tensor(float)", 2)
-        and isinstance(node.shape[1], int)
+        if (node.type, len(node.shape)) == ("tensor(float)", ranks.get(node.name))
+        and all(isinstance(side, int) for side in node.shape[1:])
     }
 
 

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 from kcnn.datasets import DataSettings
 from kcnn.errors import KcnnError
+from kcnn.text import tidy
 
 KernelFunction = Callable[[Any, Any], Any]
 """A user's kernel: uint8 arrays of images [i, H, W, C] and [j, H, W, C] to their similarities [i, j]."""
@@ -19,9 +20,13 @@ KernelFunction = Callable[[Any, Any], Any]
 class TrainSettings(DataSettings):
     """None stands for a value that follows from the data. The run folder records what it came to."""
 
+    good: tuple[str, ...] = ()
+    """A class of good parts. The model learns to reject anything else and to say where the defect is, even if no
+    defect is labelled. May be repeated."""
     arch: str = "auto"
     """The network: auto, compact, compact-small, compact-large, paper-mnist, paper-140, or a pretrained one:
-    mobile-whole, mobile-detail, mobile, mobile-tiny, mobile-small, mobile-large, dino or hf:MODEL_ID."""
+    mobile-whole, mobile-detail, mobile, mobile-tiny, mobile-small, mobile-large, dino or hf:MODEL_ID.
+    With --good: auto, inspect or inspect-plain."""
     max_ms: float | None = None
     """The most milliseconds that --arch auto's model may take, from a file's bytes to its label, on one core here.
     By default the limit is about 10."""
@@ -88,6 +93,10 @@ class TrainSettings(DataSettings):
         super().__post_init__()
         kernel = self.kernel
         object.__setattr__(self, "kernel", tuple(kernel) if isinstance(kernel, list | tuple) else (kernel,))
+        good = self.good if isinstance(self.good, list | tuple) else (self.good,)
+        object.__setattr__(self, "good", tuple(dict.fromkeys(tidy(str(name)) for name in good)))
+        if self.good:
+            self._check_for_good()
         for name, hint in get_type_hints(TrainSettings).items():
             value, flag = getattr(self, name), "--" + name.replace("_", "-")
             choices = [c for part in (hint, *get_args(hint)) if get_origin(part) is Literal for c in get_args(part)]
@@ -116,6 +125,20 @@ class TrainSettings(DataSettings):
         if len(self.kernel) != 1 and (not self.kernel or {"auto", "none"} & set(self.kernel)):
             raise KcnnError("--kernel auto and --kernel none stand alone. To combine kernels, name each of them.")
 
+    def _check_for_good(self) -> None:
+        """Refuse the flags that mean nothing to a run with --good."""
+        if self.init:
+            raise KcnnError("A run with --good always trains anew, to measure its threshold. Leave out --init.")
+        if self.max_ms:
+            raise KcnnError("With --good, the time follows from the input's size. Give --size in place of --max-ms.")
+        changed = [name for name in _FOR_CLASSIFIERS if getattr(self, name) != getattr(TrainSettings, name)]
+        if changed := changed + ["augment mixed"] * (self.augment == "mixed"):
+            raise KcnnError(f"--{changed[0].replace('_', '-')} does not apply to a run with --good. Leave it out.")
 
+
+_FOR_CLASSIFIERS = (
+    *("kernel", "freeze", "target_precision", "tuned", "plain", "gamma", "delta", "ridge", "optimizer"),
+    *("factor", "rank", "landmarks", "views", "fresh_views"),
+)
 _POSITIVE = {"steps", "minutes", "max_ms", "learning_rate", "gamma", "delta", "ridge", "rank", "landmarks", "views"}
 Flags = Annotated[TrainSettings | None, Parameter(name="*")]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kcnn.errors import KcnnError
 from kcnn.evidence import Curve, Evidence, fewest_images
 from kcnn.metadata import Metadata
-from kcnn.rejecting import EVEN_ODDS, FALSE_ALARMS, Reject, Tradeoff
+from kcnn.rejecting import EVEN_ODDS, Reject, Tradeoff, false_alarms
 from kcnn.text import counted, percent, some, tidy
 
 MAX_FLAGGED = 0.9
@@ -79,15 +79,17 @@ class Goal:
             metadata = replace(metadata, threshold=float(self.threshold))
         if self.rejects:
             flags_all = (metadata.threshold or 0) > 1
-            rule = self._reject_rule(metadata, FALSE_ALARMS * checks_familiarity)
+            rule = self._reject_rule(metadata, false_alarms(metadata.false_rejects) * checks_familiarity)
             metadata = replace(metadata, reject=rule, threshold=None if flags_all else metadata.threshold)
         return metadata
 
-    def _reject_rule(self, metadata: Metadata, false_alarms: float) -> Reject:
+    def _reject_rule(self, metadata: Metadata, alarms: float) -> Reject:
         """Return the reject rule that meets the goal. Raises KcnnError if it would reject nearly everything."""
         recall, names = self.recall, self.bad_classes or (metadata.reject.classes if metadata.reject else ())
         if not names:
             raise KcnnError("Name the class that must not be missed: a target recall such as defect=0.99, or --reject.")
+        if metadata.false_rejects and metadata.reject:  # A new kind of defect may get any defect class's name.
+            names = (*names, *metadata.reject.classes)
         columns = sorted({class_index(name, metadata.labels) for name in names})
         if len(columns) == len(metadata.labels):
             raise KcnnError("That would reject every class of the model. Leave out at least one.")
@@ -101,7 +103,7 @@ class Goal:
                 "A target recall needs each class's probability for the measured images, and this model is from a "
                 "release that kept only the top score. Export its run again, or give --reject with --threshold."
             )
-        measured = replace(Tradeoff.of(scored, columns), false_alarms=false_alarms)
+        measured = replace(Tradeoff.of(scored, columns), false_alarms=alarms)
         count = int(measured.bad.sum())
         if recall is not None:
             if count < (fewest := fewest_images(recall)):

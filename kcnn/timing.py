@@ -43,7 +43,7 @@ def clock_for(device: str) -> Callable[[], float]:
 
 def stages(session: Session) -> Stages:
     """Return the steps of `Classifier.predict`, from a file's bytes to its label."""
-    recipe, decision = session.metadata.recipe, Decision(session.metadata, session.output_widths)
+    recipe, decision = session.metadata.recipe, Decision(session.metadata, session.output_shapes)
     return {
         "decode": lambda data: load_image(data, recipe)[None],
         "model": session.outputs,

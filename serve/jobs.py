@@ -12,7 +12,7 @@ import numpy as np
 from kcnn.cuda import GpuLostError
 from kcnn.decision import Decision, Prediction
 from kcnn.errors import KcnnError
-from kcnn.images import load_flagged
+from kcnn.images import Loaded, load_flagged
 from kcnn.recipe import Recipe
 from kcnn.runtime import Outputs
 from kcnn.serve.errors import busy_error, gpu_lost_error, internal_error
@@ -26,11 +26,11 @@ class ImageResult(NamedTuple):
 
     outputs: Outputs
     row: int
-    out_of_range: bool
+    image: Loaded
 
     def prediction(self, decision: Decision, top: int) -> Prediction:
         """Return the image's label and flags by `decision`, with its `top` best classes."""
-        return decision.prediction(self.outputs, top, self.row, self.out_of_range)
+        return decision.prediction(self.outputs, top, self.row, self.image)
 
 
 @dataclass(slots=True)
@@ -48,6 +48,7 @@ class Job:
     only_decode: bool = False
     pixels: Any = None
     out_of_range: bool = False
+    size: tuple[int, int] | None = None
     outcome: Any = None
     """A finished job has an `ImageResult` or a `KcnnError` here, or its pixels if `only_decode` is set."""
     decode_seconds: float = 0
@@ -63,7 +64,7 @@ class Job:
             self.check_wait(timeout)
             if isinstance(self.image, bytes):
                 began = perf_counter()
-                self.pixels, self.out_of_range = load_flagged(self.image, self.recipe)
+                self.pixels, self.out_of_range, self.size = load_flagged(self.image, self.recipe)
                 self.outcome = self.pixels if self.only_decode else None
                 self.decode_seconds = perf_counter() - began
             else:
@@ -77,7 +78,7 @@ def run_model(jobs: list[Job]) -> None:
     try:
         outputs = jobs[0].model.session.outputs(np.array([job.pixels for job in jobs]))
         for row, job in enumerate(jobs):
-            job.outcome = ImageResult(outputs, row, job.out_of_range)
+            job.outcome = ImageResult(outputs, row, Loaded(job.pixels, job.out_of_range, job.size))
     except GpuLostError as error:
         _log_gpu_failure_once(str(error))
         fail_jobs(jobs, gpu_lost_error())

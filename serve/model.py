@@ -21,7 +21,7 @@ class ServedModel:
     def __init__(self, name: str, session: Session) -> None:
         self.name, self.session = name, session
         self.version = printable(session.metadata.version or session.sha256[:12])
-        self.decision = Decision(session.metadata, session.output_widths)
+        self.decision = Decision(session.metadata, session.output_shapes)
         """This decision applies the model's own thresholds."""
         self._decide: Callable[[Goal], Decision | str] = lru_cache(CACHED_GOALS)(partial(_decision_or_error, session))
 
@@ -38,8 +38,9 @@ class ServedModel:
         return {
             "threshold": self.decision.threshold,
             "reject": self.decision.reject and vars(self.decision.reject),
+            "false_rejects": metadata.false_rejects,
             "calibrated": metadata.calibrated,
-            "outputs": list(self.session.output_widths),
+            "outputs": list(self.session.output_shapes),
             "recipe": metadata.recipe.to_dict(),
             "provider": self.session.provider,
             "provenance": metadata.provenance,
@@ -49,7 +50,7 @@ class ServedModel:
 def _decision_or_error(session: Session, goal: Goal) -> Decision | str:
     """Return the decision for `goal`, or else the error's message, because `lru_cache` does not cache exceptions."""
     try:
-        return Decision(session.metadata, session.output_widths, goal)
+        return Decision(session.metadata, session.output_shapes, goal)
     except KcnnError as error:
         return str(error)
 

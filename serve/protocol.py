@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
+from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from kcnn import __version__
-from kcnn.decision import FLAGS
+from kcnn.decision import FLAGS, Prediction
 from kcnn.errors import KcnnError
 from kcnn.metadata import INPUT_NAME
 from kcnn.serve import tensors
@@ -23,8 +24,14 @@ from kcnn.serve.uploads import Upload
 JSON_LENGTH_HEADER = "inference-header-content-length"
 MODEL_PATH = "/models/{name}"
 VERSION_PATH = MODEL_PATH + "/versions/{version}"
-VERDICT = dict.fromkeys(FLAGS, "BOOL") | {"reason": "BYTES"}
-"""These keys of a prediction are outputs too, with these datatypes, if the model has them."""
+VERDICT: dict[str, tuple[str, tuple[Any, ...]]] = {
+    **dict.fromkeys(FLAGS, ("BOOL", (False,))),
+    "reason": ("BYTES", ("",)),
+    "defect_score": ("FP32", (0.0,)),
+    "where": ("INT32", (0, 0, 0, 0)),
+}
+"""These keys of a prediction are outputs too, if the model has them. Each has its datatype, and the values that stand
+for it in a prediction that lacks the key."""
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
@@ -47,8 +54,8 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
         "platform": "onnx_onnxv1",
         "inputs": [{"name": INPUT_NAME, "datatype": "UINT8", "shape": [-1, *session.image_shape]}],
         "outputs": [
-            {"name": output, "datatype": kind, "shape": [-1, width]}
-            for output, (kind, width) in _outputs(model).items()
+            {"name": output, "datatype": kind, "shape": [-1, *shape]}
+            for output, (kind, shape) in _outputs(model).items()
         ],
     }
 
@@ -66,8 +73,8 @@ async def model_config(request: Request, name: str) -> dict[str, Any]:
         "max_batch_size": service_of(request).settings.limits.max_queue,
         "input": [image],
         "output": [
-            {"name": output, "data_type": "TYPE_STRING" if kind == "BYTES" else f"TYPE_{kind}", "dims": [width]}
-            for output, (kind, width) in _outputs(model).items()
+            {"name": output, "data_type": "TYPE_STRING" if kind == "BYTES" else f"TYPE_{kind}", "dims": shape}
+            for output, (kind, shape) in _outputs(model).items()
         ],
     }
 
@@ -103,15 +110,15 @@ async def infer(request: Request, name: str) -> Response:
         if isinstance(outcome, KcnnError):  # A tensor has no place for one element's error.
             raise RequestError(status_of(outcome), f"Image {index}: {outcome}")
         results.append(outcome)
-    batch = {name: np.stack([each.outputs[name][each.row] for each in results]) for name in model.session.output_widths}
+    batch = {name: np.stack([each.outputs[name][each.row] for each in results]) for name in model.session.output_shapes}
     if keys := [key for key in names if key in VERDICT]:
         predictions = [result.prediction(model.decision, 1) for result in results]
-        batch |= {key: np.array([[prediction.get(key, "")] for prediction in predictions]) for key in keys}
+        batch |= {key: _verdict_tensor(key, predictions) for key in keys}
     outputs, binary = tensors.write_outputs(inference, batch, model.session.metadata.labels)
     reply: dict[str, Any] = {"model_name": name, "model_version": model.session.sha256, "outputs": outputs}
     if inference.id is not None:
         reply["id"] = inference.id
-    if "out_of_range" not in names and any(result.out_of_range for result in results):
+    if "out_of_range" not in names and any(result.image.out_of_range for result in results):
         reply["parameters"] = {"out_of_range": True}  # A model of 8-bit images has no such output.
     if not binary:
         return json_reply(reply)
@@ -121,10 +128,18 @@ async def infer(request: Request, name: str) -> Response:
     )
 
 
-def _outputs(model: ServedModel) -> dict[str, tuple[str, int]]:
-    """Return the datatype and the width of each output: the graph's own, and then the model's verdict."""
-    tensors = {name: ("FP32", width) for name, width in model.session.output_widths.items()}
-    return tensors | {key: (VERDICT[key], 1) for key in model.decision.further_keys() if key in VERDICT}
+def _outputs(model: ServedModel) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """Return the datatype and one image's shape of each output: the graph's own, and then the model's verdict."""
+    tensors = {name: ("FP32", shape) for name, shape in model.session.output_shapes.items()}
+    keys = (key for key in model.decision.further_keys() if key in VERDICT)
+    return tensors | {key: (VERDICT[key][0], (len(VERDICT[key][1]),)) for key in keys}
+
+
+def _verdict_tensor(key: str, predictions: list[Prediction]) -> NDArray[Any]:
+    """Return one key of the predictions as a tensor, with a row for each image."""
+    kind, absent = VERDICT[key]
+    rows = [np.atleast_1d(prediction.get(key, absent)) for prediction in predictions]
+    return np.array(rows, {"FP32": np.float32, "INT32": np.int32}.get(kind))
 
 
 def _requested_model(request: Request, name: str) -> ServedModel:

@@ -112,6 +112,16 @@ class Prediction(Score):
         "if it was judged and passed. Absent if the model has no reject rule.",
     )
     reason: str = Field("", description="Why it was rejected: `defect`, `unfamiliar` or `out_of_range`. Else absent.")
+    defect_score: float = Field(
+        0,
+        description="How unlike the good parts the strangest place is, from 0 to 1. It is not a chance: 0.5 is where "
+        "the model was set to reject. Absent unless the model was trained with `--good`.",
+    )
+    where: list[int] = Field(
+        [],
+        description="The left, top, right and bottom of that place, in the pixels of the upright image as it was sent. "
+        "Present only if `defect_score` reaches the reject threshold.",
+    )
     out_of_range: bool = Field(False, description="Most values of a 16-bit or float image are outside the model's.")
     calibrated: bool = Field(True, description="Present, and false, only if the scores are not chances.")
 
@@ -150,8 +160,9 @@ class ModelInfo(BaseModel):
     recipe: dict[str, Any] = Field(description="How an image becomes the model's input.")
     threshold: float | None
     reject: Reject | None
+    false_rejects: float | None = Field(description="The share of good parts that a `--good` model is set to reject.")
     calibrated: bool
-    outputs: list[str] = Field(description="`probabilities`, then `unfamiliarity` and `embedding` if it has them.")
+    outputs: list[str] = Field(description="`probabilities`, then any of `defect_map`, `unfamiliarity`, `embedding`.")
 
 
 class ModelList(BaseModel):

@@ -20,7 +20,7 @@ from kcnn.serve.settings import MB
 MAX_JSON_MB = 4
 """JSON is limited because parsing holds the interpreter's lock, and needs many times the text's size in memory."""
 MAX_OBJECTS = 1000
-_DATATYPES = {"f": "FP32", "b": "BOOL", "U": "BYTES"}
+_DATATYPES = {"i": "INT32", "f": "FP32", "b": "BOOL", "U": "BYTES"}
 """These are the protocol's names for NumPy's kinds of array."""
 Text = Annotated[str, Field(max_length=4096)]
 

@@ -76,5 +76,5 @@ def test_a_new_run_holds_every_key_and_tensor_of_the_last_release(tmp_path):
         lambda each: each.read("samples"),
         lambda each: each.read("weights"),
     ):
-        assert part(run).keys() - {"signature_targets"} == part(released).keys()  # That tensor is new and optional.
+        assert part(run).keys() - {"signature_targets", "good"} == part(released).keys()  # These two are new.
     assert run.exposure().targets.tolist() and not len(released.exposure().targets)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kcnn.metadata import Metadata
+from kcnn.rejecting import EVEN_ODDS, FALSE_REJECTS, Reject
 from kcnn.seen import Seen
 from kcnn.trainer.head import calibration
 from kcnn.trainer.runs.run import Run
@@ -14,11 +15,9 @@ from kcnn.trainer.runs.run import Run
 
 def metadata_of(run: Run, temperature: float) -> Metadata:
     """Return the metadata of the run's model. A run of format version 1 has no `evidence` and no `trained_on`."""
-    kept, evidence, seen = run.read("samples"), None, None
-    if "margins" in kept:
-        units = kept["margin_units"].numpy() if "margin_units" in kept else None
-        answers = calibration.Answers(kept["margins"], kept["margin_targets"].numpy(), run.labels, units)
-        evidence = calibration.evidence(answers, temperature)
+    answers, seen = answers_of(run), None
+    evidence = calibration.evidence(answers, temperature) if answers else None
+    bad = tuple(label for label in run.labels if label not in run.good)
     if exposure := run.exposure():
         seen = Seen.of(exposure.hashes.view(np.uint64), exposure.signatures).to_text()
     return Metadata(
@@ -30,7 +29,17 @@ def metadata_of(run: Run, temperature: float) -> Metadata:
         provenance=_provenance(run),
         trained_on=seen,
         trained_classes=tuple(exposure.targets.tolist()) if exposure else (),
+        reject=Reject(bad, EVEN_ODDS) if run.good else None,
+        false_rejects=FALSE_REJECTS if run.good else None,
     )
+
+
+def answers_of(run: Run) -> calibration.Answers | None:
+    """Return the run's answers for images that it had not seen, or None if it kept none."""
+    if "margins" not in (kept := run.read("samples")):
+        return None
+    units = kept["margin_units"].numpy() if "margin_units" in kept else None
+    return calibration.Answers(kept["margins"], kept["margin_targets"].numpy(), run.labels, units)
 
 
 def _provenance(run: Run) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from kcnn.images.sources import path_of
 from kcnn.settings import TrainSettings
 from kcnn.stages import time_networks
 from kcnn.trainer import devices, groups, progress
-from kcnn.trainer.auto import kernels, planning
+from kcnn.trainer.auto import inspecting, kernels, planning
 from kcnn.trainer.auto.choice import Choice, choose_plan
 from kcnn.trainer.auto.kernels import Downloads
 from kcnn.trainer.auto.restarting import restarted_if_lossless
@@ -23,10 +23,13 @@ from kcnn.trainer.auto.tuned import with_tuned_networks
 from kcnn.trainer.budget import Budget
 from kcnn.trainer.cache import space
 from kcnn.trainer.data import Data, Dataset
+from kcnn.trainer.judging.estimate import Measured
 from kcnn.trainer.judging.validation import measure_held_out
-from kcnn.trainer.judging.verdict import judge
+from kcnn.trainer.judging.verdict import judge, judge_inspector
 from kcnn.trainer.loop.data import TrainingSet
-from kcnn.trainer.report import advice, page, terminal
+from kcnn.trainer.loop.fitting import Trained
+from kcnn.trainer.networks.inspector import Inspector
+from kcnn.trainer.report import advice, inspection, page, terminal
 from kcnn.trainer.report.network import network_facts
 from kcnn.trainer.request import Request
 from kcnn.trainer.review import audit
@@ -91,6 +94,9 @@ def _run_stages(request: Request, data: Data, place: Path, resumed: Run | None, 
         return run
 
     measured = measured or measure_held_out(request, choice.dataset.held_out, trained.network)
+    if request.settings.good:
+        assert measured
+        return _finish_inspector(run, request, dataset, choice, trained, measured)
     measured, offsets = balanced(trained, measured)
     verdict = judge(request.settings, choice.teacher.mix, prior, trained, measured)
     terminal.announce_verdict(verdict, choice.teacher.mix)
@@ -104,6 +110,22 @@ def _run_stages(request: Request, data: Data, place: Path, resumed: Run | None, 
     return results.complete(run)
 
 
+def _finish_inspector(
+    run: Run, request: Request, dataset: Dataset, choice: Choice, trained: Trained, measured: Measured
+) -> Run:
+    """Run the stages after training, for a run with --good."""
+    verdict, network = judge_inspector(request.settings, choice.teacher.mix, trained, measured), trained.network
+    assert verdict.limit and isinstance(network, Inspector)
+    terminal.announce_verdict(verdict, choice.teacher.mix)
+
+    run = results.store(run, request, choice, trained, verdict, [], progress.stage_seconds())
+    audit.record_parts(run, choice.dataset, verdict.limit)
+    steps = inspection.next_steps(run, verdict.limit, dataset.corpus)
+    terminal.announce_steps(steps)
+    inspection.write(run, dataset.corpus, network, verdict, steps, network_facts(request, choice, time_networks).ms)
+    return results.complete(run)
+
+
 def read_request(asked: TrainSettings, device: torch.device) -> Request:
     """Return the request for these settings, with the run that --init names."""
     return Request.of(asked, device, Run.open(asked.init).as_start() if asked.init else None)
@@ -111,6 +133,8 @@ def read_request(asked: TrainSettings, device: torch.device) -> Request:
 
 def choose(request: Request, dataset: Dataset, budget: Budget) -> Choice:
     """Run the stages that choose the teacher, and then the plan."""
+    if request.settings.good:
+        return inspecting.choose(request, dataset, budget)
     downloads = devices.from_first_process(lambda: kernels.download(request, dataset.corpus))
     teacher = _kernel_teacher(request, dataset.sampled(POOL_LIMIT if downloads.kernels else 0), downloads, budget)
     if teacher.dataset.pool_limit and not teacher.has_earned(*downloads.kernels):

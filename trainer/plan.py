@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from kcnn.trainer.networks.architecture import Architecture
+from kcnn.trainer.networks.inspecting import SIDE
 from kcnn.trainer.networks.training import TrainingRecipe
 
 
@@ -21,7 +22,9 @@ class Plan:
         """A rough estimate of the seconds that one modest CPU core takes for the plan's steps."""
         training = self.training
         images = training.steps * (training.batch_size if training.optimizer == "minibatch" else 1)
-        return 0.0 if training.freeze else images * (4e-4 + self.architecture.multiply_adds() / 6e9)
+        network = self.architecture
+        cropped = min(1.0, SIDE**2 / (network.height * network.width)) if network.good else 1.0
+        return 0.0 if training.freeze else images * (4e-4 + cropped * network.multiply_adds() / 6e9)
 
     def with_training(self, **changes: Any) -> Self:
         """Return the plan with these fields of its training recipe changed."""

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from kcnn.errors import KcnnError
+from kcnn.evidence import fewest_images
 from kcnn.recipe import Recipe
+from kcnn.rejecting import FALSE_REJECTS
 from kcnn.settings import TrainSettings
 from kcnn.text import some
 from kcnn.trainer.data import Corpus, Data, Dataset, prepare
@@ -25,6 +27,10 @@ log = logging.getLogger(__name__)
 
 DEFAULT_NETWORK = "compact"
 """Under `--arch auto`, the images are first decoded at this network's size."""
+DEFAULT_INSPECTOR = "inspect-plain"
+"""This network takes its place with --good, and is trained if no pretrained one can be had."""
+FEWEST_GOOD = 8
+"""A run with --good needs this many good images to learn from and to set its threshold on."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,14 @@ class Request:
             _check_fits_earlier_run(settings, earlier.architecture.name)
             arch, family = earlier.architecture.name, FAMILIES[earlier.architecture.family]
         else:
-            arch = DEFAULT_NETWORK if settings.arch == "auto" else settings.arch
+            default = DEFAULT_INSPECTOR if settings.good else DEFAULT_NETWORK
+            arch = default if settings.arch == "auto" else settings.arch
             family = family_named(arch)
+        if family.inspects and earlier:
+            raise KcnnError("--init cannot go on from a run with --good. Give --good and all the images instead.")
+        if family.inspects != bool(settings.good):
+            wanted = "Leave out --arch." if settings.good else "Name the good class with --good."
+            raise KcnnError(f"--arch {arch} is {'not ' * bool(settings.good)}a network for --good. {wanted}")
         if settings.freeze and not (earlier or family.pretrained):
             raise KcnnError(
                 f"--freeze would keep {arch}'s random weights. Add --arch mobile or hf:MODEL_ID, or --init RUN."
@@ -76,11 +88,19 @@ class Request:
             return self.earlier.architecture
         return self.family.describe(self.arch, recipe.height, recipe.width, recipe.channels)
 
+    def good_classes(self, corpus: Corpus) -> tuple[int, ...]:
+        """Return the numbers of the classes that --good names, in order."""
+        return tuple(number for number, label in enumerate(corpus.labels) if label in self.settings.good)
+
     def unseen_rows(self, held_out: Corpus) -> Indices:
         """Return the held-out rows that can measure this run's network.
 
         No row can if the --init run saw most of them, or if they are all of one class, which a constant answer suits.
+        With --good, they must instead hold enough good parts to set the threshold on.
         """
+        if self.settings.good:
+            tested = np.isin(held_out.targets, self.good_classes(held_out)).sum()
+            return np.arange(len(held_out) if tested >= fewest_images(1 - FALSE_REJECTS) else 0)
         rows = np.arange(len(held_out) if len(np.unique(held_out.targets)) > 1 else 0)
         if self.earlier is None or not len(rows):
             return rows
@@ -103,7 +123,10 @@ class Request:
             recipe=self.earlier.recipe if self.earlier else None,
             values_as=resumed_recipe,
             hold_out=self.holds_out,
+            good=settings.good,
         )
+        if settings.good:
+            self._check_good_parts(corpus, held_out)
         if settings.target_precision and not (len(held_out) or settings.folds):
             raise KcnnError("--target-precision needs held-out labels. Leave out --folds 0, or add --validation 0.2.")
         if dropped := [label for label in (self.earlier.labels if self.earlier else ()) if label not in corpus.labels]:
@@ -114,6 +137,26 @@ class Request:
             )
         self.network(corpus.recipe).shapes()  # This refuses an input that is too small, before any costly work.
         return Dataset(corpus, held_out)
+
+    def _check_good_parts(self, corpus: Corpus, held_out: Corpus) -> None:
+        """Refuse data from which no threshold can be set, and say so if the held-out images will not be used."""
+        fewest = fewest_images(1 - FALSE_REJECTS)
+        if (count := int(np.isin(corpus.targets, self.good_classes(corpus)).sum())) < FEWEST_GOOD:
+            raise KcnnError(
+                f"--good needs at least {FEWEST_GOOD} good images to train on, and there are {count}. It takes "
+                f"{fewest} to set a threshold that rejects only {FALSE_REJECTS:.0%} of good parts, and 60 do better."
+            )
+        if len(self.unseen_rows(held_out)):
+            return
+        if not self.settings.folds:
+            raise KcnnError(
+                f"--good needs folds, or {fewest} held-out good parts, for its threshold. Leave out --folds."
+            )
+        if len(held_out):
+            log.warning(
+                "The held-out images are not used, since fewer than %d are good. Give them to `kcnn eval`.",
+                fewest,
+            )
 
 
 def _check_fits_earlier_run(settings: TrainSettings, earlier_arch: str) -> None:

@@ -34,7 +34,7 @@ def train_with_folds(choice: Choice, prior: Prior, saved: Checkpoints, budget: B
     if folds_left and done > validation.branch:  # The checkpoint has seen every label, so no fold may start from it.
         validation = replace(validation, branch=0.0)
     schedule = Schedule(budget, plan, 1 - done + validation.fold_share * len(folds_left))
-    score = partial(_held_out_accuracy, held_out) if len(held_out) else None
+    score = partial(_held_out_accuracy, held_out) if len(held_out) and not plan.architecture.good else None
     main_run = partial(fit, plan, prior=prior, score=score, checkpoint=saved.save_state)
 
     if done < validation.branch:

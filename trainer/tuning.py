@@ -59,6 +59,8 @@ def tune(
         raise KcnnError(f"{out} exists. Choose another --out, or add --overwrite.")
     if asked.minutes:
         raise KcnnError("Trials must be of one length to be compared. Give --steps, not --minutes.")
+    if asked.good:
+        raise KcnnError("A run with --good has no gamma or delta to tune. Use `kcnn train` alone.")
     if asked.freeze:
         raise KcnnError(FROZEN)
     request = read_request(planning.with_tuned(asked), devices.choose_device(asked.device))

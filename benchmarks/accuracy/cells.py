@@ -56,7 +56,7 @@ class Results:
             cells.setdefault(cell.name, {"settings": cell.settings, "seeds": {}})["seeds"][str(seed)] = figures
             write_json(self.path, dict(sorted(cells.items())))
 
-    def values(self, name: str, key: str) -> list[float]:
+    def values(self, name: str, key: str) -> list[Any]:
         return [figures[key] for figures in self.read().get(name, {}).get("seeds", {}).values()]
 
     def summary(self, name: str, key: str, digits: int = 1) -> str:

@@ -13,11 +13,11 @@ from kcnn.datasets import Example, csv_line
 from kcnn.runtime import Session
 
 
-def _kcnn(*arguments: object) -> str:
+def kcnn(*arguments: object) -> str:
     return subprocess.check_output([sys.executable, "-m", "kcnn", *map(str, arguments)], text=True)
 
 
-def _listed(path: Path, examples: Sequence[Example]) -> Path:
+def listed(path: Path, examples: Sequence[Example]) -> Path:
     rows = [(file.absolute(), example.label or "") for file, example in zip(files(examples), examples, strict=True)]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(map(csv_line, [("path", "label"), *rows])), "utf-8", "backslashreplace")
@@ -26,7 +26,7 @@ def _listed(path: Path, examples: Sequence[Example]) -> Path:
 
 def _tested(model: Path) -> Figures:
     # The rivals are scored on every test image, so look-alikes of training images stay in.
-    figures = json.loads(_kcnn("eval", model, model.with_name("test.csv"), "--json", "--include-seen"))
+    figures = json.loads(kcnn("eval", model, model.with_name("test.csv"), "--json", "--include-seen"))
     return {
         **{key: figures[key] for key in ("accuracy", "mean_class_accuracy", "expected_calibration_error")},
         "worst_class": min(row["accuracy"] for row in figures["classes"].values() if row["count"]),
@@ -39,10 +39,10 @@ def through_commands(split: Split, flags: Sequence[str], folder: Path) -> Figure
     again = ["--resume"] if (run / "run.json").exists() else []
     model.unlink(missing_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
-    _kcnn("train", _listed(folder / "train.csv", split.training()), "--out", run, *flags, *again)
-    _kcnn("export", run, "--out", model)
+    kcnn("train", listed(folder / "train.csv", split.training()), "--out", run, *flags, *again)
+    kcnn("export", run, "--out", model)
     seconds = round(time.monotonic() - started)
-    _listed(folder / "test.csv", split.test)
+    listed(folder / "test.csv", split.test)
     recorded = json.loads((run / "run.json").read_bytes())
     metrics, network = recorded["metrics"], recorded["architecture"]
     return {
@@ -59,5 +59,5 @@ def through_commands(split: Split, flags: Sequence[str], folder: Path) -> Figure
 def in_int8(folder: Path) -> Figures:
     """Export the run that `through_commands` left in `folder` as `int8.onnx`, and test it. A refusal raises."""
     (model := folder / "int8.onnx").unlink(missing_ok=True)
-    _kcnn("export", folder / "run", "--out", model, "--precision", "int8")
+    kcnn("export", folder / "run", "--out", model, "--precision", "int8")
     return _tested(model) | {"gate": Session(model, "cpu", 1).metadata.export["check"]}

@@ -28,7 +28,7 @@ def measured(draw: Draw, bad: str, recall: float) -> dict[str, Any]:
             raise
         threshold = Tradeoff.of(metadata.evidence.scored, [metadata.labels.index(bad)]).threshold_for(recall)
         metadata, refused = replace(metadata, reject=Reject((bad,), threshold)), True
-    classifier.decision = Decision(metadata, classifier.session.output_widths)
+    classifier.decision = Decision(metadata, classifier.session.output_shapes)
     figures = draw.measure(classifier)
     return {
         "set": draw.name,

@@ -1,6 +1,7 @@
 """Made-up images and networks of random weights, so that the check runs on a machine that has nothing else."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,7 +14,9 @@ from torch import Tensor, nn
 from benchmarks.gpu_check.job import LABELS_PER_CLASS, Finding, Job
 from kcnn.errors import KcnnError
 from kcnn.trainer import devices, hub
-from kcnn.trainer.networks import layers, mobile, preset
+from kcnn.trainer.loop.settling import settle
+from kcnn.trainer.networks import family_named, layers, mobile, preset
+from kcnn.trainer.networks.inspector import Inspector, network_for
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.priors import describing
 
@@ -26,6 +29,8 @@ SHAPES = {
     "mobile": (64, 80, 3),
     "mobile-whole": (96, 96, 3),
     "mobile-detail": (96, 128, 3),
+    "inspect": (64, 96, 3),
+    "inspect-plain": (72, 64, 1),
     "dino": (70, 98, 3),
 }
 
@@ -64,9 +69,14 @@ def _fit_norms(model: nn.Module, x: Tensor) -> None:
 @torch.no_grad()
 def random_network(name: str) -> Network:
     """Its answers vary with `varied_images`, as a trained one's do."""
+    architecture = replace(preset(name, *SHAPES[name]), good=(1, 4) if family_named(name).inspects else ())
     with devices.seeded(0):
-        network, images = Network(preset(name, *SHAPES[name]), 10), varied_images(SHAPES[name])
-    _fit_norms(network, images)
+        network, images = network_for(architecture, 10), varied_images(SHAPES[name])
+        _fit_norms(network, images)
+        if isinstance(network, Inspector):
+            network.marks.reset_parameters()
+            settle(network, images.numpy(), np.arange(8), np.arange(len(images)) % 10)
+            return network
     margins = network.beta(network.features(images))
     network.beta.bias.sub_(margins.mean(0))
     network.temperature.copy_(margins.std(0).mean().clamp(min=1e-3))

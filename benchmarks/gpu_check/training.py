@@ -5,10 +5,11 @@ import math
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from unittest.mock import patch
+from uuid import uuid4
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from benchmarks.gpu_check import material
 from benchmarks.gpu_check.job import Device, Finding, Job, require
 from kcnn.images import load_image
 from kcnn.recipe import Recipe
-from kcnn.trainer import Run, devices, pipeline
+from kcnn.trainer import Run, devices
 from kcnn.trainer.encoder import Encoder
 from kcnn.trainer.loop import replay, steps
 from kcnn.trainer.networks.network import Network
@@ -77,22 +78,29 @@ def teacher(job: Job) -> Finding:
     return require(error < 0.15, f"its features are within {error:.1e} of the CPU's in fp32")
 
 
-def replayed_steps(job: Job) -> Finding:
+def replayed_steps(job: Job, flags: Sequence[object] = (*SMALL, "--folds", 0)) -> Finding:
     """Every device draws the same batches, so the losses differ only by rounding."""
-    found, graphed = _losses(job, "graphed", job.device)
+    found, graphed = _losses(job, job.device, flags)
     require(graphed or job.device == "cpu", "no CUDA graph was recorded")
     with patch.object(replay, "WARM_UP", math.inf):
-        of_eager = _error(found, _losses(job, "eager", job.device)[0])
+        of_eager = _error(found, _losses(job, job.device, flags)[0])
     with patch.object(devices, "cpu_has_bf16", lambda: False):
-        of_cpu = _error(found, _losses(job, "exact", "cpu")[0])
+        of_cpu = _error(found, _losses(job, "cpu", flags)[0])
     text = f"{len(found)} losses are within {of_eager:.1e} of those without a graph, and {of_cpu:.1e} of the CPU's"
     return require(of_eager < 0.02 and of_cpu < 0.05, text)
 
 
-def _losses(job: Job, name: str, device: Device) -> tuple[Tensor, bool]:
+def inspection_steps(job: Job) -> Finding:
+    """The same check for a run with --good, whose steps draw their marks on the device."""
+    good = sorted({label for _, label in job.images("train")})[0]
+    return replayed_steps(job, ("--good", good, "--no-pretrained", "--size", 64, "--folds", 2))
+
+
+def _losses(job: Job, device: Device, flags: Sequence[object]) -> tuple[Tensor, bool]:
     """Those of a short run, and whether its last step was a graph's."""
-    with watched() as taken, patch.object(pipeline, "judge", side_effect=_StoppedError), suppress(_StoppedError):
-        replace(job, steps=COMPARED_STEPS).train(name, device, *SMALL, "--folds", 0)
+    stop = patch("kcnn.trainer.runs.results.store", side_effect=_StoppedError)
+    with watched() as taken, stop, suppress(_StoppedError):
+        replace(job, steps=COMPARED_STEPS).train(f"compared-{uuid4().hex}", device, *flags)
     return torch.tensor([loss for loss, _ in taken]), taken[-1][1]
 
 

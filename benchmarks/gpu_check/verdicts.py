@@ -27,6 +27,7 @@ PARTS: dict[str, Part] = {
     "gradients": training.gradients,
     "teacher": training.teacher,
     "replayed steps": training.replayed_steps,
+    "inspection steps": training.inspection_steps,
     "default run": training.default_run,
     "precisions": inference.precisions,
     "speed": inference.speed,

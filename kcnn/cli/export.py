@@ -24,6 +24,7 @@ def export(
     ] = "auto",
     goal: GoalFlags = None,
     good: Annotated[tuple[str, ...], Parameter(group="Flag and reject")] = (),
+    false_rejects: Annotated[float | None, Parameter(group="Flag and reject")] = None,
     unfamiliar: Annotated[bool | None, Parameter(negative="--no-unfamiliar")] = None,
     embedding: Annotated[bool | None, Parameter(negative="--no-embedding")] = None,
     sidecar: bool = False,
@@ -39,6 +40,7 @@ def export(
         target: The device to choose the form for. By default cuda where it works, else cpu. fp32 runs on either.
         form: auto times the equivalent graphs and keeps the fastest. Name one to get the same file every time.
         good: A class that passes, in place of --reject. Every other class is rejected. May be repeated.
+        false_rejects: For a run that was trained with --good: the share of new good parts to reject. By default 0.05.
         unfamiliar: The check that flags images unlike those that the run was trained on. It is there by default.
         embedding: Add an output of the features that the last layer classifies, for search and clustering.
         sidecar: Also write the labels and recipe to OUT.json, for OpenCV and browsers.
@@ -57,6 +59,7 @@ def export(
         form=form,
         **vars(goal),
         good=good,
+        false_rejects=false_rejects,
         unfamiliar=unfamiliar,
         embedding=embedding,
         sidecar=sidecar,

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 REST = "Other"
 GROUPS = {
-    "Common": "out unlabeled more-labels arch max-ms minutes steps size target-precision resume overwrite",
+    "Common": "out unlabeled good more-labels arch max-ms minutes steps size target-precision resume overwrite",
     "What to search": "learning-rates gammas deltas",
     "Reading the data": "path-column label-column images skip-unreadable labels-per-class",
     "Preparing the images": "channels fit region bands augment flip",

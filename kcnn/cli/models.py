@@ -13,7 +13,7 @@ from kcnn.thresholds import Goal
 def open_model(path: Path, device: str, threads: int | None, goal: Goal | None) -> tuple[LoadedModel, Decision]:
     """Load an ONNX file into ONNX Runtime, or a run's network into PyTorch, and apply `goal` to its rules."""
     model = _open_run(path, device, threads, goal) if path.is_dir() else Classifier(path, device, threads).session
-    return model, Decision(model.metadata, model.output_widths, goal)
+    return model, Decision(model.metadata, model.output_shapes, goal)
 
 
 def _open_run(path: Path, device: str, threads: int | None, goal: Goal | None) -> LoadedModel:
@@ -23,7 +23,7 @@ def _open_run(path: Path, device: str, threads: int | None, goal: Goal | None) -
         from kcnn.trainer.review.predictor import Predictor
 
     predictor = Predictor(path, device, threads)
-    if not Decision(predictor.metadata, predictor.output_widths, goal).reject:
+    if not Decision(predictor.metadata, predictor.output_shapes, goal).reject:
         return predictor
     with TemporaryDirectory() as folder:
         export(predictor.run, Path(folder, "model.onnx"), target="cpu", form="plain", force=True)

@@ -26,15 +26,20 @@ def csv_header(top: int, extra_columns: Sequence[str]) -> str:
 def as_csv(extra_columns: Sequence[str], path: str, result: Prediction) -> str:
     """Return a prediction as one line of CSV. `extra_columns` are the keys to write after the labels and scores."""
     cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.6f}")]
-    return csv_line([path, *cells, *(str(result.get(key, "")).lower() for key in extra_columns)])
+    return csv_line([path, *cells, *(_cell(result.get(key, "")) for key in extra_columns)])
+
+
+def _cell(value: object) -> str:
+    """Return a value as text. A box's numbers are parted by spaces."""
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value).lower()
 
 
 def as_text(path: str, result: Prediction) -> str:
-    """Return a prediction as one tab-separated line, which ends with the true flags and any dropped frames."""
+    """Return a prediction as one tab-separated line, which ends with the true flags, any box and any dropped frames."""
     position = [str(result[key]) for key in _VIDEO_KEYS if key in result]
     cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.4f}")]
-    dropped = [f"dropped={result['dropped']}"] if "dropped" in result else []
-    return "\t".join(map(printable, [path, *position, *cells, *raised_flags(result), *dropped])) + "\n"
+    named = [f"{key}={_cell(result[key])}" for key in ("where", "dropped") if key in result]
+    return "\t".join(map(printable, [path, *position, *cells, *raised_flags(result), *named])) + "\n"
 
 
 def print_csv(lines: Iterable[str]) -> None:

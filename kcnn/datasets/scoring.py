@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from kcnn.decision import flag_figures
 from kcnn.evidence import Scored
 from kcnn.intervals import share_interval
 from kcnn.metadata import Metadata
-from kcnn.rejecting import EVEN_ODDS, FALSE_ALARMS, Reject, Tradeoff
+from kcnn.rejecting import EVEN_ODDS, Reject, Tradeoff, false_alarms
 from kcnn.thresholds import offered_thresholds
 
 _BINS = 15
@@ -80,7 +81,8 @@ def reject_figures(scored: Scored, metadata: Metadata, rule: Reject, unjudged: S
     tradeoff = replace(judged, scores=np.where(unjudged, np.inf, judged.scores), bad=judged.bad | (scored.truths < 0))
     offered: dict[float, float | None] = {EVEN_ODDS: None}
     if metadata.evidence and (stored := metadata.evidence.scored):
-        offered = offered_thresholds(replace(Tradeoff.of(stored, columns), false_alarms=FALSE_ALARMS))
+        alarms = false_alarms(metadata.false_rejects)
+        offered = offered_thresholds(replace(Tradeoff.of(stored, columns), false_alarms=alarms))
     rows = tradeoff.table(offered, rule.threshold)
     return {"classes": rule.classes, **tradeoff.at(rule.threshold), "thresholds": rows}
 
@@ -92,25 +94,28 @@ def good_class(labels: Sequence[str]) -> int | None:
 
 
 def roc_figures(scored: Scored, labels: Sequence[str], rule: Reject | None = None) -> dict[str, Any]:
-    """Return the ROC curve and its area if there are two classes, both with images.
+    """Return the ROC curve and its area, if there is a rule or there are two classes, and both sides have images.
 
-    The positive class is the rule's, or else the one that is not named as good, or else the rarer one.
+    The positive side is the rule's classes, and any that the model lacks. Without a rule, it is the class that is not
+    named as good, or else the rarer one.
     """
-    figures: dict[str, Any] = {}
-    counts = np.bincount(scored.truths, minlength=len(labels))
-    if len(labels) == 2 and counts.all():
-        good = good_class(labels)
-        usual = int(counts[1] <= counts[0]) if good is None else 1 - good
-        positive = labels.index(rule.classes[0]) if rule else usual
-        # Rank by log odds. In float32, probabilities near 1 tie, while the other class's small ones still differ.
-        logs = np.log(scored.probabilities.astype(np.float64) + 1e-300)
-        curve = Tradeoff(logs[:, positive] - logs[:, 1 - positive], scored.truths == positive, scored.units)
-        false, true = curve.roc()
-        shown = np.unique(np.round((false + true) * _CURVE_STEPS), return_index=True)[1]
-        shown = np.union1d(shown, [len(false) - 1])
-        rates = {"false_positive_rate": false[shown].tolist(), "true_positive_rate": true[shown].tolist()}
-        figures |= {"roc_auc": curve.area(), "roc": {"positive": labels[positive], **rates}}
-    return figures
+    if rule:
+        positive = np.isin(labels, rule.classes)
+    elif len(labels) == 2:
+        counts, good = np.bincount(scored.truths, minlength=2), good_class(labels)
+        positive = np.arange(2) == (int(counts[1] <= counts[0]) if good is None else 1 - good)
+    else:
+        return {}
+    bad = positive[scored.truths] | (scored.truths < 0)
+    if bad.all() or not bad.any():
+        return {}
+    # Rank by log odds. In float32, probabilities near 1 tie, while the other side's small ones still differ.
+    high, low = (scored.probabilities[:, side].sum(1, dtype=np.float64) + 1e-300 for side in (positive, ~positive))
+    curve = Tradeoff(np.log(high) - np.log(low), bad, scored.units)
+    false, true = curve.roc()
+    shown = np.union1d(np.unique(np.round((false + true) * _CURVE_STEPS), return_index=True)[1], [len(false) - 1])
+    rates = {"false_positive_rate": false[shown].tolist(), "true_positive_rate": true[shown].tolist()}
+    return {"roc_auc": curve.area(), "roc": {"positive": " or ".join(compress(labels, positive)), **rates}}
 
 
 def _share(part: int, whole: int) -> float | None:

@@ -41,6 +41,21 @@ class ResizePlan(NamedTuple):
     orientation: int
 
 
+class Loaded(NamedTuple):
+    """A model's input, with the facts about its image that a prediction needs."""
+
+    pixels: Pixels
+    out_of_range: bool = False
+    """Whether the image has over 8 bits, and is mostly outside the model's levels."""
+    size: tuple[int, int] | None = None
+    """The width and height of the upright image. This is None if only the model's input is known."""
+
+
+def upright_size(width: int, height: int, orientation: int) -> tuple[int, int]:
+    """Return the width and height of a stored image, once its EXIF orientation is applied."""
+    return (height, width) if _ORIENTATIONS[orientation][0] else (width, height)
+
+
 def plan(width: int, height: int, orientation: int, recipe: Recipe) -> ResizePlan:
     """Work out which box of a stored `width` x `height` image the recipe uses, and the size that the box gets."""
     transposed, across, down = _ORIENTATIONS[orientation]

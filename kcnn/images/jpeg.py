@@ -8,7 +8,7 @@ import simplejpeg  # type: ignore[import-untyped]
 
 from kcnn.images.colour import to_srgb
 from kcnn.images.formats import check_pixels, decoding, open_image, orientation_of
-from kcnn.images.geometry import STRIP_PIXELS, Pixels, ResizePlan, plan, render
+from kcnn.images.geometry import STRIP_PIXELS, Loaded, ResizePlan, plan, render, upright_size
 from kcnn.images.guards import BASELINE, check_jpeg
 from kcnn.images.rasters import array_reader, image_reader
 from kcnn.images.resampling import resample
@@ -25,13 +25,13 @@ _PLAIN = re.compile(
 )
 
 
-def load_plain_jpeg(data: bytes, recipe: Recipe) -> Pixels | None:
+def load_plain_jpeg(data: bytes, recipe: Recipe) -> Loaded | None:
     """Return the same pixels as `load_jpeg` for a small, undamaged file with no metadata, and None for any other file.
 
     This shortcut is 1.5 times as fast on a 64 x 64 image.
     """
     if (header := _PLAIN.match(data)) and (steps := _plain_decoding(header[1], recipe)):
-        space, rows, columns, box = steps
+        space, rows, columns, box, size = steps
         if data[header.start(1) - 4] != BASELINE or not data.startswith(
             data[header.end(1) : header.end(1) + 1], header.end() + 2
         ):
@@ -41,7 +41,7 @@ def load_plain_jpeg(data: bytes, recipe: Recipe) -> Pixels | None:
         except ValueError:
             return None
         if pixels.shape[:2] == (rows, columns):
-            return resample(pixels, box, recipe.width, recipe.height).copy()
+            return Loaded(resample(pixels, box, recipe.width, recipe.height).copy(), False, size)
     return None
 
 
@@ -52,8 +52,10 @@ def is_small_plain_jpeg(data: bytes) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plain_decoding(size: bytes, recipe: Recipe) -> tuple[str, int, int, tuple[float, float, float, float]] | None:
-    """Return the colour space, rows and columns to decode, and the box that the image fills in the decoded pixels.
+def _plain_decoding(
+    size: bytes, recipe: Recipe
+) -> tuple[str, int, int, tuple[float, float, float, float], tuple[int, int]] | None:
+    """Return the colour space, rows and columns to decode, the box that the image fills in them, and the full size.
 
     `size` is the height and width from the header. Return None if the recipe needs more than one resize.
     """
@@ -62,10 +64,10 @@ def _plain_decoding(size: bytes, recipe: Recipe) -> tuple[str, int, int, tuple[f
         return None
     factor = reduction(plan(width, height, 1, recipe), recipe)
     space = "GRAY" if recipe.channels == 1 else "RGB"
-    return space, -(-height // factor), -(-width // factor), (0, 0, width / factor, height / factor)
+    return space, -(-height // factor), -(-width // factor), (0, 0, width / factor, height / factor), (width, height)
 
 
-def load_jpeg(data: bytes, recipe: Recipe) -> Pixels:
+def load_jpeg(data: bytes, recipe: Recipe) -> Loaded:
     """Decode any JPEG at the smallest scale that the recipe allows, and return the model's input."""
     has_metadata, _ = check_jpeg(data)
     try:
@@ -92,7 +94,8 @@ def load_jpeg(data: bytes, recipe: Recipe) -> Pixels:
     if pixels.shape[:2] != shape or max(width, height) < 8:
         # simplejpeg takes a size and not a scale, and in a tiny image several scales give the same size.
         return _load_with_pillow(data, recipe)
-    return render(array_reader(pixels, profile, recipe), steps, recipe, factor)
+    pixels = render(array_reader(pixels, profile, recipe), steps, recipe, factor)
+    return Loaded(pixels, False, upright_size(width, height, orientation))
 
 
 def reduction(steps: ResizePlan, recipe: Recipe) -> int:
@@ -115,13 +118,14 @@ def jpeg_size(data: bytes) -> tuple[int, int, int]:
     return width, height, 0 if one_scan else 2 * components * (width + 16) * (height + 16)
 
 
-def _load_with_pillow(data: bytes, recipe: Recipe) -> Pixels:
+def _load_with_pillow(data: bytes, recipe: Recipe) -> Loaded:
     """Decode a JPEG with Pillow, which is slower than simplejpeg, but forgives more and reads Adobe's inverted CMYK."""
     image = open_image(io.BytesIO(data))
     steps = plan(*image.size, orientation_of(image), recipe)
-    factor = reduction(steps, recipe)
+    factor, size = reduction(steps, recipe), upright_size(*image.size, steps.orientation)
     with decoding("JPEG"):
         width = image.width
         if factor > 1 and (draft := image.draft(None, (width // factor, image.height // factor))):
             factor = round(width / draft[1][2])
-        return render(image_reader(image, image.info.get("icc_profile"), recipe), steps, recipe, factor)
+        pixels = render(image_reader(image, image.info.get("icc_profile"), recipe), steps, recipe, factor)
+    return Loaded(pixels, False, size)

@@ -11,7 +11,7 @@ from kcnn.errors import ImageError
 from kcnn.images.bands import wanted_pages
 from kcnn.images.depth import DeepImage
 from kcnn.images.formats import check_bytes, check_pixels, decoding, format_of, open_image
-from kcnn.images.geometry import Pixels, plan, render
+from kcnn.images.geometry import Loaded, Pixels, plan, render, upright_size
 from kcnn.images.guards import check_parts
 from kcnn.images.jpeg import load_jpeg, load_plain_jpeg
 from kcnn.images.opening import Picture, from_array, from_bytes, from_pil, open_file
@@ -30,15 +30,15 @@ def load_image(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> Pix
     `bgr` says that an array is in OpenCV's order, BGR or BGRA. It has no effect on anything else.
     Raises ImageError, whose message begins with the path if the source is one, or its subclass TooLargeError.
     """
-    return load_flagged(source, recipe, bgr=bgr)[0]
+    return load_flagged(source, recipe, bgr=bgr).pixels
 
 
-def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> tuple[Pixels, bool]:
-    """Return `load_image`'s pixels, and whether the image has over 8 bits and is mostly outside the model's levels."""
+def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> Loaded:
+    """Return `load_image`'s pixels, with the image's size and whether its values are out of the model's range."""
     if type(source) is bytes:
         return _load_bytes(source, recipe)
     if type(source) is np.ndarray and (pixels := load_plain_array(source, recipe, bgr)) is not None:
-        return pixels, False
+        return Loaded(pixels, False, (source.shape[1], source.shape[0]))
     if isinstance(source, (bytes, bytearray, memoryview)):
         return _load_bytes(bytes(source), recipe)
     if isinstance(source, Frame):
@@ -76,24 +76,25 @@ def _check_header(file: IO[bytes], recipe: Recipe) -> None:
     file.seek(0)
 
 
-def _load_bytes(data: bytes, recipe: Recipe) -> tuple[Pixels, bool]:
+def _load_bytes(data: bytes, recipe: Recipe) -> Loaded:
     check_bytes(len(data))
-    if not recipe.bands and (pixels := load_plain_jpeg(data, recipe)) is not None:
-        return pixels, False
+    if not recipe.bands and (loaded := load_plain_jpeg(data, recipe)):
+        return loaded
     name = format_of(data)
     if name == "JPEG" and not recipe.bands:
-        return load_jpeg(data, recipe), False
+        return load_jpeg(data, recipe)
     with decoding(name):
         return _render_picture(from_bytes(data, recipe.bands), recipe)
 
 
-def _render_picture(picture: Picture, recipe: Recipe) -> tuple[Pixels, bool]:
-    """Apply the recipe to an opened picture. Return the pixels, and whether the picture is out of range."""
+def _render_picture(picture: Picture, recipe: Recipe) -> Loaded:
+    """Apply the recipe to an opened picture."""
     content, steps = picture.content, plan(*picture.size, picture.orientation, recipe)
+    size = upright_size(*picture.size, picture.orientation)
     if isinstance(content, DeepImage):
         levels, out_of_range = content.levels(recipe.levels, steps.box)
         read = deep_reader(content, levels, recipe, picture.profile, picture.transparent_value)
-        return render(read, steps, recipe), out_of_range
+        return Loaded(render(read, steps, recipe), out_of_range, size)
     if isinstance(content, np.ndarray):
-        return render_array(content, steps, recipe), False
-    return render(image_reader(content, picture.profile, recipe), steps, recipe), False
+        return Loaded(render_array(content, steps, recipe), False, size)
+    return Loaded(render(image_reader(content, picture.profile, recipe), steps, recipe), False, size)

@@ -5,7 +5,7 @@ import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -57,14 +57,14 @@ class NamedModel:
         def run(batch: Sequence[Example]) -> list[Answer | ImageError]:
             loaded = attempts(lambda source: load_flagged(source, metadata.recipe), [each.source for each in batch])
             readable = [item for item in loaded if not isinstance(item, ImageError)]
-            pixels, out_of_range = np.array([item[0] for item in readable]), [item[1] for item in readable]
+            pixels = np.array([item.pixels for item in readable])
             found: Iterator[Answer] = iter(())
             if len(pixels):
                 outputs = self.model.outputs(pixels)
                 labels = (each.label for each, item in zip(batch, loaded, strict=True) if isinstance(item, tuple))
                 targets = [columns.get(label or "", -1) for label in labels]
                 matches = seen.matches(pixels, targets, metadata.trained_classes) if seen else [None] * len(pixels)
-                found = map(Answer, self.decision.predictions(outputs, 1, out_of_range), outputs[OUTPUT_NAME], matches)
+                found = map(Answer, self.decision.predictions(outputs, 1, readable), outputs[OUTPUT_NAME], matches)
             return [item if isinstance(item, ImageError) else next(found) for item in loaded]
 
         return list(with_progress(in_batches(run, examples, default_threads()), len(examples), self.name))
@@ -78,7 +78,7 @@ def measure(
     include_seen: bool = False,
 ) -> list[Evaluation]:
     """Measure each model on the same images: those that every model can read and that no model was trained on."""
-    examples = _without_repeats(listed)
+    examples = _with_defects_renamed(models, _without_repeats(listed))
     unknown = [_unknown_labels(model, examples) for model in models]
     results = [model.answers(examples) for model in models]
     failures = {row: str(got) for each in results for row, got in enumerate(each) if isinstance(got, ImageError)}
@@ -137,11 +137,12 @@ def _figures(metadata: Metadata, examples: list[Example], answers: list[Answer])
     targets = np.array([columns.get(truth, -1) for truth in truths])
     probabilities, known, rule = np.array([got.probabilities for got in answers]), targets >= 0, metadata.reject
     scored, unjudged = Scored(probabilities, targets, units), [bool(unjudged_reason(each)) for each in predictions]
+    ranked = scored if rule else Scored(probabilities[known], targets[known], units[known])
     return {
         **score(truths, predictions),
         "interval": mean_interval(truths, [result["label"] for result in predictions], units),
         **({"reject": reject_figures(scored, metadata, rule, unjudged)} if rule else {}),
-        **roc_figures(Scored(probabilities[known], targets[known], units[known]), metadata.labels, rule),
+        **roc_figures(ranked, metadata.labels, rule),
         "threshold": metadata.threshold,
         "calibrated": metadata.calibrated,
         "version": metadata.version,
@@ -162,6 +163,17 @@ def _without_repeats(examples: Sequence[Example]) -> list[Example]:
     if len(first) < len(examples):
         log.warning("Left out %s of images that are listed already.", counted(len(examples) - len(first), "row"))
     return list(first.values())
+
+
+def _with_defects_renamed(models: Sequence[NamedModel], examples: list[Example]) -> list[Example]:
+    """For models from --good that know one kind of defect, count each label that they lack as that kind."""
+    all_metadata = [model.decision.metadata for model in models]
+    rules = {each.reject.classes if each.reject and each.false_rejects else () for each in all_metadata}
+    known, truths = {label for each in all_metadata for label in each.labels}, {each.label or "" for each in examples}
+    if len(rules) > 1 or len(classes := rules.pop()) != 1 or not (truths & known and truths - known):
+        return examples
+    log.warning("These labels are not the model's, and count as %r: %s", *classes, some(in_order(truths - known), 20))
+    return [each if each.label in known else replace(each, label=classes[0]) for each in examples]
 
 
 def _unknown_labels(model: NamedModel, examples: list[Example]) -> tuple[str, ...]:

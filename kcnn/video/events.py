@@ -1,21 +1,26 @@
 """Joining consecutive frames that have the same label and flags into one row, for `--events`."""
 
-from kcnn.decision import Prediction, raised_flags
+from kcnn.decision import Prediction, raised_flags, worst_defect
 from kcnn.video.live import PAUSE_SECONDS
 
 
 class Events:
-    """Groups a video's predictions into events. An event's row has its first and last frame, and the mean score."""
+    """Groups a video's predictions into events.
+
+    An event's row has its first and last frame, the mean score, and its worst frame's defect.
+    """
 
     def __init__(self) -> None:
         self._first: Prediction = {}
         self._last: Prediction = {}
+        self._worst: Prediction = {}
         self._count, self._total = 0, 0.0
 
     def add(self, row: Prediction) -> Prediction | None:
         """Add the next frame's prediction. If this frame starts a new event, return the row of the finished one."""
         ended = self.end() if self._count and not _continues(self._last, row) else None
         self._first, self._last = self._first if self._count else row, row
+        self._worst = worst_defect([self._worst, row] if self._count else [row])
         self._count, self._total = self._count + 1, self._total + row["score"]
         return ended
 
@@ -27,7 +32,8 @@ class Events:
         best = {"label": first["label"], "score": self._total / self._count}
         self._count, self._total = 0, 0.0
         start = {"frame": first["frame"], "seconds": first["seconds"]}
-        return last | best | start | {"top": [best], "last_frame": last["frame"], "last_seconds": last["seconds"]}
+        end = {"last_frame": last["frame"], "last_seconds": last["seconds"]}
+        return last | best | start | self._worst | {"top": [best]} | end
 
 
 def _continues(last: Prediction, row: Prediction) -> bool:

@@ -9,6 +9,7 @@ import pytest
 from kcnn.decision import FLAGS, Decision, needs_review, raised_flags
 from kcnn.errors import KcnnError
 from kcnn.evidence import Evidence, Scored
+from kcnn.images import Loaded
 from kcnn.metadata import OUTPUT_NAME, UNFAMILIARITY, Metadata
 from kcnn.recipe import Recipe
 from kcnn.rejecting import Reject
@@ -23,7 +24,7 @@ def test_the_listed_keys_are_those_of_a_prediction_under_every_mix_of_rules():
     for threshold, reject, levels, calibrated, outputs in itertools.product(*rules):
         metadata = Metadata(COLOURS, Recipe(8, 8, levels=levels), threshold, reject=reject, calibrated=calibrated)
         decision = Decision(metadata, outputs)
-        result = decision.prediction(DOUBTFUL, 1, out_of_range=levels is not None)
+        result = decision.prediction(DOUBTFUL, 1, 0, Loaded(None, levels is not None))
         assert result.keys() == {"label", "score", "top", *decision.further_keys()}
         assert raised_flags(result) == [flag for flag in FLAGS if flag in result]
 
@@ -61,7 +62,7 @@ REJECTING = Decision(Metadata(COLOURS, Recipe(8, 8, levels=(0, 9)), reject=Rejec
     ],
 )
 def test_an_image_passes_only_if_it_was_judged(green, unfamiliarity, out_of_range, reason):
-    result = REJECTING.prediction(outputs_for(green, unfamiliarity), 1, out_of_range=out_of_range)
+    result = REJECTING.prediction(outputs_for(green, unfamiliarity), 1, 0, Loaded(None, out_of_range))
     assert (result["reject"], result.get("reason")) == (reason is not None, reason)
     assert result["uncertain"] == (reason is not None and result["label"] == "red")
 
@@ -71,7 +72,7 @@ def test_an_image_passes_only_if_it_was_judged(green, unfamiliarity, out_of_rang
 )
 def test_smoothing_hides_nothing_that_one_frame_showed(brief, reason):
     frames = [
-        (outputs := outputs_for(green, unfamiliarity), REJECTING.prediction(outputs, 1, out_of_range=out_of_range))
+        (outputs := outputs_for(green, unfamiliarity), REJECTING.prediction(outputs, 1, 0, Loaded(None, out_of_range)))
         for green, unfamiliarity, out_of_range in [(0, 0, False), brief, *[(0, 0, False)] * 7]
     ]
     result = REJECTING.smoothed(frames, 1)
@@ -81,7 +82,7 @@ def test_smoothing_hides_nothing_that_one_frame_showed(brief, reason):
 
 def test_an_image_out_of_range_is_not_sorted_as_if_its_label_held():
     decision = Decision(Metadata(COLOURS, Recipe(8, 8, levels=(0, 9))))
-    assert [needs_review(decision.prediction(DOUBTFUL, 1, out_of_range=flag)) for flag in (False, True)] == [
+    assert [needs_review(decision.prediction(DOUBTFUL, 1, 0, Loaded(None, flag))) for flag in (False, True)] == [
         False,
         True,
     ]

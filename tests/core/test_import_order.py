@@ -12,7 +12,7 @@ LAYERS = [
     "checksum errors evidence intervals likeness recipe stages",
     "files hardware rejecting seen text",
     "images metadata shell",
-    "cuda repeats thresholds",
+    "cuda defect_maps repeats thresholds",
     "runtime",
     "decision",
     "keeping timing video",

@@ -84,7 +84,7 @@ def test_what_the_run_cannot_support_writes_nothing(measured, tmp_path, out):
 def test_further_outputs_in_each_precision(measured, out, form, precision, tolerance):
     export(measured, out, form=form, precision=precision, target="cpu", threshold=0, embedding=True)
     classifier = Classifier(out, "cpu")
-    assert classifier.session.output_widths == {"probabilities": 5, "unfamiliarity": 1, "embedding": 24}
+    assert classifier.session.output_shapes == {"probabilities": (5,), "unfamiliarity": (1,), "embedding": (24,)}
     torch.manual_seed(1)
     own = pictures(200, SMALL).numpy()
     expected = measured.network().features_of(own).numpy()
@@ -143,7 +143,7 @@ def test_the_summary_matches_pytorch(tmp_path, architecture, form, strides):
 def test_the_check_is_left_out_only_on_request_or_for_want_of_images(measured, tmp_path, out, caplog):
     def outputs(run, **options):
         export(run, out, form="plain", target="cpu", threshold=0, overwrite=True, **options)
-        return list(Classifier(out, "cpu").session.output_widths)
+        return list(Classifier(out, "cpu").session.output_shapes)
 
     assert outputs(make_run(tmp_path / "few", ONE_LAYER)) == ["probabilities"] and "no such check" in caplog.text
     assert outputs(measured) == ["probabilities", "unfamiliarity"]

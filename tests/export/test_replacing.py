@@ -52,7 +52,7 @@ def test_targets_are_chosen_again_for_the_new_run_until_others_are_given(run, tm
     fresh = exported(run, tmp_path / "fresh.onnx", target_recall="down=0.8", embedding=True)
     assert old.reject != new.reject == fresh.reject
     assert old.threshold != new.threshold == exported(run, tmp_path / "fresh.onnx", target_precision=0.9).threshold
-    assert "embedding" in Classifier(out, "cpu").session.output_widths
+    assert "embedding" in Classifier(out, "cpu").session.output_shapes
     exported(run, out, target_recall=0.7)
     assert stored_record(out)["targets"] == {
         "uncertain": {"target_precision": 0.9},

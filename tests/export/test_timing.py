@@ -23,7 +23,7 @@ def test_the_timed_graph_has_the_nodes_of_the_exported_one(tmp_path, monkeypatch
     timing.milliseconds([run.architecture], run.recipe, run.labels, [data[0].source])
 
     timed, exported = onnx.load_from_string(sessions[0].content), onnx.load(tmp_path / "model.onnx")
-    assert UNFAMILIARITY in sessions[0].output_widths
+    assert UNFAMILIARITY in sessions[0].output_shapes
     assert Counter(n.op_type for n in timed.graph.node) == Counter(n.op_type for n in exported.graph.node)
 
 

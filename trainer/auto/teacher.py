@@ -42,6 +42,8 @@ class Teacher:
     mix: Mix
     tuned_answers: tuple[TunedAnswers, ...] = ()
     structure: Structure = field(default_factory=Structure)
+    strangeness: Rows | None = None
+    """A teacher for --good has no kernels, and gives these maps instead. See `Prior.strangeness`."""
 
     def has_earned(self, *prefixes: str) -> bool:
         """Return whether the kernels whose names have these prefixes together get `EARNED` of the mix."""
@@ -57,7 +59,8 @@ class Teacher:
         """Return the prior that a network trains on, with every target that this recipe needs."""
         prior = self.classifier()
         parts = tuple(self._with_views(part, training) for part in prior.parts)
-        prior = replace(prior, parts=parts, regions=self._region_targets() if training.region_weight else None)
+        regions = self._region_targets() if training.region_weight else None
+        prior = replace(prior, parts=parts, regions=regions, strangeness=self.strangeness)
         return prior.condensed(training.directions) if training.directions else prior
 
     def _with_views(self, part: KernelFactor, training: TrainingRecipe) -> KernelFactor:

@@ -60,8 +60,6 @@ def split_validation(
         held = labelled & np.isin(units, _draw_units(targets[labelled], units[labelled], count, most, rng))
         if not held.any():
             log.warning("Nothing is held out: there are too few groups or distinct images to spare any.")
-    if len(classes := {examples[row].label for row in np.flatnonzero(held)}) == 1:
-        log.warning("Every held-out image is %r, so they cannot measure the model. Add the other classes.", *classes)
     tied = training & ~held & np.isin(units, units[held])
     if tied.any():
         log.info("Left out, for being look-alikes of held-out images or in their groups: %s.", counted(tied.sum()))

@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from shlex import quote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,8 @@ from kcnn.trainer.data.targets import Mask
 
 log = logging.getLogger(__name__)
 
+DEFECT = "defect"
+
 
 def prepare(
     data: Data,
@@ -39,16 +42,17 @@ def prepare(
     recipe: Recipe | None = None,
     values_as: Recipe | None = None,
     hold_out: bool = True,
+    good: Sequence[str] = (),
 ) -> tuple[Corpus, Corpus]:
     """Return the training images and the held-out images, of which there may be none.
 
     `default_size` maps the data's median (height, width) to the input size. A given `recipe` is used unchanged.
     `values_as` is a resumed run's recipe, whose bands and levels are kept. If `hold_out` is false, labels are held out
-    only by a val split or `--validation`.
+    only by a val split or `--validation`. If only `good` classes have labels, the class `defect` is added.
     """
     examples = gather(data, settings)
     title = str(data) if isinstance(data, Path | str) else "The data"
-    _classes(examples, title)  # This refuses a data set with too few classes before the slow decoding.
+    _classes(examples, title, good)  # This refuses a data set with too few classes before the slow decoding.
     store = Store([example.source for example in examples])
     given_recipe = recipe or values_as
     survey = Survey(store, given_recipe.bands if given_recipe else parse_bands(settings.bands))
@@ -56,7 +60,7 @@ def prepare(
     recipe = replace(recipe, levels=values_as.levels) if values_as else recipe
     decoded = store.decode(recipe)
     usable = _readable(decoded, settings.skip_unreadable)
-    labels = _classes((example for example, keep in zip(examples, usable, strict=True) if keep), title)
+    labels = _classes((example for example, keep in zip(examples, usable, strict=True) if keep), title, good)
     _report_labels(examples, labels)
     exact = equal_pairs(value or None for value in decoded.hashes.tolist())
     _report_conflicts(examples, exact)
@@ -94,16 +98,26 @@ def prepare(
 
     share = settings.validation if hold_out else settings.validation or 0
     training, held = split_validation(examples, targets, usable & ~given, usable & given, share, copies, split_rng)
+    if not good and len(classes := {examples[row].label for row in np.flatnonzero(held)}) == 1:
+        log.warning("Every held-out image is %r, so they cannot measure the model. Add the other classes.", *classes)
     return corpus(training), corpus(held)
 
 
-def _classes(examples: Iterable[Example], title: str) -> tuple[str, ...]:
-    """Return the names of the training split's classes, in order. Raise an error if there are fewer than two."""
+def _classes(examples: Iterable[Example], title: str, good: Sequence[str]) -> tuple[str, ...]:
+    """Return the names of the model's classes, in order. Raise an error if there are fewer than two."""
     labels = in_order(example.label for example in examples if example.label and example.split == "train")
+    if missing := [name for name in good if name not in labels]:
+        known = f"It has: {some([*map(repr, labels)], 20)}." if labels else f"Put them in its folder {missing[0]}."
+        raise KcnnError(f"--good names {missing[0]!r}, and {title} has no images of that class to train on. {known}")
+    if good and len(good) == len(labels):
+        if DEFECT in good:
+            raise KcnnError(f"{DEFECT!r} is the name for parts that are not good. Give this class another name.")
+        return in_order((*labels, DEFECT))
     if len(labels) < 2:
+        advice = f"If they are good parts, add --good {quote(labels[0])}. Otherwise put" if labels else "Put"
         raise KcnnError(
             f"{title} has {f'only one class, {labels[0]!r},' if labels else 'no labelled images'} to train on. "
-            "Put the images in one folder a class, at least two, or give a CSV of paths and labels."
+            f"{advice} the images in one folder a class, at least two, or give a CSV of paths and labels."
         )
     return labels
 

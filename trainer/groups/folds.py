@@ -52,6 +52,22 @@ def folds_to_test(corpus: Corpus, count: int, seed: int) -> list[Indices]:
     return folds
 
 
+def folds_of_parts(corpus: Corpus, good: tuple[int, ...], count: int, seed: int) -> list[Indices]:
+    """Return up to `count` folds that together test every labelled image, and share the `good` ones evenly.
+
+    Each group goes to the fold that has the fewest good images so far, or the fewest bad ones if it has no good one.
+    """
+    rows = np.flatnonzero(corpus.targets >= 0)
+    members, is_good = np.unique(corpus.units[rows], return_inverse=True)[1], np.isin(corpus.targets[rows], good)
+    sizes = np.stack([np.bincount(members, is_good), np.bincount(members, ~is_good)], 1)
+    totals, folds = np.zeros((min(count, int(sizes[:, 0].astype(bool).sum())), 2)), np.zeros(len(sizes), np.int64)
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    for group in order[np.argsort(-sizes[order, 0], kind="stable")]:
+        folds[group] = totals[:, 0 if sizes[group, 0] else 1].argmin()
+        totals[folds[group]] += sizes[group]
+    return [rows[folds[members] == fold] for fold in range(len(totals))]
+
+
 def without(corpus: Corpus, targets: Indices, rows: Indices) -> Indices:
     """Return `targets` with `rows` and their groups marked `LEFT_OUT`. Even unlabelled, those would be memorised."""
     return np.where(np.isin(corpus.units, corpus.units[rows]), LEFT_OUT, targets)

@@ -21,8 +21,7 @@ def diagnose(
     trained: Trained, prior: Prior, estimate: Estimate | None, minutes: float | None, differs_from_teacher: bool
 ) -> list[str]:
     """Return a warning for each sign of trouble."""
-    training, steps, found = trained.plan.training, trained.position.step, []
-    advice = _advice(training, minutes)
+    advice, found = _advice(trained.plan.training, minutes), []
     if (constant := _constant_answer(trained)) is not None:
         found.append(
             f"The model answers {constant!r} for every labelled image, so it has learnt nothing, and export will "
@@ -46,12 +45,18 @@ def diagnose(
             found.append("Only one class was tested, so the estimate does not show that the model tells classes apart.")
         elif estimate.may_be_chance and estimate.interval[1] < 1 and constant is None:
             found.append("The model is not clearly better than chance. Check the labels, and add more.")
-    if minutes and not training.freeze and steps < FEW_STEPS * training.steps:
-        found.append(
-            f"Only {steps:,} steps fitted in --minutes {minutes:g}, where this data would get "
-            f"{training.steps:,}. The model is probably undertrained: give it more time."
-        )
-    return found
+    return found + too_few_steps(trained, minutes)
+
+
+def too_few_steps(trained: Trained, minutes: float | None) -> list[str]:
+    """Return a warning if --minutes cut the run very short, and otherwise none."""
+    training, steps = trained.plan.training, trained.position.step
+    if not minutes or training.freeze or steps >= FEW_STEPS * training.steps:
+        return []
+    return [
+        f"Only {steps:,} steps fitted in --minutes {minutes:g}, where this data would get "
+        f"{training.steps:,}. The model is probably undertrained: give it more time."
+    ]
 
 
 def _constant_answer(trained: Trained) -> str | None:

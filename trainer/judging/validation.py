@@ -18,7 +18,7 @@ from kcnn.text import counted
 from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.data.targets import LEFT_OUT, Indices, shuffled_pool
-from kcnn.trainer.groups.folds import folds_to_test
+from kcnn.trainer.groups.folds import folds_of_parts, folds_to_test
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits
 from kcnn.trainer.loop.data import EarlierRun, TrainingSet
 from kcnn.trainer.loop.fitting import fit
@@ -49,6 +49,8 @@ class CrossValidation:
     @classmethod
     def of(cls, plan: Plan, data: TrainingSet, prior: Prior) -> Self:
         corpus, training = data.corpus, plan.training
+        if good := plan.architecture.good:
+            return cls(plan, data, prior, folds_of_parts(corpus, good, plan.folds, plan.seed) if plan.folds else [])
         folds = folds_to_test(corpus, plan.folds, plan.seed) if plan.folds else []
         if folds and data.earlier:
             folds = _unseen(folds, corpus, data.earlier)

@@ -14,9 +14,11 @@ from kcnn.trainer.augment import Augmentation, warp
 from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.data.targets import evenly
 from kcnn.trainer.head import calibration
-from kcnn.trainer.judging.diagnosis import diagnose
+from kcnn.trainer.judging.diagnosis import diagnose, too_few_steps
 from kcnn.trainer.judging.estimate import Estimate, Measured, differs_from_teacher, estimate
+from kcnn.trainer.judging.inspecting import Limit, set_limit, warnings_for
 from kcnn.trainer.loop.fitting import Trained
+from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.priors.prior import Prior
 
 HARSH = Augmentation(turn=0.25, zoom=0.2, shear=0.25, shift=0.2)
@@ -36,6 +38,8 @@ class Verdict:
     """What `kcnn eval --json` would print for the measured images."""
     differs_from_teacher: bool
     """Whether the gap between the network and its teacher is more than noise."""
+    limit: Limit | None = None
+    """Only a run with --good has this. It has no `estimate` and no `figures` unless defects were measured."""
 
 
 def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, measured: Measured | None) -> Verdict:
@@ -51,6 +55,17 @@ def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, mea
     differs = measured is not None and differs_from_teacher(measured)
     warnings = (*diagnose(trained, prior, found, settings.minutes, differs), *missed)
     return Verdict(temperature, threshold, warnings, measured, found, figures, differs)
+
+
+def judge_inspector(settings: TrainSettings, mix: Mix, trained: Trained, measured: Measured) -> Verdict:
+    """Set the limit of a network that was trained with --good, in place, and look for reasons not to trust it."""
+    assert isinstance(trained.network, Inspector)
+    limit = set_limit(trained.network, measured)
+    missed = (f"This run went on without a pretrained model, and may miss more. {cause}" for cause in mix.missed)
+    warnings, trusted = (*warnings_for(limit), *too_few_steps(trained, settings.minutes), *missed), limit.trusted
+    if not limit.figures["missed"]["of"]:
+        return Verdict(1.0, None, warnings, trusted, None, None, False, limit)
+    return Verdict(1.0, None, warnings, trusted, estimate(trusted), _figures(trusted, 1.0, None), False, limit)
 
 
 def _figures(measured: Measured, temperature: float, threshold: float | None) -> dict[str, Any]:

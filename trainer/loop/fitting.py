@@ -14,10 +14,12 @@ from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.head import solver
 from kcnn.trainer.loop.batches import Batches
 from kcnn.trainer.loop.data import TrainingSet
+from kcnn.trainer.loop.inspecting import MapLearner, MarkedBatches
 from kcnn.trainer.loop.learner import Learner
-from kcnn.trainer.loop.starting import new_learner, regress_heads
+from kcnn.trainer.loop.settling import settle
+from kcnn.trainer.loop.starting import new_learner, new_map_learner, regress_heads
 from kcnn.trainer.loop.state import State, restore, state_of
-from kcnn.trainer.loop.steppers import Algorithm1, MiniBatch, Stepper
+from kcnn.trainer.loop.steppers import Algorithm1, MapSteps, MiniBatch, Stepper
 from kcnn.trainer.loop.steps import Position, run_steps
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.plan import Plan
@@ -33,7 +35,7 @@ class Trained:
 
     plan: Plan
     data: TrainingSet
-    learner: Learner
+    learner: Learner | MapLearner
     position: Position
 
     @property
@@ -53,6 +55,8 @@ class Trained:
     @torch.no_grad()
     def margins_of(self, rows: Indices) -> Tensor:
         """Return the network's margins [count, classes] for these rows, on the CPU."""
+        if self.plan.architecture.good:
+            return self.network.margins_of(self.pixels, rows)
         parts = np.array_split(rows, len(rows) // 4096 + 1)
         return torch.cat([self.network.beta(self.features_of(part)).cpu() for part in parts])
 
@@ -72,6 +76,10 @@ class Fit(Trained):
         return Trained(self.plan, self.data, self.learner, self.position)
 
 
+Started = tuple[Fit, Callable[[], None]]
+"""A fit that is ready for its steps, and the function that solves for the rest of its network after the last step."""
+
+
 def fit(
     plan: Plan,
     data: TrainingSet,
@@ -89,33 +97,49 @@ def fit(
     With `seconds`, the clock takes the place of the plan's steps. `score` gives the accuracy for the training curve,
     and `checkpoint` is given the state from time to time.
     """
-    probabilities = guesses(plan, data, prior)
-    batches, learner = Batches(plan, data, prior, probabilities), new_learner(plan, data, prior)
-    stepper: Stepper = (MiniBatch if plan.training.optimizer == "minibatch" else Algorithm1)(plan, learner, batches)
-    at = Position() if start is None else restore(start, learner, stepper)
+    result, finish = (_start_inspector if plan.architecture.good else _start_classifier)(plan, data, prior, start)
     if not seconds:  # `start` may come from a plan of another length.
-        at.step = round(at.progress * plan.training.steps)
-    result = Fit(plan, data, learner, at, stepper)
-    head_is_taught = plan.training.freeze and probabilities is not None
-    if head_is_taught or (plan.training.fine_tune and start is None and not plan.training.freeze):
-        regress_heads(learner, data, prior, probabilities, result.features_of)
+        result.position.step = round(result.position.progress * plan.training.steps)
     if not plan.training.freeze:
         with devices.seeded(plan.seed):
             run_steps(
                 plan,
-                stepper,
-                at,
+                result.stepper,
+                result.position,
                 until,
                 seconds=seconds,
                 title=title,
-                score=score and partial(score, learner.network),
+                score=score and partial(score, result.network),
                 checkpoint=checkpoint and (lambda: checkpoint(result.state())),
             )
-    if until == 1 and plan.training.optimizer == "minibatch" and not head_is_taught:
-        rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(data.targets >= 0))[:MOST_SOLVED])
-        phi = result.features_of(rows)
-        solver.refit(result.network.beta, phi, data.targets[rows], batches.repeats[rows], plan.training.solve_head)
+    if until == 1:
+        finish()
     return result
+
+
+def _start_classifier(plan: Plan, data: TrainingSet, prior: Prior, start: State | None) -> Started:
+    probabilities = guesses(plan, data, prior)
+    batches, learner = Batches(plan, data, prior, probabilities), new_learner(plan, data, prior)
+    stepper: Stepper = (MiniBatch if plan.training.optimizer == "minibatch" else Algorithm1)(plan, learner, batches)
+    result = Fit(plan, data, learner, Position() if start is None else restore(start, learner, stepper), stepper)
+    head_is_taught = plan.training.freeze and probabilities is not None
+    if head_is_taught or (plan.training.fine_tune and start is None and not plan.training.freeze):
+        regress_heads(learner, data, prior, probabilities, result.features_of)
+
+    def finish() -> None:
+        if plan.training.optimizer == "minibatch" and not head_is_taught:
+            rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(data.targets >= 0))[:MOST_SOLVED])
+            phi = result.features_of(rows)
+            solver.refit(result.network.beta, phi, data.targets[rows], batches.repeats[rows], plan.training.solve_head)
+
+    return result, finish
+
+
+def _start_inspector(plan: Plan, data: TrainingSet, prior: Prior, start: State | None) -> Started:
+    batches, learner = MarkedBatches(plan, data, prior.strangeness), new_map_learner(plan, data)
+    stepper = MapSteps(plan, learner, batches)
+    result = Fit(plan, data, learner, Position() if start is None else restore(start, learner, stepper), stepper)
+    return result, partial(settle, learner.network, result.pixels, batches.good, data.targets)
 
 
 def guesses(plan: Plan, data: TrainingSet, prior: Prior) -> NDArray[np.float32] | None:

@@ -13,9 +13,11 @@ from kcnn.trainer.data.targets import LEFT_OUT, Indices
 from kcnn.trainer.head import ridge
 from kcnn.trainer.head.losses import SHARPNESS
 from kcnn.trainer.loop.data import TrainingSet
+from kcnn.trainer.loop.inspecting import MapLearner
 from kcnn.trainer.loop.learner import Learner
 from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.architecture import Architecture
+from kcnn.trainer.networks.inspector import Inspector, network_for
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.objective import Objective, RegionHead
 from kcnn.trainer.plan import Plan
@@ -48,11 +50,20 @@ def new_learner(plan: Plan, data: TrainingSet, prior: Prior) -> Learner:
     return Learner(network, objective, plan.training.distillation * l2, regions, bf16).to(data.device)
 
 
+def new_map_learner(plan: Plan, data: TrainingSet) -> MapLearner:
+    """Return an untrained learner for a plan whose architecture names good classes."""
+    network = initial_network(plan.architecture, data, plan.seed)
+    assert isinstance(network, Inspector)
+    if plan.training.fine_tune:
+        network.body.freeze_for_tuning(plan.training.fixed_layers)
+    return MapLearner(network, plan.training.bf16 and devices.has_bf16(data.device)).to(data.device)
+
+
 @torch.no_grad()
 def initial_network(architecture: Architecture, data: TrainingSet, seed: int) -> Network:
     """Return a network with random, pretrained or an earlier run's weights. Its head rejects new classes equally."""
     with devices.seeded(seed):
-        network = Network(architecture, len(data.corpus.labels))
+        network = network_for(architecture, len(data.corpus.labels))
     network.beta.weight.zero_()
     network.beta.bias.fill_(2 / len(data.corpus.labels) - 1)
     if data.earlier is None:

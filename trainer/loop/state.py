@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from kcnn.trainer.loop.learner import Learner
 from kcnn.trainer.loop.steppers import Stepper
 from kcnn.trainer.loop.steps import Position
 
 State = Mapping[str, Tensor]
 
 
-def state_of(learner: Learner, stepper: Stepper, at: Position) -> State:
+def state_of(learner: nn.Module, stepper: Stepper, at: Position) -> State:
     """Return the weights, the optimisers' moments and the position."""
     tensors = {
         **learner.state_dict(),
@@ -30,7 +29,7 @@ def progress_of(state: State | None) -> float:
     return 0.0 if state is None else float(state["position"][1])
 
 
-def restore(state: State, learner: Learner, stepper: Stepper) -> Position:
+def restore(state: State, learner: nn.Module, stepper: Stepper) -> Position:
     """Load the state into the learner and the optimisers, and return its position."""
     weights = {name: value for name, value in state.items() if not name.startswith(("position", "history", "optim"))}
     learner.load_state_dict(weights)

@@ -5,13 +5,18 @@ from kcnn.trainer.networks.architecture import Architecture
 from kcnn.trainer.networks.compact import Compact
 from kcnn.trainer.networks.dino import Dino
 from kcnn.trainer.networks.family import Family
+from kcnn.trainer.networks.inspecting import PlainInspecting, PretrainedInspecting
 from kcnn.trainer.networks.mobile import Mobile
 from kcnn.trainer.networks.paper import Paper
 from kcnn.trainer.networks.pretrained import Pretrained
 from kcnn.trainer.networks.tuned import Detail, Whole
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Compact(), Mobile(), Whole(), Detail(), Dino(), Paper(), Pretrained())
+    family.name: family
+    for family in (
+        *(Compact(), Mobile(), Whole(), Detail(), PretrainedInspecting(), PlainInspecting()),
+        *(Dino(), Paper(), Pretrained()),
+    )
 }
 
 

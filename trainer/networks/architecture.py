@@ -55,6 +55,8 @@ class Architecture:
     pooling: Pooling = "grid"
     """What the head sees of each channel of the last layer: every position (`grid`), their `average`, their `max`, the
     maximum in each of the `quarters`, or the largest mean of 2 × 2 neighbouring positions (`strongest`)."""
+    good: tuple[int, ...] = ()
+    """The numbers of the classes that --good names. A network with any has a defect map."""
 
     def __str__(self) -> str:
         return f"{self.name} at {self.width} x {self.height}"
@@ -103,4 +105,5 @@ class Architecture:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return cls(**{**fields, "layers": tuple(Layer(**layer) for layer in fields["layers"])})
+        layers = tuple(Layer(**layer) for layer in fields["layers"])
+        return cls(**{**fields, "layers": layers, "good": tuple(fields.get("good", ()))})

@@ -57,6 +57,8 @@ class Family(ABC):
     pretrained: bool = False
     from_paper: bool = False
     """Whether the family follows the paper's protocol, which holds labels out in place of cross-validation."""
+    inspects: bool = False
+    """Whether the family's networks are for `--good`, and for nothing else."""
 
     def has(self, arch: str) -> bool:
         """Return whether `arch` names a network of this family."""

@@ -125,12 +125,16 @@ class Layers(Body):
     def forward(self, x: Tensor) -> Tensor:
         return self.with_maps(x)[0]
 
+    def outputs(self, x: Tensor) -> list[Tensor]:
+        """Return the output [batch, channels, rows, columns] of each layer."""
+        maps = [x]
+        for block in self.blocks:
+            maps.append(block(maps[-1], maps[-block.layer.span]))
+        return maps[1:]
+
     def with_maps(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the pooled features, and the feature maps before pooling. The maps are None under `grid` pooling."""
-        inputs = []
-        for block in self.blocks:
-            inputs.append(x)
-            x = block(x, inputs[-block.layer.span])
+        x = self.outputs(x)[-1]
         if self.pooling == "grid":
             return x.flatten(1), None
         if self.pooling == "quarters":

@@ -3,7 +3,7 @@
 The layers are written out here, so a run folder and its export need neither the hub nor timm.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -25,7 +25,12 @@ from kcnn.trainer.networks.training import Job, Preset, TrainingRecipe, long_rec
 MODEL = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 MEGABYTES = 15
 MEAN, STD = 255 * torch.tensor([0.485, 0.456, 0.406]), 255 * torch.tensor([0.229, 0.224, 0.225])
-DEPTHS = {"mobile-tiny": 1, "mobile-small": 6, "mobile": 6, "mobile-detail": 6, "mobile-large": 12, "mobile-whole": 13}
+DEPTHS = {
+    "mobile-tiny": 1,
+    **dict.fromkeys(("mobile-small", "mobile", "mobile-detail", "inspect"), 6),
+    "mobile-large": 12,
+    "mobile-whole": 13,
+}
 """The number of inverted bottlenecks that each network keeps, before it ends on the next 1 × 1 filters. MobileNetV4 has
 12, and 13 means that the layer after the global average is kept too."""
 STAGES = {
@@ -47,7 +52,7 @@ class Mobile(Family):
     """The family of small, fast networks that are cut from MobileNetV4 and trained for a long run."""
 
     name = "mobile"
-    presets = MappingProxyType(
+    presets: Mapping[str, Preset] = MappingProxyType(
         {
             "mobile-tiny": Preset(39, 6000, 1e-3, 450),
             "mobile-small": Preset(57, 2000, 1e-3, 450),

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from kcnn.recipe import batch_limit
 from kcnn.trainer import devices
 from kcnn.trainer.data.targets import Indices
 from kcnn.trainer.networks import FAMILIES
@@ -38,34 +39,45 @@ class Network(nn.Module):
 
     def features_and_maps(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the features φ, and the maps that they are pooled from, as `Body.with_maps` does."""
+        phi, maps = self.body.with_maps(self.normalised(pixels))
+        return phi * self.body.feature_scale, maps
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        """Return the body's input [batch, C, H, W] for these pixels."""
         # The constants are repeated along a row, as broadcasting over three channels is several times slower.
         mean, std = (values.repeat(pixels.shape[2], 1) for values in (self.pixel_mean, self.pixel_std))
-        phi, maps = self.body.with_maps(((pixels.to(mean.dtype) - mean) / std).permute(0, 3, 1, 2))
-        return phi * self.body.feature_scale, maps
+        return ((pixels.to(mean.dtype) - mean) / std).permute(0, 3, 1, 2)
+
+    def margins(self, pixels: Tensor) -> Tensor:
+        """Return the margins βᵀφ + β₀ [batch, classes]."""
+        margins: Tensor = self.beta(self.features(pixels))
+        return margins
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Return the class probabilities [batch, classes]. The exported graph must give the same values."""
-        return torch.softmax(self.beta(self.features(pixels)) / self.temperature, 1)
+        return torch.softmax(self.margins(pixels) / self.temperature, 1)
 
     def features_of(self, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
         """Return φ [count, q] for these `rows` of `pixels`, or for all, in evaluation mode on the network's device."""
-        return self._in_batches(self.features, pixels, rows)
+        return self.in_batches(self.features, pixels, rows)
 
     def margins_of(self, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
         """Return the margins βᵀφ + β₀ [count, classes] for these `rows` of `pixels`, or for all, on the CPU."""
-        return self._in_batches(lambda batch: self.beta(self.features(batch)), pixels, rows).cpu()
+        return self.in_batches(self.margins, pixels, rows).cpu()
 
     def logits_of(self, pixels: NDArray[np.uint8], rows: Indices | None = None) -> Tensor:
         """Return the margins divided by the temperature. Their softmax is the model's scores."""
         return self.margins_of(pixels, rows) / float(self.temperature)
 
     @torch.no_grad()
-    def _in_batches(
+    def in_batches(
         self, function: Callable[[Tensor], Tensor], pixels: NDArray[np.uint8], rows: Indices | None
     ) -> Tensor:
+        """Return the result of `function` for these `rows` of `pixels`, or for all, in evaluation mode."""
+        size = min(BATCH, batch_limit(*pixels.shape[1:3]))
         rows = np.arange(len(pixels)) if rows is None else rows
         was_training, device = self.training, self.temperature.device
         self.eval()
-        parts = [function(devices.upload(pixels[rows[i : i + BATCH]], device)) for i in range(0, len(rows), BATCH)]
+        parts = [function(devices.upload(pixels[rows[i : i + size]], device)) for i in range(0, len(rows), size)]
         self.train(was_training)
         return torch.cat(parts)

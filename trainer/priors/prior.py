@@ -86,6 +86,8 @@ class Prior:
     """The share of the tuned networks' answers in the teacher's logits."""
     regions: Rows | None = None
     """A target for each region of each image, as [m, directions, rows, columns]."""
+    strangeness: Rows | None = None
+    """With --good, the teacher's map [m, rows, columns] of each image. A typical good part's highest value is 1."""
     _classifiers: dict[bytes, regression.Classifier] = field(default_factory=dict, init=False, compare=False)
 
     @property

@@ -1,14 +1,10 @@
 """A run's report.html, which is one file with its pictures inside it."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from kcnn.files import relative_path
 from kcnn.rejecting import FEWEST_FAMILIAR, FEWEST_FAMILIAR_LABELS
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
 from kcnn.reports.pages import thumbnail, write_page
@@ -23,6 +19,7 @@ from kcnn.trainer.report.advice import Step
 from kcnn.trainer.report.commands import export_words
 from kcnn.trainer.report.network import NetworkFacts
 from kcnn.trainer.report.pictures import curves, filter_picture, race_picture
+from kcnn.trainer.report.settings import settings_as_text, without_absolute_path
 from kcnn.trainer.runs.run import Run
 
 
@@ -36,7 +33,7 @@ def write(
     def export_command(stem: str, *flags: object) -> str:
         return beside_run(*export_words(run, stem), *flags, *["--no-unfamiliar"] * (not checked))
 
-    shown, measured = partial(_without_absolute_path, folder=run.home), verdict.measured
+    shown, measured = partial(without_absolute_path, folder=run.home), verdict.measured
     held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
     settings = run.settings | {"flip": [*choice.plan.training.symmetries] or run.settings.get("flip")}
     write_page(
@@ -59,7 +56,7 @@ def write(
         race_picture=choice.race and race_picture(choice.race, str(run.architecture)),
         shown=shown,
         filters=filter_picture(trained.network),
-        settings={name: _as_text(value, shown) for name, value in settings.items() if value not in (None, [])},
+        settings=settings_as_text(settings, shown),
     )
 
 
@@ -78,16 +75,3 @@ def _worst_mistakes(measured: Measured, temperature: float, shown: Callable[[str
         )
         for i in wrong[np.argsort(-scores[wrong])][:MOST_EXAMPLES]
     ]
-
-
-def _as_text(value: Any, shown: Callable[[str], str]) -> str:
-    """Return a setting's value as text, with `shown` applied to each of its items."""
-    return ", ".join(shown(str(each)) for each in (value if isinstance(value, list | tuple) else [value]))
-
-
-def _without_absolute_path(text: str, folder: Path) -> str:
-    """Make a path in `text` relative to the run folder, since a report is shared. A prefix such as `hf:` stays."""
-    found = re.fullmatch(r"((?:[a-z]{2,}:)*)(.*)", text, re.DOTALL)
-    assert found
-    prefix, path = found[1], Path(found[2])
-    return prefix + relative_path(path, folder) if path.is_absolute() else text

@@ -10,6 +10,7 @@ from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.data import Dataset
 from kcnn.trainer.judging.estimate import Estimate
 from kcnn.trainer.judging.verdict import Verdict
+from kcnn.trainer.report import inspection
 from kcnn.trainer.report.advice import Step
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ def announce_plan(choice: Choice) -> None:
     if choice.race:
         tried = (f"{score.network} ({score.ms:.3g} ms) {score.rounds[-1]:.0%}" for score in choice.race)
         log.info("Tried briefly: %s.", ", ".join(tried))
+    if choice.plan.architecture.good:
+        inspection.announce_plan(choice)
     what, device = "the head of " * training.freeze, "CPU" if choice.training_set.device.type == "cpu" else "GPU"
     reflections = f", with reflections ({', '.join(training.symmetries)}) unless you add --no-flip"
     reflections *= bool(training.symmetries)
@@ -49,7 +52,9 @@ def announce_plan(choice: Choice) -> None:
 
 
 def announce_verdict(verdict: Verdict, mix: Mix) -> None:
-    if verdict.estimate:
+    if verdict.limit:
+        log.info("%s", inspection.summary(verdict.limit))
+    elif verdict.estimate:
         log.info("%s", _accuracy_in_words(verdict.estimate, mix))
     else:
         log.warning("%s", NOT_MEASURED)

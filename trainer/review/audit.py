@@ -16,6 +16,7 @@ from kcnn.files import atomic, regular, relative_path
 from kcnn.images import sources
 from kcnn.trainer.data import Corpus, Dataset
 from kcnn.trainer.judging.estimate import Measured
+from kcnn.trainer.judging.inspecting import Limit
 from kcnn.trainer.priors.store import Rows
 from kcnn.trainer.review import doubt
 from kcnn.trainer.review.reopening import relocated
@@ -71,9 +72,26 @@ def record(run: Run, dataset: Dataset, factors: Sequence[Rows], measured: Measur
     ]
     order = odds.argsort(descending=True, stable=True).tolist()
     findings = [findings[row] for row in order if sizes[numbers[findings[row].label]] > 1]
-    audit = Audit(findings, int(sizes.sum()) - len(findings))
+    return _written(run, Audit(findings, int(sizes.sum()) - len(findings)))
+
+
+def record_parts(run: Run, dataset: Dataset, limit: Limit) -> Audit:
+    """Write the audit of a run with --good. Only a good label is ever doubted: a faint defect is a miss."""
+    measured, (scores, guesses) = limit.measured, limit.measured.margins.softmax(1).max(1)
+    findings = []
+    for place in np.lexsort((-scores.numpy(), -limit.doubts)):
+        example, guess = measured.corpus.examples[measured.rows[place]], run.labels[guesses[place]]
+        figures = round(float(scores[place]), 4), round(float(limit.doubts[place]), 4)
+        findings.append(
+            Finding(path_of(example), example.label or "", guess, *figures, bool(sources.path_of(example.source)))
+        )
+    return _written(run, Audit(findings, dataset.corpus.label_count + len(dataset.held_out) - len(findings)))
+
+
+def _written(run: Run, audit: Audit) -> Audit:
+    """Write `audit` to the run's audit.json, and return it."""
     columns = [field.name for field in fields(Finding)]
-    stored = _map_folders(findings, lambda folder: relative_path(Path(folder), run.home))
+    stored = _map_folders(audit.findings, lambda folder: relative_path(Path(folder), run.home))
     with atomic(run.folder / FILE) as path:
         path.write_text(json.dumps({"unchecked": audit.unchecked, "columns": columns, "rows": [*map(astuple, stored)]}))
     return audit

@@ -23,7 +23,7 @@ class Predictor:
         self.run = Run.open(folder)
         self.network = self.run.network().to(_device(device))
         self.metadata = metadata_of(self.run, float(self.network.temperature))
-        self.output_widths = {OUTPUT_NAME: len(self.run.labels)}
+        self.output_shapes: dict[str, tuple[int, ...]] = {OUTPUT_NAME: (len(self.run.labels),)}
 
     def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
         """Return the class probabilities of images [batch, H, W, C], under the exported model's output name."""

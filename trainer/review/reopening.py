@@ -23,7 +23,9 @@ def reopen(run: Run, data: Data | None = None, unlabeled: Sequence[Path] = (), *
     """Return the run's images as they are now. `data`, `unlabeled` and the `changes` override the run's settings."""
     source, settings = data_of(run, data, unlabeled, **changes)
     seed, recipe = run.settings["seed"], run.recipe
-    corpus, _ = prepare(source, settings, seed=seed, default_size=lambda h, w: (h, w), recipe=recipe, hold_out=False)
+    corpus, _ = prepare(
+        source, settings, seed=seed, default_size=lambda h, w: (h, w), recipe=recipe, hold_out=False, good=run.good
+    )
     if not data and not set(corpus.labels) & set(run.labels):
         raise KcnnError(
             f"{source} has the classes {some(corpus.labels)}, and {run.folder} has none of them. "

@@ -56,8 +56,10 @@ def plan_from(stored: dict[str, Any], architecture: Architecture) -> Plan:
 
 
 def teacher_tensors(teacher: Teacher) -> dict[str, Tensor]:
-    """Return the content of teacher.safetensors: the images' groups, and the tuned networks' answers."""
+    """Return the content of teacher.safetensors: the images' groups, the tuned networks' answers, and any maps."""
     tensors = {"units": torch.tensor(teacher.dataset.corpus.units)}
+    if teacher.strangeness is not None:
+        tensors["strangeness"] = torch.tensor(teacher.strangeness)
     for number, answers in enumerate(teacher.tuned_answers):
         tensors |= {f"targets.{number}": torch.tensor(answers.targets), f"logits.{number}": answers.logits}
     return tensors
@@ -67,14 +69,16 @@ def reopen(run: Run, request: Request, dataset: Dataset) -> Choice:
     """Return the choice that an unfinished run made for this data set."""
     assert run.plan is not None
     dataset, answers = dataset.sampled(run.plan["most_pool"]), list[TunedAnswers]()
+    maps = None
     if run.version >= 3:  # Earlier versions stored neither the groups nor the tuned networks' answers.
         kept = run.read("teacher")
+        maps = kept.pop("strangeness").numpy() if "strangeness" in kept else None
         dataset = dataset.with_units(kept["units"].numpy())
         answers = [TunedAnswers(kept[f"targets.{n}"].numpy(), kept[f"logits.{n}"]) for n in range(len(kept) // 2)]
     mix = Mix(**run.metrics["prior"] | {"weights": run.plan["kernels"], "tuned_weight": run.plan["tuned_weight"]})
     kernels = {name: request.kernel(name) for name in mix.weights}
     features = replace(Features.empty(dataset, request.settings, request.device), kernels=kernels)
-    teacher = Teacher(dataset, features, mix, tuple(answers) if kernels else ())
+    teacher = Teacher(dataset, features, mix, tuple(answers) if kernels else (), strangeness=maps)
     earlier = request.earlier if run.inherits_weights else None
     data = TrainingSet(dataset.corpus, dataset.corpus.targets, request.device, earlier)
     race = [RaceScore(**score) for score in run.metrics["race"]]

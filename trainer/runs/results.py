@@ -1,16 +1,18 @@
 """Storing a trained network with its verdict."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.auto.planning import OPEN
-from kcnn.trainer.data import Dataset
+from kcnn.trainer.data import Corpus, Dataset
 from kcnn.trainer.data.exposure import Exposure
-from kcnn.trainer.data.targets import evenly, shuffled_pool
+from kcnn.trainer.data.targets import Indices, evenly, shuffled_pool
 from kcnn.trainer.judging.estimate import Measured
 from kcnn.trainer.judging.verdict import Verdict
 from kcnn.trainer.loop.fitting import Trained
@@ -18,6 +20,8 @@ from kcnn.trainer.request import Request
 from kcnn.trainer.runs.run import Metrics, Run, as_json
 
 SAMPLES = 256
+MOST_PIXELS, FEWEST_SAMPLES = 2**26, 32
+"""A run of large frames keeps fewer samples: this many pixels' worth, but no fewer than this."""
 
 
 def store(
@@ -44,13 +48,16 @@ def store(
     )
     if verdict.estimate and verdict.figures:
         metrics |= Metrics(held_out=verdict.figures, estimate=as_json(verdict.estimate))
+    if verdict.limit:
+        metrics |= Metrics(inspection=json.loads(json.dumps(verdict.limit.figures)))
     if any(offsets):
         metrics |= Metrics(class_offsets=offsets)
     run = replace(run, metrics=metrics, threshold=verdict.threshold)
     run.save()  # run.json comes first, so that the folder is known for a run's even if a write fails.
     trained.network.temperature.fill_(verdict.temperature)
     run = replace(run, weights_sha256=run.write("weights", trained.learner.state_dict()))
-    run.write("samples", _samples(choice.dataset) | _answers(verdict.measured) | _exposure(choice))
+    suspects = verdict.limit.suspects if verdict.limit else np.zeros(0, np.uint64)
+    run.write("samples", _samples(choice.dataset, suspects) | _answers(verdict.measured) | _exposure(choice))
     return run
 
 
@@ -63,15 +70,16 @@ def complete(run: Run) -> Run:
     return run
 
 
-def _samples(dataset: Dataset) -> dict[str, Tensor]:
+def _samples(dataset: Dataset, suspects: NDArray[np.uint64]) -> dict[str, Tensor]:
     """Return labelled images for export's checks, unlabelled ones for its check for unfamiliar images, and groups."""
     held_out, corpus = dataset.held_out, dataset.corpus
-    first = evenly(held_out.targets, SAMPLES)
-    second = evenly(corpus.targets, SAMPLES - len(first))
+    most = min(SAMPLES, max(FEWEST_SAMPLES, MOST_PIXELS // (corpus.recipe.height * corpus.recipe.width)))
+    first = evenly(_without(held_out, suspects), most)
+    second = evenly(_without(corpus, suspects), most - len(first))
     # The check must not learn from an unlabelled image that an earlier model's check may have flagged.
     ordinary = np.array([example.chosen not in ("unfamiliar", "rejected") for example in corpus.examples])
     pool = shuffled_pool(corpus.targets)
-    pool = np.sort(pool[ordinary[pool]][:SAMPLES])
+    pool = np.sort(pool[ordinary[pool]][:most])
     arrays = {
         "images": np.r_[held_out.pixels[first], corpus.pixels[second]],
         "targets": np.r_[held_out.targets[first], corpus.targets[second]],
@@ -79,6 +87,11 @@ def _samples(dataset: Dataset) -> dict[str, Tensor]:
         "units": np.r_[-1 - held_out.units[first], corpus.units[second], corpus.units[pool]],
     }
     return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def _without(corpus: Corpus, suspects: NDArray[np.uint64]) -> Indices:
+    """Return the corpus's targets, with no label for the images that have these hashes."""
+    return np.where(np.isin(corpus.hashes, suspects), -1, corpus.targets)
 
 
 def _answers(measured: Measured | None) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ samples.safetensors     preprocessed, labelled images for export's checks and ca
 checkpoint.safetensors  the weights and the optimiser at some step, for resuming
 audit.json              each label, with what the kernel and the network said of its image without having seen it
 folds.safetensors       while training: the answers of the cross-validation so far
-teacher.safetensors     while training: the groups, and the tuned teacher's answers
+teacher.safetensors     while training: the groups, and the tuned teacher's answers or the teacher's maps
 next/                   while --overwrite trains: the run that will replace this one
 """
 
@@ -32,10 +32,11 @@ from kcnn.trainer.data.exposure import Exposure
 from kcnn.trainer.loop.data import EarlierRun
 from kcnn.trainer.loop.state import under
 from kcnn.trainer.networks.architecture import Architecture
+from kcnn.trainer.networks.inspector import network_for
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs import places
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 NEXT = "next"
 
 
@@ -60,6 +61,8 @@ class Metrics(TypedDict, total=False):
     """The `Estimate`, if the run was measured."""
     held_out: dict[str, Any]
     """What `kcnn eval --json` would print for the measured images."""
+    inspection: dict[str, Any]
+    """With --good, the false rejects and misses among the measured images. See `judging.inspecting.Limit`."""
     temperature: float
     class_offsets: list[float]
     """What was added to each class's bias after training, if the classes' label counts were uneven."""
@@ -105,6 +108,11 @@ class Run:
         """The folder by which the user knows the run, even while the run waits in `NEXT` to replace another."""
         folder = self.folder
         return folder.parent if folder.name == NEXT and (folder.parent / "run.json").exists() else folder
+
+    @property
+    def good(self) -> tuple[str, ...]:
+        """The classes that --good named."""
+        return tuple(self.labels[number] for number in self.architecture.good)
 
     def find(self, recorded: str) -> Path:
         """Return where a file is now, given the path that the run recorded for it."""
@@ -181,7 +189,7 @@ class Run:
     def network(self) -> Network:
         """Return the trained network, on the CPU and in evaluation mode."""
         with reading(self.path("weights")):
-            network = Network(self.architecture, len(self.labels))
+            network = network_for(self.architecture, len(self.labels))
             network.load_state_dict(under("network", self.read("weights")))
         return network.eval()
 

@@ -33,7 +33,7 @@ def check_unchanged(run: Run, settings: dict[str, Any], labels: tuple[str, ...])
     changes = [
         "the images or labels" if name == "data_hash" else f"--{name.replace('_', '-')} (it was {was})"
         for name, value in settings.items()
-        if name not in MAY_CHANGE and (was := run.settings.get(name, value)) != value
+        if name not in MAY_CHANGE and (was := ({"good": []} | run.settings).get(name, value)) != value
         if value is not None or name not in OPEN
     ]
     if run.labels != labels:

@@ -90,7 +90,7 @@ def test_a_value_gives_the_same_input_in_every_image():
     for columns, flag in ((0, False), (4, False), (11, False), (13, True)):
         for value, grey in ((40000, 255), (100, 0)):
             frame = np.where(np.arange(24) < columns, np.uint16(value), calm)
-            pixels, flagged = load_flagged(stack(frame), recipe)
+            pixels, flagged, _ = load_flagged(stack(frame), recipe)
             assert pixels[3, :, 0].tolist() == [grey] * columns + [179] * (24 - columns) and flagged is flag
     assert not load_flagged(frame, replace(recipe, region=(0.6, 0, 1, 1)))[1]
 
@@ -100,14 +100,14 @@ def test_no_data_is_black_and_sets_no_level(dtype, text, tmp_path):
     values = np.where(np.arange(24) < 16, float(text), GREY[..., 0] + 3000.0).astype(dtype)
     (path := tmp_path / "map.tif").write_bytes(stack(values, extratags=[(42113, "s", 0, text)]))
     assert describe(path).span[:2] == (values[:, 16:].min(), values[:, 16:].max())
-    pixels, flagged = load_flagged(path, Recipe(16, 24, 1, levels=(3000, 3255)))
+    pixels, flagged, _ = load_flagged(path, Recipe(16, 24, 1, levels=(3000, 3255)))
     assert pixels[:, :16].max() == 0 and np.array_equal(pixels[:, 16:], GREY[:, 16:]) and not flagged
 
 
 def test_a_model_without_levels_flags_an_image_whose_scale_is_a_guess():
     shares = (GREY[..., 0] / 255).astype(np.float32)
     shares[0, 0] = 900
-    pixels, flagged = load_flagged(stack(shares), Recipe(16, 24, 1))
+    pixels, flagged, _ = load_flagged(stack(shares), Recipe(16, 24, 1))
     assert np.array_equal(pixels[1:], GREY[1:]) and not flagged
     assert not load_flagged(GREY * np.uint16(257), Recipe(8, 8))[1]
     assert load_flagged(GREY * np.uint16(16), Recipe(8, 8))[1] and load_flagged(stack(shares - 5), Recipe(8, 8))[1]

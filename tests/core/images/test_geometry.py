@@ -59,7 +59,7 @@ def test_reduced_jpeg_against_a_full_decode_and_against_pillows_reduced_one():
         data, recipe = encode(picture, "JPEG", quality=95, subsampling=0, **tags), random_recipe(rng)
         result = load_image(data, recipe)
         assert difference(result, plainly(data, recipe)).mean() < 4, recipe
-        assert difference(result, jpeg._load_with_pillow(data, recipe)).mean() < 1, recipe
+        assert difference(result, jpeg._load_with_pillow(data, recipe).pixels).mean() < 1, recipe
         assert difference(load_image(data, replace(recipe, jpeg_reduction=1)), plainly(data, recipe)).mean() < 1
 
 

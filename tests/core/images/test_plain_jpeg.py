@@ -25,9 +25,9 @@ def test_it_gives_the_very_pixels_of_the_general_way():
         options |= {name: bool(random.integers(2)) for name in ("optimize", "progressive")}
         data = jpeg(random, random.integers(1, 200, 2).tolist(), str(random.choice(["RGB", "L"])), **options)
         recipe = Recipe(*random.integers(1, 70, 2).tolist(), int(random.choice([1, 3])))
-        if (pixels := load_plain_jpeg(data, recipe)) is not None:
-            np.testing.assert_array_equal(pixels, load_jpeg(data, recipe))
-            assert pixels.flags.writeable
+        if loaded := load_plain_jpeg(data, recipe):
+            np.testing.assert_equal(tuple(loaded), tuple(load_jpeg(data, recipe)))
+            assert loaded.pixels.flags.writeable
             taken += 1
     assert taken > 160
 

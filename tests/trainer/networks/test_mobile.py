@@ -27,7 +27,8 @@ POOLS = {
 @pytest.mark.parametrize("channels", [3, 1])
 @torch.no_grad()
 def test_its_features_are_those_of_timms_network_at_the_cut(backbone, arch, channels):
-    task = task_of(examples(2, 0), arch=arch, size="64x48", channels=channels)
+    data = examples(20, 0) if arch == "inspect" else examples(2, 0)
+    task = task_of(data, arch=arch, size="64x48", channels=channels, good=[data[0].label] * (arch == "inspect"))
     network, found = initial_network(task.architecture, data_of(task), 0).eval(), []
     pixels = torch.randint(256, (2, 48, 64, channels), generator=torch.Generator().manual_seed(0))
     mean, std = (255 * torch.tensor(backbone.pretrained_cfg[name]) for name in ("mean", "std"))

@@ -1,0 +1,94 @@
+"""Export's steps for a run with `--good`: its limit, the nodes of its map, and images with defects to check on."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from kcnn.errors import KcnnError
+from kcnn.evidence import fewest_images
+from kcnn.export.builder import Builder
+from kcnn.export.chain import Array, Chain
+from kcnn.export.tensors import NamedTensor
+from kcnn.metadata import Metadata
+from kcnn.text import counted
+from kcnn.trainer.head import calibration
+from kcnn.trainer.judging.inspecting import move_limit
+from kcnn.trainer.loop import marks
+from kcnn.trainer.loop.randomness import Draws
+from kcnn.trainer.metadata import answers_of
+from kcnn.trainer.networks.inspector import MARKS_SCALE, SLOPE, Inspector
+from kcnn.trainer.runs.run import Run
+
+SCOPE = "map"
+"""The nodes whose names start with this stay in float32. A squared distance would overflow fp16."""
+
+
+def with_false_rejects(network: Inspector, run: Run, metadata: Metadata, share: float) -> Metadata:
+    """Move the network's limit, in place, so that it rejects this `share` of new good parts. Return its metadata."""
+    if not 0 < share <= 0.5:
+        raise KcnnError(f"--false-rejects is {share}. Give a share over 0 and up to 0.5, such as 0.02 for 2%.")
+    answers = answers_of(run)
+    assert answers
+    if (count := int(np.isin(answers.targets, network.good).sum())) < (needed := fewest_images(1 - share)):
+        raise KcnnError(
+            f"The run was measured on {counted(count, 'good image')}, too few to show that only {100 * share:.10g}% of "
+            f"good parts are rejected. That takes at least {needed:,}. Train again with more, or give "
+            f"--false-rejects {np.ceil(1000 / (count + 1)) / 1000:g} or more."
+        )
+    moved = replace(answers, margins=answers.margins + move_limit(network, answers, share))
+    return replace(metadata, evidence=calibration.evidence(moved, 1.0), false_rejects=float(share))
+
+
+def with_marked_copies(
+    images: NDArray[np.uint8], targets: NDArray[np.int64]
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Return the samples with a marked copy after each third one. A copy has the target -1.
+
+    Good parts alone would give int8 ranges that clip a defect's features, and would test no graph on a defect.
+    """
+    copies = []
+    for step, start in enumerate(range(0, len(images), 3 * (marks.PATTERN - 1))):
+        batch = torch.tensor(images[np.arange(start, start + marks.PATTERN) % len(images)]).permute(0, 3, 1, 2)
+        draws = Draws.of(0, torch.tensor(step), marks.PATTERN, marks.NUMBERS)
+        copies.append(marks.with_marks(batch.float().contiguous(), draws)[0][1:].permute(0, 2, 3, 1).round().byte())
+    places = np.arange(0, len(images), 3) + 1
+    return np.insert(images, places, torch.cat(copies)[: len(places)].numpy(), 0), np.insert(targets, places, -1)
+
+
+def inspection_head(
+    g: Builder, network: Inspector, chain: Chain, compared: NamedTensor, last: NamedTensor, whole: str
+) -> tuple[str, str]:
+    """Add the nodes of `Inspector.defect_map` and `Inspector.margins`. Return the names of the logits and of the map.
+
+    `whole` is the mean [batch, channels] of the layer `last`.
+    """
+
+    def filters(weight: Array, source: NamedTensor) -> Array:
+        """Return 1 × 1 filters, with zeros for the channels that a form has added to `source`."""
+        return np.pad(weight, [(0, 0), (0, source.width - weight.shape[1])])[:, :, None, None]
+
+    g.scope = SCOPE
+    own = {name: value.double().numpy() for name, value in network.state_dict().items() if "body" not in name}
+    learnt = g.op("Conv", last.name, filters(MARKS_SCALE * own["marks.weight"][:, :, 0, 0], last), own["marks.bias"])
+    offsets = g.op("Sub", g.op("Conv", compared.name, filters(own["whitening"], compared)), own["usual"][None])
+    distances = g.op("Sqrt", g.op("ReduceSum", g.op("Mul", offsets, offsets), [1]))
+    measures = g.op("Sub", g.op("Concat", learnt, distances, axis=1), own["centres"][None, :, None, None])
+    smoothing = SLOPE * network.smoothing.numpy() * own["scales"][:, None, None, None]
+    both = g.op("Conv", measures, smoothing, np.full(2, -SLOPE * own["limit"]), group=2, pads=[1] * 4)
+    defect_map = g.op("ReduceMax", both, [1], keepdims=0)
+
+    flat, head, sides = g.op("Flatten", defect_map), chain.head[:, :, 0], (network.good, network.bad)
+    parts, columns = [g.op("ReduceMax", flat, [1])], [np.isin(np.arange(len(head)), network.bad)[None]]
+    for side in (side for side in sides if len(side) > 1):
+        features = whole
+        if side is network.bad:
+            cells = own["usual"][0].size
+            weights = g.reshape(g.op("Softmax", flat, axis=1), cells, 1)
+            features = g.op("Flatten", g.op("MatMul", g.reshape(last.name, last.width, cells), weights))
+        parts.append(g.op("LogSoftmax", g.op("Gemm", features, head[side], chain.head_bias[side], transB=1), axis=1))
+        columns.append(np.eye(len(head), dtype=bool)[side])
+    joined = g.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+    logits = g.op("Gemm", joined, np.concatenate(columns).T * 1.0, np.zeros(len(head)), transB=1)
+    return logits, g.op("Identity", defect_map)

@@ -1,0 +1,30 @@
+"""Drawing a defect map on its image."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from kcnn.defect_maps import CELL, where
+from kcnn.recipe import Recipe
+
+RED = (255, 40, 0)
+OPACITY = 0.5
+"""A cell that is surely defective is tinted this much, and one at the threshold half as much."""
+
+
+def with_map(picture: Image.Image, defect_map: NDArray[np.float32], recipe: Recipe, boxed: bool = True) -> Image.Image:
+    """Return the picture, tinted where the map is high, with a frame round the box that `where` gives if `boxed`.
+
+    The picture shows the model's input, at any scale.
+    """
+    strength = Image.fromarray((255 * OPACITY * (1 + np.tanh(defect_map / 2)) / 2).astype(np.uint8))
+    covered = (0, 0, recipe.width / CELL, recipe.height / CELL)
+    mask = strength.resize(picture.size, Image.Resampling.BILINEAR, covered)
+    tinted = Image.composite(Image.new("RGB", picture.size, RED), picture.convert("RGB"), mask)
+    if boxed:
+        scales = (picture.width / recipe.width, picture.height / recipe.height) * 2
+        left, top, right, bottom = (edge * scale for edge, scale in zip(where(defect_map, recipe), scales, strict=True))
+        for margin, colour in ((3, "white"), (2, RED)):
+            frame = (left - margin, top - margin, right - 1 + margin, bottom - 1 + margin)
+            ImageDraw.Draw(tinted).rectangle(frame, outline=colour, width=2)
+    return tinted

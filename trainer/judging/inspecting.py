@@ -1,0 +1,105 @@
+"""Setting an `Inspector`'s limit from good parts that it was not trained on, and saying how well that works."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from kcnn.evidence import fewest_images
+from kcnn.rejecting import ALARMS_SHARE, EVEN_ODDS, FALSE_REJECTS, Tradeoff, upper_limit
+from kcnn.text import counted
+from kcnn.trainer.head.calibration import Answers
+from kcnn.trainer.judging.estimate import Measured
+from kcnn.trainer.networks.inspector import SLOPE, Inspector
+
+FENCE = 6.0
+"""A good part is taken to be mislabelled if its log-odds are this many robust deviations above the median."""
+MOST_SUSPECT = 0.1
+"""At most this share of the good parts is taken to be mislabelled."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What the limit was set from. run.json holds `figures` as `metrics.inspection`."""
+
+    measured: Measured
+    """The answers under the limit, for every measured image."""
+    doubts: NDArray[np.float64]
+    """How likely each of those images is to be a bad part that is labelled as good. Over 0.5, it is a suspect."""
+    trusted: Measured
+    """The answers without the suspects."""
+    figures: dict[str, Any]
+
+    @property
+    def suspects(self) -> NDArray[np.uint64]:
+        """The hashes of the suspects' pixels."""
+        return self.measured.corpus.hashes[self.measured.rows[self.doubts > 0.5]]
+
+
+def set_limit(network: Inspector, measured: Measured) -> Limit:
+    """Move the network's limit, in place, so that it rejects `FALSE_REJECTS` of new good parts."""
+    answers = measured.answers
+    doubts = doubts_of(log_odds(network, answers.margins), np.isin(answers.targets, network.good))
+    kept = doubts <= 0.5
+    trusted = replace(measured, rows=measured.rows[kept], margins=measured.margins[torch.tensor(kept)])
+    shift = move_limit(network, trusted.answers, FALSE_REJECTS)
+    measured, trusted = (replace(each, margins=each.margins + shift) for each in (measured, trusted))
+
+    tradeoff = Tradeoff.of(trusted.answers.scored(1.0), network.bad)
+    figures = tradeoff.at(EVEN_ODDS) | {
+        "roc_auc": tradeoff.area() if tradeoff.bad.any() else None,
+        "good_groups": len(np.unique(tradeoff.units[~tradeoff.bad])),
+        "suspects": int((~kept).sum()),
+    }
+    return Limit(measured, doubts, trusted, figures)
+
+
+def move_limit(network: Inspector, answers: Answers, share: float) -> Tensor:
+    """Move the limit, in place, for this `share` of false rejects. Return what that adds to each class's margin.
+
+    The `answers` are for unseen images under the present limit. Part of the share is left to the unfamiliar check.
+    """
+    assert answers.units is not None
+    good = np.isin(answers.targets, network.good)
+    groups = len(np.unique(answers.units[good]))
+    rise = upper_limit(log_odds(network, answers.margins)[good], groups, (1 - ALARMS_SHARE) * share)
+    network.limit += rise / SLOPE
+    return torch.zeros(len(answers.labels)).index_fill(0, torch.tensor(network.bad), -rise)
+
+
+def log_odds(network: Inspector, margins: Tensor) -> NDArray[np.float64]:
+    """Return each image's log-odds of a defect."""
+    return (margins[:, network.bad].logsumexp(1) - margins[:, network.good].logsumexp(1)).double().numpy()
+
+
+def doubts_of(odds: NDArray[np.float64], good: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return a figure from 0 to 1 for each image, which is over 0.5 for a `good` one that lies far beyond the rest."""
+    middle, high = np.quantile(odds[good], [0.5, 0.8])
+    deviation = max((high - middle) / 0.84, 0.1)  # A normal distribution's 0.8 quantile is 0.84 deviations up.
+    fence = max(middle + FENCE * deviation, np.quantile(odds[good], 1 - MOST_SUSPECT, method="higher"))
+    return np.asarray(good * torch.tensor((odds - fence) / deviation).sigmoid().numpy())
+
+
+def warnings_for(limit: Limit) -> list[str]:
+    """Return a warning for each reason not to trust the limit."""
+    figures, fewest, found = limit.figures, fewest_images(1 - FALSE_REJECTS), []
+    if suspects := figures["suspects"]:
+        found.append(
+            f"The threshold leaves out {counted(suspects, 'image')} with a good label and a very high defect score. "
+            "`kcnn audit` lists them. If they are good after all, the model will reject parts like them: add more "
+            "such parts and train again."
+        )
+    if (tested := figures["false_rejects"]["of"]) < fewest:
+        found.append(
+            f"{counted(tested, 'good part')} cannot show that only {FALSE_REJECTS:.0%} are rejected. That takes "
+            f"{fewest}. Add more and train again, or give `kcnn export` a higher --false-rejects."
+        )
+    elif figures["good_groups"] < fewest:
+        found.append(
+            f"The good images show only {counted(figures['good_groups'], 'different part')}, so more than "
+            f"{FALSE_REJECTS:.0%} of new ones may be rejected. It takes {fewest} different parts to be sure."
+        )
+    return found
