@@ -34,6 +34,7 @@ WEIGHTS = np.array([[1.0, 2.0, 1.0], [1.0, 0.0, 0.0]])
 other sets' images and the second 66%. With an untrained `compact`, the tests flag 5% and 50%."""
 FOCUS = 0.9
 """An early direction loses this share of its weight if degraded copies vary along it no more than the images do."""
+DRAWN_PASSED = 0.9
 _EPSILON = 1e-6
 """This is added to a vector's length before dividing by that length."""
 
@@ -53,6 +54,9 @@ class ImageFeatures:
 
     def __getitem__(self, rows: Indices | slice) -> "ImageFeatures":
         return ImageFeatures(*(column[rows] for column in vars(self).values()))
+
+    def joined(self, other: "ImageFeatures") -> "ImageFeatures":
+        return ImageFeatures(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -133,14 +137,16 @@ class Distance:
         return NamedTensor(g.op("ReduceMax", g.op("ReduceMin", tests, [2], keepdims=0), [1]), 1)
 
 
-def calibrated_weights(images: ImageFeatures, rank: int, share: float | None = None) -> Array:
+def calibrated_weights(images: ImageFeatures, rank: int, share: float | None = None, drawn: int = 0) -> Array:
     """Return weights for `Distance.score` with which a share `FALSE_ALARMS` of new, similar images score over 1.
 
     Each image is measured by a fit that left out its whole group, since a near copy would make it look familiar.
-    A smaller `share` may be given, which can put the limit beyond all the images.
+    A model with a defect map gives a smaller `share`, which can put the limit beyond all the images. It uses only the
+    early summary, since its last features would call a clear defect unfamiliar. Its last `drawn` images have drawn
+    defects, and the limit also passes `DRAWN_PASSED` of them.
     """
     groups = images.groups if len(np.unique(images.groups)) >= FOLDS else np.arange(len(images))
-    folds = GroupKFold(FOLDS).split(groups, groups=groups)
+    folds = [*GroupKFold(FOLDS).split(groups, groups=groups)]
     unseen = [Distance.fit(images[rest], rank).to_classes(images[fold]) for rest, fold in folds]
 
     def tests(weights: Array) -> Array:
@@ -149,11 +155,14 @@ def calibrated_weights(images: ImageFeatures, rank: int, share: float | None = N
 
     nearest = np.concatenate([parts[np.arange(len(parts)), parts.sum(2).argmin(1)] for parts in unseen])
     low, high = np.quantile(nearest, [0.1, 0.9], axis=0)
-    weights = WEIGHTS / np.maximum(high - low, 1)
+    weights = (WEIGHTS[[1, 1]] if share else WEIGHTS) / np.maximum(high - low, 1)
     weights /= np.maximum(np.quantile(tests(weights), 0.95, axis=0), 1e-3)[:, None]
-    scores, count = np.sort(tests(weights).max(1)).clip(1e-3), len(np.unique(groups))
-    limit = math.exp(upper_limit(np.log(scores), count, share)) if share else scores[alarm_rank(len(scores), count) - 1]
-    return np.asarray(weights / limit)
+    scores, count = tests(weights).max(1).clip(1e-3), len(np.unique(groups))
+    if not share:
+        return np.asarray(weights / np.sort(scores)[alarm_rank(len(scores), count) - 1])
+    is_drawn = np.concatenate([fold for _, fold in folds]) >= len(images) - drawn
+    on_good = math.exp(upper_limit(np.log(scores[~is_drawn]), count, share))
+    return np.asarray(weights / max(on_good, np.quantile(scores[is_drawn], DRAWN_PASSED)))
 
 
 def alarm_rank(count: int, groups: int) -> int:

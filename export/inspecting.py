@@ -1,17 +1,20 @@
 """Export's steps for a run with `--good`: its limit, the nodes of its map, and images with defects to check on."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from onnx import numpy_helper
 
 from kcnn.errors import KcnnError
 from kcnn.evidence import fewest_images
 from kcnn.export.builder import Builder
 from kcnn.export.chain import Array, Chain
-from kcnn.export.tensors import NamedTensor
-from kcnn.metadata import Metadata
+from kcnn.export.tensors import Graph, NamedTensor
+from kcnn.metadata import DEFECT_MAP, Metadata
+from kcnn.runtime import Session
 from kcnn.text import counted
 from kcnn.trainer.head import calibration
 from kcnn.trainer.judging.inspecting import move_limit
@@ -23,22 +26,34 @@ from kcnn.trainer.runs.run import Run
 
 SCOPE = "map"
 """The nodes whose names start with this stay in float32. A squared distance would overflow fp16."""
+FEWEST_COMPARED = 8
 
 
 def with_false_rejects(network: Inspector, run: Run, metadata: Metadata, share: float) -> Metadata:
     """Move the network's limit, in place, so that it rejects this `share` of new good parts. Return its metadata."""
     if not 0 < share <= 0.5:
         raise KcnnError(f"--false-rejects is {share}. Give a share over 0 and up to 0.5, such as 0.02 for 2%.")
-    answers = answers_of(run)
+    answers, suspects = answers_of(run), run.metrics["inspection"]["suspects"]
     assert answers
-    if (count := int(np.isin(answers.targets, network.good).sum())) < (needed := fewest_images(1 - share)):
+    if (count := int(np.isin(answers.targets, network.good).sum()) + suspects) < (needed := fewest_images(1 - share)):
         raise KcnnError(
             f"The run was measured on {counted(count, 'good image')}, too few to show that only {100 * share:.10g}% of "
             f"good parts are rejected. That takes at least {needed:,}. Train again with more, or give "
             f"--false-rejects {np.ceil(1000 / (count + 1)) / 1000:g} or more."
         )
-    moved = replace(answers, margins=answers.margins + move_limit(network, answers, share))
+    moved = replace(answers, margins=answers.margins + move_limit(network, answers, suspects, share))
     return replace(metadata, evidence=calibration.evidence(moved, 1.0), false_rejects=float(share))
+
+
+def marked_copies(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return a copy of each image, with defects drawn on it as in training."""
+    copies = []
+    for start in range(0, len(images), marks.PATTERN - 1):  # The first image of each pattern gets no marks.
+        batch = torch.tensor(images[np.arange(start - 1, start - 1 + marks.PATTERN) % len(images)])
+        draws = Draws.of(0, torch.tensor(start), marks.PATTERN, marks.NUMBERS)
+        marked = marks.with_marks(batch.permute(0, 3, 1, 2).float().contiguous(), draws)[0]
+        copies.append(marked[1:].permute(0, 2, 3, 1).round().byte().numpy())
+    return np.concatenate(copies)[: len(images)]
 
 
 def with_marked_copies(
@@ -48,13 +63,23 @@ def with_marked_copies(
 
     Good parts alone would give int8 ranges that clip a defect's features, and would test no graph on a defect.
     """
-    copies = []
-    for step, start in enumerate(range(0, len(images), 3 * (marks.PATTERN - 1))):
-        batch = torch.tensor(images[np.arange(start, start + marks.PATTERN) % len(images)]).permute(0, 3, 1, 2)
-        draws = Draws.of(0, torch.tensor(step), marks.PATTERN, marks.NUMBERS)
-        copies.append(marks.with_marks(batch.float().contiguous(), draws)[0][1:].permute(0, 2, 3, 1).round().byte())
     places = np.arange(0, len(images), 3) + 1
-    return np.insert(images, places, torch.cat(copies)[: len(places)].numpy(), 0), np.insert(targets, places, -1)
+    return np.insert(images, places, marked_copies(images[::3]), 0), np.insert(targets, places, -1)
+
+
+def recentred(graph: Graph, network: Inspector, good: NDArray[np.uint8]) -> Graph:
+    """Return an int8 graph with its map lowered by as much as rounding raises it, on the strangest `good` images.
+
+    Rounding is noise, and a map's highest cell only gains from noise. On `aitex` the gain was a third of the good
+    parts' deviation.
+    """
+    exact = network.maps_of(good).amax((1, 2)).numpy()
+    rows, model = np.argsort(-exact)[: max(FEWEST_COMPARED, len(good) // 4)], copy.deepcopy(graph.model)
+    rise = Session(model.SerializeToString(), "cpu").outputs(good[rows])[DEFECT_MAP].max((1, 2)) - exact[rows]
+    last = [node for node in model.graph.node if node.op_type == "Conv" and node.name.startswith(f"{SCOPE}/")][-1]
+    (bias,) = (each for each in model.graph.initializer if each.name == last.input[2])
+    bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) - rise.mean(), bias.name))
+    return replace(graph, model=model)
 
 
 def inspection_head(

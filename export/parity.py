@@ -32,6 +32,8 @@ NOISE = {"fp16": 0.02, "TF32": 0.02, "int8": 0.2}
 """The RMS error in log-probabilities may be this share of their standard deviation between images."""
 ACCURACY_LOSS = {"fp16": 0.005, "TF32": 0.005, "int8": 0.02}
 """Accuracy on the sample images may fall by this share. The loss of one image is always allowed."""
+CERTAIN = 15
+"""A defect map's log-odds can run into the hundreds, where int8 clips them. Beyond this value they count as equal."""
 
 
 class ParityError(KcnnError):
@@ -95,6 +97,8 @@ class Gate:
                 f"{precision} gets {right} of the run's {count} sample images right and fp32 {right_before}, "
                 f"which loses more than {ACCURACY_LOSS[precision]:.1%}"
             )
+        if isinstance(self._network, Inspector):
+            found, expected = found.clip(-CERTAIN), expected.clip(-CERTAIN)
         noise = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(0).mean(), 1e-8)))
         if not noise <= NOISE[precision]:
             raise ParityError(
@@ -119,6 +123,7 @@ class Gate:
         assert isinstance(self._network, Inspector)
         expected = self._network.maps_of(self._probes[2:]).numpy()
         found = Session(model.SerializeToString(), device, tf32=False).outputs(self._probes[2:])[DEFECT_MAP]
+        found, expected = found.clip(max=CERTAIN), expected.clip(max=CERTAIN)
         error = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(), 1e-2)))
         if not error <= (allowed := NOISE.get(precision, GPU_SLACK * PARITY)):
             raise ParityError(

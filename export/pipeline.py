@@ -18,7 +18,7 @@ from kcnn.export.destination import PreviousModel, check_writable
 from kcnn.export.embedding import with_embedding
 from kcnn.export.equalising import equalised
 from kcnn.export.graph import FORMS, Form, build, graphs_of
-from kcnn.export.inspecting import with_false_rejects, with_marked_copies
+from kcnn.export.inspecting import recentred, with_false_rejects, with_marked_copies
 from kcnn.export.parity import Gate, ParityError
 from kcnn.export.precision import Precision, to_fp16, to_int8
 from kcnn.export.rounding import rounded
@@ -138,8 +138,11 @@ def export(
 
     passed = {"fp32": _passing(graphs, gate, device, "fp32")}
     if precision != "fp32":
-        reduced = _reduce_precision(network, passed["fp32"], precision, images)
-        passed[precision] = _passing(_with_metadata(reduced, metadata), gate, device, precision)
+        reduced = _with_metadata(_reduce_precision(network, passed["fp32"], precision, images), metadata)
+        if isinstance(network, Inspector) and precision == "int8":
+            ordinary = images[np.isin(targets, network.good)]
+            reduced = {name: recentred(graph, network, ordinary) for name, graph in reduced.items()}
+        passed[precision] = _passing(reduced, gate, device, precision)
     times = _time(passed, images, device) if device == target else {}
     chosen = _fastest(times, precision) if times else next(iter(passed[precision]))
 

@@ -107,7 +107,20 @@ def to_fp16(graph: Graph) -> Graph:
     model.graph.ClearField("value_info")
     kept = [node.name for node in model.graph.node if node.name.startswith(f"{SCOPE}/")]
     half: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
+    _skip_casts_after(half.graph, kept)
     half.graph.node.append(softmax)
     half.graph.output[0].name = OUTPUT_NAME
     OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # The converter puts its casts last.
     return replace(graph, model=half)
+
+
+def _skip_casts_after(graph: onnx.GraphProto, kept: list[str]) -> None:
+    """Keep the results of the `kept` nodes in float32. The converter passes each through fp16 to the next node."""
+    producers = {name: node for node in graph.node for name in node.output}
+    casts = [node for node in graph.node if node.op_type == "Cast" and node.input[0] in producers]
+    skipped = {node.output[0]: node for node in casts if producers[node.input[0]].name in kept}
+    for node in casts:
+        if node.input[0] in skipped:
+            node.input[0] = skipped[node.input[0]].input[0]
+    for node in skipped.values():
+        graph.node.remove(node)

@@ -15,6 +15,7 @@ from scipy.ndimage import gaussian_filter
 
 from kcnn.export.builder import Builder
 from kcnn.export.distance import FOLDS, WEIGHTS, Distance, ImageFeatures, Indices, calibrated_weights
+from kcnn.export.inspecting import marked_copies
 from kcnn.export.summary import Images, summarise
 from kcnn.export.tensors import Graph, NamedTensor
 from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY
@@ -69,7 +70,8 @@ def with_unfamiliarity(
 ) -> tuple[Graph, dict[str, Any]]:
     """Return `graph` with the check fitted to `reference`, and the counts of images that were used and left out.
 
-    A model with a target for its `false_rejects` gives the check a small part of them.
+    A model with a target for its `false_rejects` gives the check a small part of them. Its check also learns parts with
+    drawn defects, so that a part with a real one is rejected as a defect, and not as unfamiliar.
     """
     g = Builder(UNFAMILIARITY)
     early, late = summarise(g, graph, network, reference.images), g.to_float(graph.features.name)
@@ -78,9 +80,13 @@ def with_unfamiliarity(
     if false_rejects:  # The unlabelled images that the model rejects must not become familiar.
         measured = measured[np.flatnonzero(np.isin(measured.classes, network.architecture.good))]
     used = without_foreign(measured, labelled, rank)
-    weights = calibrated_weights(used, rank, false_alarms(false_rejects) if false_rejects else None)
-    score = Distance.fit(used, rank).add_nodes(g, early.name, late, weights)
     counts = {"images": len(used), "left_out": len(reference.images) - len(used)}
+    if false_rejects:
+        copies = marked_copies(reference.images[:labelled])
+        drawn = replace(reference, images=copies, groups=reference.groups[:labelled])
+        used = used.joined(_measure(g, graph, early, late, drawn))
+    weights = calibrated_weights(used, rank, false_rejects and false_alarms(false_rejects), labelled)
+    score = Distance.fit(used, rank).add_nodes(g, early.name, late, weights)
     return replace(graph, model=g.extend(graph.model, UNFAMILIARITY, score)), counts
 
 

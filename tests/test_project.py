@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from kcnn.cli import COMMANDS, main
 from tests.trainer.shapes import write_folder
@@ -94,7 +95,17 @@ def test_the_wheel_holds_every_file_and_does_the_main_job_outside_the_checkout(t
 def test_the_demo_shows_the_gain_through_the_server_and_leaves_a_run_and_a_model(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "kcnn-demo").mkdir()
-    main(["demo", "--steps", "60"])
+    main(["demo", "digits", "--steps", "60"])
     accuracies = dict(re.findall(r"^(k?CNN) +([\d.]+)%", capsys.readouterr().out, re.MULTILINE))
     assert float(accuracies["kCNN"]) > float(accuracies["CNN"]) + 4 > 50
     assert all((tmp_path / "kcnn-demo-2" / name).exists() for name in ("model.onnx", "run/report.html"))
+
+
+@pytest.mark.report
+def test_the_inspection_demo_ends_with_a_picture_of_a_found_defect(capsys, tmp_path):
+    main(["demo", "inspection", "--steps", "60", "--out", str(tmp_path / "demo")])
+    out = capsys.readouterr().out
+    caught, false_rejects = map(int, re.findall(r"(\d+) of 20", out))
+    assert caught > false_rejects + 5
+    with Image.open(out.split()[-1]) as picture:
+        assert (255, 40, 0) in {colour for _, colour in picture.getcolors(2**20)}

@@ -1,4 +1,4 @@
-"""`kcnn demo`: the whole job, on the digits that come with scikit-learn."""
+"""`kcnn demo`: the whole job, on the digits that come with scikit-learn, and then on drawings of parts."""
 
 import json
 import logging
@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -27,22 +28,42 @@ KERNELS = {"CNN": "none", "kCNN": "graph"}
 """The title of each model that the demo trains, and its kernel."""
 
 
-def demo(*, out: Path | None = None, seed: int = 0, steps: int = 400) -> None:
-    """Train a CNN and a kCNN on ten labelled digits, export both, and test them through the server. Needs no download.
+def demo(
+    example: Literal["both", "digits", "inspection"] = "both",
+    /,
+    *,
+    out: Path | None = None,
+    seed: int = 0,
+    steps: int = 400,
+) -> None:
+    """Learn digits from ten labels, and then find defects after seeing only good parts. Needs no download.
 
     Args:
-        out: A new folder for the digits, the kCNN's run and its model. By default kcnn-demo, or the next free name.
-        seed: Chooses the labelled digits and the first weights.
-        steps: How many steps to train each for.
+        example: digits trains a CNN and a kCNN, and tests both through the server. inspection trains on good washers.
+        out: A new folder for the images, runs and models. By default kcnn-demo, or the next free name.
+        seed: Chooses the labelled digits, the washers and the first weights.
+        steps: How many steps to train each network for.
     """
-    with needs_extra("train"):
-        from kcnn.export import export
-        from kcnn.trainer import train
-
     names = (Path("kcnn-demo" + (f"-{number}" if number > 1 else "")) for number in count(1))
     out = out or next(path for path in names if not path.exists())
     if out.exists() and any(out.iterdir()):
         raise KcnnError(f"{out} is not empty. Choose another --out.")
+    if example != "inspection":
+        _learn_digits(out, seed, steps)
+    if example != "digits":
+        from kcnn.cli.demo_parts import inspect_washers
+
+        print("Training on good washers.", file=sys.stderr)
+        with _log_errors_only():
+            print(*inspect_washers(out / "inspection", seed, steps), sep="\n")
+
+
+def _learn_digits(out: Path, seed: int, steps: int) -> None:
+    """Train both networks on the digits, and print how they do through the server."""
+    with needs_extra("train"):
+        from kcnn.export import export
+        from kcnn.trainer import train
+
     unlabelled = _write_digits(out, seed)
     tests, lines = sorted(out.glob("digits/val/*/*.png")), []
     with tempfile.TemporaryDirectory() as scratch:

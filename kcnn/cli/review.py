@@ -3,15 +3,18 @@
 import logging
 import sys
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from kcnn.cli.inputs import image_files
+from kcnn.cli.models import open_model
 from kcnn.cli.rows import print_csv
 from kcnn.datasets import csv_line
 from kcnn.errors import ImageError, KcnnError, needs_extra, printable
 from kcnn.files import relative_path
 from kcnn.images.sources import split_frame
+from kcnn.reports.inspecting import MapExplainer
 from kcnn.reports.pages import check_replaceable
 from kcnn.shell import command
 from kcnn.text import counted
@@ -67,7 +70,7 @@ def audit(run: Path, /, *, csv: bool = False, data: Path | None = None) -> None:
 def explain(
     model: Path, /, *images: Path, out: Path = Path("explain.html"), label: str | None = None, data: Path | None = None
 ) -> None:
-    """Draw where in an image the evidence lies, beside the nearest labelled images.
+    """Draw where in an image the evidence lies, beside the nearest labelled images, or else where the defects are.
 
     Args:
         model: A run folder from `kcnn train`, or an ONNX file, which has no labelled images to show.
@@ -82,10 +85,7 @@ def explain(
     if len(paths) > MAX_EXPLAINED:
         raise KcnnError(f"These are {len(paths):,} images, and one page holds up to {MAX_EXPLAINED}. Name fewer.")
     check_replaceable(out, "explain")
-    with needs_extra("train"):
-        from kcnn.trainer.review.explanation import Explainer
-
-    explainer, explanations = Explainer(model, data, label), []
+    explainer, explanations = _explainer(model, data, label), []
     for path in tqdm(paths, "Explaining", unit=" images", leave=False, delay=1, disable=None):
         try:
             explanations.append(explainer.explain(path))
@@ -96,3 +96,16 @@ def explain(
         print(f"Wrote {out}, with {counted(len(explanations))}.")
     if len(explanations) < len(paths):
         sys.exit(1)
+
+
+def _explainer(model: Path, data: Path | None, label: str | None) -> Any:
+    """Return the explainer that suits the model. One that was trained with --good has a map of its own to draw."""
+    loaded, decision = open_model(model, "auto", None, None)
+    if loaded.metadata.false_rejects:
+        if label or data:
+            raise KcnnError(f"{model} draws one map, of any defect. Leave out --label and --data.")
+        return MapExplainer(model.resolve().name, loaded, decision)
+    with needs_extra("train"):
+        from kcnn.trainer.review.explanation import Explainer
+
+    return Explainer(model, data, label)

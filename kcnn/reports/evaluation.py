@@ -6,16 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from kcnn.datasets import Example, csv_line
 from kcnn.decision import UNJUDGED
 from kcnn.errors import printable
 from kcnn.images import load_image
-from kcnn.metadata import UNCALIBRATED
+from kcnn.metadata import DEFECT_MAP, UNCALIBRATED
 from kcnn.recipe import Recipe
 from kcnn.rejecting import EVEN_ODDS
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
+from kcnn.reports.maps import with_map
 from kcnn.reports.pages import thumbnail, write_page
+from kcnn.runtime import LoadedModel
 from kcnn.shell import command
 from kcnn.text import counted, percent, some
 
@@ -32,6 +35,15 @@ class Evaluation:
     examples: list[Example]
     predictions: list[dict[str, Any]]
     figures: dict[str, Any]
+    model: LoadedModel | None = None
+
+    def picture(self, example: Example, prediction: Mapping[str, Any]) -> Image.Image:
+        """Return a thumbnail of the model's input, with its defect map if it has one."""
+        pixels = load_image(example.source, self.recipe)
+        if not (self.model and "defect_score" in prediction):
+            return thumbnail(pixels)
+        defect_map = self.model.outputs(pixels[None])[DEFECT_MAP][0]
+        return with_map(thumbnail(pixels, 256), defect_map, self.recipe, boxed="where" in prediction)
 
     def mistakes(self) -> list[tuple[Example, dict[str, Any]]]:
         """Return each wrongly classified image with its prediction, the most confident first."""
@@ -89,7 +101,7 @@ def _page_figures(evaluation: Evaluation, name: str, folder: Path) -> dict[str, 
         "explain": file and command("explain", Path(evaluation.name), file, folder=folder),
         "examples": [
             Mistake(
-                thumbnail(load_image(example.source, evaluation.recipe)),
+                evaluation.picture(example, prediction),
                 _shortened(example.name),
                 example.label or "",
                 prediction["label"],

@@ -15,9 +15,11 @@ OPACITY = 0.5
 def with_map(picture: Image.Image, defect_map: NDArray[np.float32], recipe: Recipe, boxed: bool = True) -> Image.Image:
     """Return the picture, tinted where the map is high, with a frame round the box that `where` gives if `boxed`.
 
-    The picture shows the model's input, at any scale.
+    The picture shows the model's input, at any scale. A strong defect raises the cells around it too, so the tint then
+    begins at half of its log-odds.
     """
-    strength = Image.fromarray((255 * OPACITY * (1 + np.tanh(defect_map / 2)) / 2).astype(np.uint8))
+    relative = defect_map - max(0, defect_map.max() / 2)
+    strength = Image.fromarray((255 * OPACITY * (1 + np.tanh(relative / 2)) / 2).astype(np.uint8))
     covered = (0, 0, recipe.width / CELL, recipe.height / CELL)
     mask = strength.resize(picture.size, Image.Resampling.BILINEAR, covered)
     tinted = Image.composite(Image.new("RGB", picture.size, RED), picture.convert("RGB"), mask)

@@ -102,7 +102,9 @@ def measure(
             "left_out": left_out,
         }
         predictions = [got.prediction for got in own]
-        evaluations.append(Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures))
+        evaluations.append(
+            Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures, model.model)
+        )
     return evaluations
 
 

@@ -72,6 +72,7 @@ async function classifyStream(stream) {
         showText(card, `The answer took ${((performance.now() - taken) / 1000).toFixed(1)} seconds, too long for it to be about this picture.`, "error");
       } else {
         showPrediction(Object.assign(card, { name: `Camera, ${canvas.width} × ${canvas.height}` }), answer);
+        showBox(card, answer.reply.where, [canvas.width, canvas.height]);
         expiry = setTimeout(() => showText(card, "Waiting for the server. This picture has not been judged.", "error"), STALE_MS);
       }
     }

@@ -32,11 +32,15 @@ async function classify(card) {
     throw new Failure("This cannot be read. It is a folder, or was moved or changed after you chose it.", 400);
   });
   if (!card.file.size) throw new Failure("This file is empty.", 400);
-  showPrediction(card, await predict(card.model, card.file));
+  const answer = await predict(card.model, card.file);
+  showPrediction(card, answer);
   const count = (kind) => byId("results").querySelectorAll(kind).length, unjudged = count(".rejected.unjudged");
   byId("tally").textContent = `Rejected: ${count(".rejected")} of the ${count(".rejected, .passed")} images below.${unjudged ? ` Of those rejected, ${unjudged} could not be judged.` : ""}`;
   byId("summary").hidden = count(".rejected, .passed") < 2;
-  if (!await card.shown) {
+  if (await card.shown) {
+    const { naturalWidth, naturalHeight } = card.picture.firstChild;
+    showBox(card, answer.reply.where, [naturalWidth, naturalHeight]);
+  } else {  // A thumbnail from the server does not have the file's own size, so it gets no frame.
     await request(`predict/thumbnail?${modelQuery(card.model)}`, card.file).then(({ reply }) => showPicture(card, reply), () => {});
   }
 }

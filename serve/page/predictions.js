@@ -1,6 +1,7 @@
 // This file draws a prediction on a card: its label, its scores, and a sentence for each flag.
 
 const MOST_BARS = 5;
+const SVG = "http://www.w3.org/2000/svg";
 
 // Create an element. Labels, file names and messages reach the page only as text, never as HTML.
 function element(tag, className = "", textContent = "") {
@@ -24,7 +25,10 @@ const scoreText = (score) => score < 0.001 ? "under 0.1%" : percent(Math.min(sco
 // Return the sentences that explain a reply's flags. `rules` describes the model that answered, unless it was replaced.
 function flagSentences(reply, rules) {
   const sentences = [], rule = rules?.reject, isUnder = reply.score < rules?.threshold;
-  if (rule && reply.reason !== "unfamiliar" && reply.reason !== "out_of_range") {
+  if (rule && "defect_score" in reply) {
+    sentences.push(`The defect score is ${reply.defect_score.toFixed(2)}. The model rejects at ${rule.threshold} or more.`);
+    if (reply.where) sentences.push(`The worst place is from x ${reply.where[0]}, y ${reply.where[1]} to x ${reply.where[2]}, y ${reply.where[3]}.`);
+  } else if (rule && reply.reason !== "unfamiliar" && reply.reason !== "out_of_range") {
     const bad = reply.top.filter(({ label }) => rule.classes.includes(label)).reduce((sum, { score }) => sum + score, 0);
     const chance = bad < 0.001 && rule.threshold < 0.001 ? percent(bad) : scoreText(bad);
     sentences.push(`The chance of ${rule.classes.join(" or ")} is ${chance}. The model rejects at ${percent(rule.threshold)} or more.`);
@@ -46,9 +50,21 @@ function cardAround(picture, name) {
     name, picture, article: element("article"), verdict: element("p", "verdict"), title: element("h2", "", "…"),
     flags: element("div", "flags"), note: element("p", "note", name), text: element("div", "text"), bars: element("div", "bars"),
   };
+  card.box = document.createElementNS(SVG, "svg");
+  card.box.setAttribute("class", "where");
   card.text.append(card.title, card.flags, card.note);
-  card.article.append(card.verdict, picture, card.text, card.bars);
+  card.article.append(card.verdict, picture, card.box, card.text, card.bars);
   return card;
+}
+
+// Frame `where` on the card's picture, whose own width and height are `size`. Without both, take the frame away.
+function showBox(card, where, size) {
+  card.box.replaceChildren();
+  if (!where || !size) return;
+  const [left, top, right, bottom] = where, frame = document.createElementNS(SVG, "rect");
+  for (const [name, value] of Object.entries({ x: left, y: top, width: right - left, height: bottom - top })) frame.setAttribute(name, value);
+  card.box.setAttribute("viewBox", `0 0 ${size.join(" ")}`);
+  card.box.append(frame);
 }
 
 // Take the prediction off a card, and show `text` in its place.
@@ -56,6 +72,7 @@ function showText(card, text, className = "") {
   Object.assign(card.title, { className, textContent: text });
   card.article.className = card.verdict.textContent = card.flags.textContent = card.bars.textContent = "";
   card.note.textContent = card.name;
+  showBox(card);
 }
 
 function showPrediction(card, { reply, times, rules }) {

@@ -28,8 +28,8 @@ for path in Path().glob("*.onnx"):
     names = [output.name for output in onnxruntime.InferenceSession(path.name).get_outputs()]
     for runtime, run in (("onnxruntime", in_onnxruntime), ("opencv", in_opencv)):
         results[runtime][path.stem] = run(path.name, [images[:1], images], "probabilities")
-        if "unfamiliarity" in names:
-            results[runtime][f"{path.stem} unfamiliarity"] = run(path.name, [images], "unfamiliarity")[0]
+        for output in {"unfamiliarity", "defect_map"}.intersection(names):
+            results[runtime][f"{path.stem} {output}"] = run(path.name, [images], output)[0]
 
 docs = runpy.run_path("classify.py")
 cases = json.loads(Path("cases.json").read_text())

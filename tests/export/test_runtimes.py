@@ -20,10 +20,12 @@ from kcnn.export import export
 from kcnn.export.graph import FORMS
 from kcnn.images import load_image
 from kcnn.recipe import Recipe
+from kcnn.trainer import train
 from kcnn.trainer.networks import FAMILIES, preset
 from kcnn.trainer.networks.architecture import Architecture
 from tests.browser import chromium
 from tests.export.runs import answers, make_run
+from tests.parts import QUICK, plates
 
 ROOT = Path(__file__).parents[2]
 RUNTIMES = ROOT / "build" / "runtimes"
@@ -124,7 +126,17 @@ def mobile(folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def old(folder, backbone, averaging, mobile):
+def inspector(folder, tmp_path_factory):
+    """With a map that is wider than high, two good classes and two kinds of defect."""
+    data = plates(12) + plates(12, "dark", level=100) + plates(2, "line", "line") + plates(2, "spot", "spot")
+    run = train(data, tmp_path_factory.mktemp("inspector"), **QUICK | {"good": ["ok", "dark"], "size": "80x64"})
+    for precision in ("fp32", "int8"):
+        export(run, folder / f"inspector-{precision}.onnx", form="interleaved", precision=precision, target="cpu")
+        np.save(folder / f"inspector-{precision}.npy", run.samples()[0][:8])
+
+
+@pytest.fixture(scope="module")
+def old(folder, backbone, averaging, mobile, inspector):
     """What old_runtimes.py found. -S hides this environment's packages from it."""
     command = [sys.executable, "-S", Path(__file__).with_name("old_runtimes.py")]
     environment = os.environ | {"PYTHONPATH": str(RUNTIMES / "python")}
@@ -204,3 +216,12 @@ def test_the_code_for_a_browser_agrees_with_kcnn(folder, tmp_path):
     assert_pixels(found["pixels"], folder)
     for _, answer in zip(FORMS, found["answers"], strict=True):
         assert_answer(answer["label"], answer["score"], folder)
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "opencv"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("int8", 1.0)])
+def test_a_defect_map_is_the_same_in_older_runtimes(old, folder, runtime, precision, tolerance):
+    name = f"inspector-{precision}"
+    expected = Classifier(folder / f"{name}.onnx", "cpu").session.outputs(np.load(folder / f"{name}.npy"))
+    np.testing.assert_allclose(old[runtime][f"{name} defect_map"], expected["defect_map"], atol=tolerance, rtol=0.03)
+    np.testing.assert_allclose(old[runtime][name][1], expected["probabilities"], atol=tolerance / 5)

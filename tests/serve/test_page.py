@@ -4,6 +4,7 @@ import socket
 import threading
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import uvicorn
 from PIL import Image
@@ -13,11 +14,14 @@ from selenium.webdriver.support.select import Select
 
 from benchmarks.load.tools import HOST
 from kcnn import Classifier
+from kcnn.export import export
 from kcnn.rejecting import Reject
 from kcnn.serve import create_app
+from kcnn.trainer import train
 from tests.browser import chromium
 from tests.core.images.samples import encode
 from tests.models import colour_scores, picture, write_model
+from tests.parts import QUICK, plate, plates
 from tests.serve.clients import until
 
 HAND_OVER = """
@@ -395,3 +399,19 @@ def test_the_api_page_does_not_promise_that_a_rejected_image_is_uncertain(browse
             .querySelector(".json-schema-2020-12-expand-deep-button").click()""")
         until(lambda: "It is false for a sure defect" in texts(browser, ".models")[0])
         assert "The key to act on" in texts(browser, ".models")[0]
+
+
+@pytest.mark.report
+def test_a_defect_is_framed_where_it_lies_in_the_picture(browser, tmp_path):
+    export(train(plates(24), tmp_path / "run", **QUICK), tmp_path / "parts.onnx", form="folded")
+    flawed = Image.fromarray(plate(np.random.default_rng(0), "spot", (12, 50))).resize((192, 64), 0)
+    left, top, right, bottom = Classifier(tmp_path / "parts.onnx").predict(flawed)["where"]
+    with running([tmp_path / "parts.onnx"]) as port:
+        visit(browser, port)
+        browser.execute_script(HAND_OVER, "paste", "flawed.png", list(encode(flawed, "PNG")))
+        until(lambda: browser.find_elements(By.CSS_SELECTOR, ".where rect"))
+    frame, shown = (browser.find_element(By.CSS_SELECTOR, each).rect for each in (".where rect", ".picture img"))
+    scale = shown["width"] / 192  # The wide picture is centred in a square.
+    expected = shown["x"] + scale * (left + right) / 2, shown["y"] + scale * (64 + (top + bottom) / 2)
+    assert (frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2) == pytest.approx(expected, abs=2)
+    assert texts(browser, ".flags")[0].startswith("The defect score is") and "chance" not in texts(browser, ".flags")[0]

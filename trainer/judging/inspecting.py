@@ -15,8 +15,9 @@ from kcnn.trainer.head.calibration import Answers
 from kcnn.trainer.judging.estimate import Measured
 from kcnn.trainer.networks.inspector import SLOPE, Inspector
 
-FENCE = 6.0
-"""A good part is taken to be mislabelled if its log-odds are this many robust deviations above the median."""
+FENCE = 4.0
+"""A good part is taken to be mislabelled if its log-odds are this many robust deviations above the median.
+It must also be twice as strange as a typical good part. A genuine good part goes over about once in 60 to 100."""
 MOST_SUSPECT = 0.1
 """At most this share of the good parts is taken to be mislabelled."""
 
@@ -44,8 +45,9 @@ def set_limit(network: Inspector, measured: Measured) -> Limit:
     answers = measured.answers
     doubts = doubts_of(log_odds(network, answers.margins), np.isin(answers.targets, network.good))
     kept = doubts <= 0.5
+    measured = _no_lower_than_final(network, measured, kept & np.isin(answers.targets, network.good))
     trusted = replace(measured, rows=measured.rows[kept], margins=measured.margins[torch.tensor(kept)])
-    shift = move_limit(network, trusted.answers, FALSE_REJECTS)
+    shift = move_limit(network, trusted.answers, int((~kept).sum()), FALSE_REJECTS)
     measured, trusted = (replace(each, margins=each.margins + shift) for each in (measured, trusted))
 
     tradeoff = Tradeoff.of(trusted.answers.scored(1.0), network.bad)
@@ -57,15 +59,30 @@ def set_limit(network: Inspector, measured: Measured) -> Limit:
     return Limit(measured, doubts, trusted, figures)
 
 
-def move_limit(network: Inspector, answers: Answers, share: float) -> Tensor:
+def _no_lower_than_final(network: Inspector, measured: Measured, good: NDArray[np.bool_]) -> Measured:
+    """Raise the k-th highest of the `good` images' log-odds to the k-th highest that the final network gives them.
+
+    The folds' networks may be calmer than the final one, which will not do better on new parts than on its own.
+    """
+    places, margins = np.flatnonzero(good), measured.margins.clone()
+    odds = log_odds(network, margins)[places]
+    final = np.sort(log_odds(network, network.margins_of(measured.corpus.pixels, measured.rows[places])))
+    rises = (final[odds.argsort().argsort()] - odds).clip(min=0)
+    margins[torch.tensor(places)[:, None], torch.tensor(network.bad)] += torch.tensor(rises).float()[:, None]
+    return replace(measured, margins=margins)
+
+
+def move_limit(network: Inspector, answers: Answers, suspects: int, share: float) -> Tensor:
     """Move the limit, in place, for this `share` of false rejects. Return what that adds to each class's margin.
 
     The `answers` are for unseen images under the present limit. Part of the share is left to the unfamiliar check.
+    The `suspects` are not among the answers, and each counts as the strangest good part that is. So they use up their
+    part of the share if they are good after all, and cannot raise the limit to their own scores if they are bad.
     """
     assert answers.units is not None
     good = np.isin(answers.targets, network.good)
-    groups = len(np.unique(answers.units[good]))
-    rise = upper_limit(log_odds(network, answers.margins)[good], groups, (1 - ALARMS_SHARE) * share)
+    odds, groups = log_odds(network, answers.margins)[good], len(np.unique(answers.units[good]))
+    rise = upper_limit(np.pad(odds, (0, suspects), "maximum"), groups + suspects, (1 - ALARMS_SHARE) * share)
     network.limit += rise / SLOPE
     return torch.zeros(len(answers.labels)).index_fill(0, torch.tensor(network.bad), -rise)
 
@@ -78,7 +95,7 @@ def log_odds(network: Inspector, margins: Tensor) -> NDArray[np.float64]:
 def doubts_of(odds: NDArray[np.float64], good: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Return a figure from 0 to 1 for each image, which is over 0.5 for a `good` one that lies far beyond the rest."""
     middle, high = np.quantile(odds[good], [0.5, 0.8])
-    deviation = max((high - middle) / 0.84, 0.1)  # A normal distribution's 0.8 quantile is 0.84 deviations up.
+    deviation = max((high - middle) / 0.84, SLOPE / FENCE)  # A normal's 0.8 quantile is 0.84 deviations up.
     fence = max(middle + FENCE * deviation, np.quantile(odds[good], 1 - MOST_SUSPECT, method="higher"))
     return np.asarray(good * torch.tensor((odds - fence) / deviation).sigmoid().numpy())
 
@@ -88,16 +105,16 @@ def warnings_for(limit: Limit) -> list[str]:
     figures, fewest, found = limit.figures, fewest_images(1 - FALSE_REJECTS), []
     if suspects := figures["suspects"]:
         found.append(
-            f"The threshold leaves out {counted(suspects, 'image')} with a good label and a very high defect score. "
-            "`kcnn audit` lists them. If they are good after all, the model will reject parts like them: add more "
-            "such parts and train again."
+            f"{counted(suspects, 'image')} with a good label may show a defect, and `kcnn audit` says which. The "
+            "figures leave such images out, and the model rejects parts like them. If they are good after all, add "
+            "more such parts and train again."
         )
-    if (tested := figures["false_rejects"]["of"]) < fewest:
+    if (tested := figures["false_rejects"]["of"] + suspects) < fewest:
         found.append(
             f"{counted(tested, 'good part')} cannot show that only {FALSE_REJECTS:.0%} are rejected. That takes "
             f"{fewest}. Add more and train again, or give `kcnn export` a higher --false-rejects."
         )
-    elif figures["good_groups"] < fewest:
+    elif figures["good_groups"] + suspects < fewest:
         found.append(
             f"The good images show only {counted(figures['good_groups'], 'different part')}, so more than "
             f"{FALSE_REJECTS:.0%} of new ones may be rejected. It takes {fewest} different parts to be sure."

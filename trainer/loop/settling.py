@@ -15,8 +15,13 @@ MOST_PIXELS, FEWEST_IMAGES = 2**24, 32
 """The statistics are taken over images with this many pixels in all, but never over fewer images than this."""
 RIDGE = 0.01
 """This share of the features' mean variance is added to each direction's variance."""
+ROUNDING = 2e-3
+"""So is this share of their mean square, or int8's rounding would swamp the distances of very uniform parts."""
+HIGH = 0.8
+"""Each measure is scaled by this quantile of the good parts' worst cells, which is near the limit and below any few bad
+parts among them. The folds' limit then suits the final network, even if good parts come in two kinds."""
 LEAST_SPREADS = 1.0, 1.0
-"""A typical good part's worst cell counts as at least this far above a typical cell, in each measure's own units.
+"""That worst cell counts as at least this far above a typical cell, in each measure's own units.
 Otherwise images with no noise at all would make rounding errors look like defects."""
 
 
@@ -53,11 +58,11 @@ def _fit_measures(network: Inspector, pixels: NDArray[np.uint8], rows: Indices) 
     logits, compared, mean = found[:, :1], found[:, 1:], found[:, 1:].mean(0)
     deviations = (compared - mean).movedim(1, 3).flatten(0, 2)
     variances, axes = torch.linalg.eigh((deviations.T @ deviations).double() / len(deviations))
-    floor = RIDGE * variances.mean() + 1e-4 * compared.square().mean() + 1e-9
+    floor = RIDGE * variances.mean() + ROUNDING * compared.square().mean() + 1e-9
     network.whitening.copy_((axes / (variances.clamp(min=0) + floor).sqrt()).T)
     network.usual.copy_(F.conv2d(mean, network.whitening[:, :, None, None]))
 
     measures = torch.cat([logits, network.distances(compared)], 1)
     network.centres.copy_(measures.transpose(0, 1).flatten(1).median(1).values)
-    spreads = network.smoothed(measures).amax((2, 3)).median(0).values
+    spreads = network.smoothed(measures).amax((2, 3)).quantile(HIGH, 0)
     network.scales.copy_(1 / spreads.maximum(spreads.new_tensor(LEAST_SPREADS)))

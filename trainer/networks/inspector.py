@@ -35,7 +35,7 @@ class Inspector(Network):
     """The mean of the good parts' whitened features in each cell, as [width, rows, columns]."""
     centres: Tensor
     scales: Tensor
-    """Less its centre and times its scale, each measure is 0 in a typical cell and 1 in a typical good part's worst."""
+    """Less its centre and times its scale, each measure is 0 in a typical cell and 1 in a rough good part's worst."""
     limit: Tensor
     """The map's log-odds are 0 where the higher measure has this value."""
     smoothing: Tensor

@@ -92,7 +92,7 @@ def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
     elif not limit.figures["missed"]["of"]:
         reason = "Count its misses. For TEST_IMAGES, give labelled images with some defects among them."
         steps.append(Step(reason, ("eval", run.home, "TEST_IMAGES")))
-    least = np.ceil(100 / (tested + 1)) / 100
+    least = np.ceil(100 / (tested + suspects + 1)) / 100
     flags = ("--false-rejects", f"{least:g}") * bool(least > FALSE_REJECTS)
     flags += ("--no-unfamiliar",) * (tested < FEWEST_FAMILIAR)
     return [*steps, Step("Export it. Add --precision int8 for more speed on a CPU.", (*export_words(run), *flags))]

@@ -18,6 +18,8 @@ from kcnn.trainer.data.copies import equal_pairs, units_of
 from kcnn.trainer.data.sources import Data
 from kcnn.trainer.data.store import Store
 from kcnn.trainer.data.targets import Indices, evenly, shuffled_pool
+from kcnn.trainer.judging.inspecting import log_odds
+from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.review.choosing import next_round
 from kcnn.trainer.review.embedding import SAMPLE, Embedder, RunFeatures, read_images, unit_vectors
 from kcnn.trainer.review.guessing import MOST_FITTED
@@ -25,6 +27,8 @@ from kcnn.trainer.review.reopening import reopen
 from kcnn.trainer.runs.run import Run
 
 MOST_SUGGESTED = 5000
+STRANGE = "strange"
+"""A run with --good suggests the images that it finds strangest, with this value for `Example.chosen`."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +101,16 @@ def _for_run(
     if not len(pool := _shuffled_pool(corpus.targets)):
         raise KcnnError(f"{run.folder} has no unlabelled images to choose from. Give some with --unlabeled.")
     own_features = RunFeatures(run)
-    scores, guesses = own_features.network.logits_of(corpus.pixels, pool).softmax(1).max(1)
+    logits = own_features.network.logits_of(corpus.pixels, pool)
+    scores, guesses = logits.softmax(1).max(1)
     answers = dict(zip(pool.tolist(), zip(guesses.tolist(), scores.tolist(), strict=True), strict=True))
+
+    def suggestion(row: int, word: str) -> Suggestion:
+        return Suggestion(replace(corpus.examples[row], chosen=word), run.labels[answers[row][0]], answers[row][1])
+
+    if isinstance(own_features.network, Inspector):
+        strangest = pool[np.argsort(-log_odds(own_features.network, logits), kind="stable")]
+        return [suggestion(row, STRANGE) for row in _groups_first(strangest, corpus.units)[:count]]
 
     # The teacher is slow, so it sees only a random part of a large pool, and as many of the least certain images.
     half = max(SAMPLE // 2, count)
@@ -110,10 +122,13 @@ def _for_run(
     rows = rows[read]
     targets, units = corpus.targets[rows], corpus.units[rows]
     chosen = next_round(unit_vectors(features), targets, len(corpus.labels), units, count, np.flatnonzero(targets < 0))
-    return [
-        Suggestion(replace(corpus.examples[row], chosen=word), run.labels[answers[row][0]], answers[row][1])
-        for row, word in ((rows[index], word) for index, word in chosen)
-    ]
+    return [suggestion(rows[index], word) for index, word in chosen]
+
+
+def _groups_first(rows: Indices, units: Indices) -> Indices:
+    """Return `rows` in their order, but with the first of each group before all the others."""
+    is_first = np.isin(np.arange(len(rows)), np.unique(units[rows], return_index=True)[1])
+    return np.concatenate([rows[is_first], rows[~is_first]])
 
 
 def _shuffled_pool(targets: Indices) -> Indices:

@@ -64,8 +64,10 @@ def choice_for(run: Run, choice: Choice) -> Choice:
 def state_for(run: Run, prior: Prior) -> State:
     """Return the checkpoint to go on from. Version 1's α starts again, unless it was trained on the same prior."""
     state = run.read("checkpoint")
+    if run.version > 1:
+        return state
     alpha, kernels = state["objective.alpha"], run.settings["kernel"]
-    if run.version > 1 or (alpha.shape[1] == prior.p and len(kernels) == 1 and kernels != ["auto"]):
+    if alpha.shape[1] == prior.p and len(kernels) == 1 and kernels != ["auto"]:
         return state
     kept = {name: value for name, value in state.items() if not name.startswith("optimizer")}
     return kept | {"objective.alpha": torch.zeros(len(alpha), prior.p)}

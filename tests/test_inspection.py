@@ -1,0 +1,278 @@
+"""`--good` from end to end: training, exporting, predicting, serving and the pages."""
+
+import csv
+import io
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from fastapi.testclient import TestClient
+from PIL import Image
+
+from benchmarks.gpu_check.material import write_stand_ins
+from kcnn import Classifier, KcnnError
+from kcnn.cli import main
+from kcnn.export import export
+from kcnn.export.parity import ParityError
+from kcnn.metadata import DEFECT_MAP
+from kcnn.rejecting import MISSES_UNKNOWN
+from kcnn.serve import create_app
+from kcnn.trainer import Run, suggest, train, tune
+from kcnn.trainer.review import audit
+from tests.core.images.samples import encode
+from tests.parts import QUICK, SIDE, pixels_of, plate, plates
+from tests.trainer.interruption import train_until
+from tests.trainer.shapes import QUICK as CLASSIFYING
+from tests.trainer.shapes import examples, same_weights
+
+pytestmark = pytest.mark.report
+BRIEF = QUICK | {"steps": 4}
+
+
+def saved(folder, listed):
+    for example in listed:
+        (path := folder / example.name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(example.source).save(path)
+    return folder
+
+
+def share(model, listed, key="reject"):
+    return np.mean([answer[key] for answer in Classifier(model, "cpu").predict(pixels_of(listed))])
+
+
+@pytest.fixture(scope="module")
+def good_only(tmp_path_factory):
+    """Its pile has three spots among twenty good plates."""
+    folder = tmp_path_factory.mktemp("good")
+    saved(folder, plates(20, None) + plates(3, None, "spot"))
+    run = train(saved(folder / "parts", plates(60)), folder / "run", unlabeled=[folder / "pile"], **QUICK)
+    export(run, folder / "model.onnx", target="cpu", form="folded")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def with_kinds(tmp_path_factory):
+    """It has two good classes and two bad ones, which alternate in the model's order."""
+    folder = tmp_path_factory.mktemp("kinds")
+    data = plates(20, "dark", level=100) + plates(6, "line", "line") + plates(20) + plates(6, "spot", "spot")
+    return train(data, folder / "run", **QUICK | {"good": ["ok", "dark"], "steps": 40})
+
+
+def test_good_parts_alone_give_a_model_that_rejects_defects_and_passes_new_good_parts(good_only):
+    model = good_only / "model.onnx"
+    assert Classifier(model).labels == ("defect", "ok")
+    assert share(model, plates(30, flaw="spot", seed=1) + plates(30, flaw="line", seed=1)) == 1
+    assert 0 < share(model, plates(600, seed=1)) < 0.12
+    answer = Classifier(model).predict(plate(np.random.default_rng(0), "spot", (40, 20)))
+    left, top, right, bottom = answer["where"]
+    assert (answer["label"], answer["defect_score"] > 0.9) == ("defect", True)
+    assert left <= 20 < right and top <= 40 < bottom and (right - left) * (bottom - top) <= SIDE**2 / 4
+    assert Classifier(model).predict(np.zeros((SIDE, SIDE), np.uint8))["reason"] == "unfamiliar"
+
+
+def test_the_share_of_false_rejects_is_chosen_at_export_and_kept_when_the_model_is_replaced(good_only, tmp_path):
+    run, model, new = good_only / "run", tmp_path / "model.onnx", plates(400, seed=2)
+    export(run, model, false_rejects=0.4, form="folded")
+    assert share(model, new) == pytest.approx(0.4, abs=0.22)
+    assert export(run, model, overwrite=True, form="folded").false_rejects == 0.4
+    export(run, model, false_rejects=0.02, overwrite=True, form="folded")
+    assert share(model, new) < share(good_only / "model.onnx", new) + 1e-9 < 0.12
+    with pytest.raises(KcnnError, match=r"only 1% of good parts are rejected. That takes at least 99\."):
+        export(run, tmp_path / "strict.onnx", false_rejects=0.01)
+    for wrong in (0, 5, float("nan")):
+        with pytest.raises(KcnnError, match=r"such as 0\.02 for 2%"):
+            export(run, tmp_path / "wrong.onnx", false_rejects=wrong)
+
+
+def test_export_refuses_to_pass_a_class_that_was_not_good_and_a_classifier_has_no_false_rejects(with_kinds, tmp_path):
+    with pytest.raises(KcnnError, match="passes no other class"):
+        export(with_kinds, tmp_path / "model.onnx", good=["ok", "spot"])
+    narrowed = export(with_kinds, tmp_path / "model.onnx", reject=["spot"], form="plain")
+    assert narrowed.reject.classes == ("line", "spot")
+    with pytest.raises(KcnnError, match="needs a run that was trained with --good"):
+        export(train(examples(), tmp_path / "run", **CLASSIFYING), tmp_path / "other.onnx", false_rejects=0.05)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8", "fp16"])
+def test_known_kinds_are_named_in_every_precision(with_kinds, tmp_path, precision):
+    export(with_kinds, model := tmp_path / "model.onnx", precision=precision, target="cpu", form="folded")
+    onnx.checker.check_model(model, full_check=True)
+    new = plates(15, "dark", seed=1, level=100) + plates(15, seed=1)
+    new += plates(15, "line", "line", 1) + plates(15, "spot", "spot", 1)
+    answers = Classifier(model, "cpu").predict(pixels_of(new))
+    right = [answer["label"] == each.label for answer, each in zip(answers, new, strict=True)]
+    assert np.mean(right[:30]) > 0.85 and np.mean(right[30:]) > 0.7
+    assert all(answer["reject"] for answer in answers[30:])
+    white = Classifier(model, "cpu").predict(np.full((SIDE, SIDE), 255, np.uint8))
+    assert white["reject"] and np.isfinite(white["score"])
+
+
+def test_the_gate_refuses_a_map_that_differs_although_the_scores_agree(good_only, tmp_path, monkeypatch):
+    from kcnn.export import graph
+
+    def mirrored(g, *arguments, head=graph.inspection_head):
+        logits, defect_map = head(g, *arguments)
+        return logits, g.op("Transpose", defect_map, perm=[0, 2, 1])
+
+    monkeypatch.setattr(graph, "inspection_head", mirrored)
+    with pytest.raises(ParityError, match="defect map differs"):
+        export(good_only / "run", tmp_path / "model.onnx", form="plain")
+
+
+def test_the_report_says_that_misses_are_unknown_and_shows_the_piles_defects_first(good_only):
+    page, run = (good_only / "run" / "report.html").read_text(), Run.open(good_only / "run")
+    assert MISSES_UNKNOWN in page and "estimate" not in run.metrics
+    assert str(good_only) not in page
+    shown = re.findall(r'title="[^"]*pile/(\w+)-', page)
+    assert shown[:4] == ["spot"] * 3 + ["plate"]
+    assert [each.example.name.count("spot") for each in suggest(run.folder, 4)] == [1, 1, 1, 0]
+
+
+def test_a_run_with_labelled_defects_counts_its_misses(with_kinds):
+    assert with_kinds.metrics["inspection"]["missed"]["of"] == 12
+    assert with_kinds.metrics["estimate"]["count"] + with_kinds.metrics["inspection"]["suspects"] == 52
+    assert MISSES_UNKNOWN not in (with_kinds.folder / "report.html").read_text()
+
+
+def test_bad_parts_among_the_good_ones_do_not_blind_it_and_the_audit_lists_them(tmp_path):
+    run = train(plates(57) + plates(3, flaw="spot"), tmp_path / "run", **QUICK)
+    suspects = [each.path.count("spot") for each in audit.read(run).suspects]
+    assert suspects[:3] == [1, 1, 1] and len(suspects) <= 5
+    assert "may show a defect" in run.metrics["warnings"][0]
+    export(run, tmp_path / "model.onnx", form="folded")
+    assert share(tmp_path / "model.onnx", plates(30, flaw="spot", seed=1)) == 1
+
+
+def test_the_commands_and_the_server_agree_on_where_a_turned_photo_is_flawed(good_only, tmp_path, capsys):
+    model, exif = str(good_only / "model.onnx"), Image.Exif()
+    exif[0x0112] = 6
+    upright = Image.fromarray(plate(np.random.default_rng(0), "spot", (12, 50))).resize((192, 128), 0)
+    data = encode(upright.transpose(Image.Transpose.ROTATE_90), "JPEG", quality=98, exif=exif)
+    (photo := tmp_path / "photo.jpg").write_bytes(data)
+    main(["predict", model, str(photo), "--json"])
+    left, top, right, bottom = box = json.loads(capsys.readouterr().out)["where"]
+    assert 64 <= left <= 150 < right and top <= 24 < bottom <= 64
+    main(["predict", model, str(photo), "--csv"])
+    assert next(csv.DictReader(io.StringIO(capsys.readouterr().out)))["where"] == " ".join(map(str, box))
+    main(["predict", str(good_only / "run"), str(photo), "--json"])
+    assert json.loads(capsys.readouterr().out)["where"] == box
+    main(["explain", model, str(photo), "--out", str(tmp_path / "page.html")])
+    assert f"runs from {left} to {right} across" in (tmp_path / "page.html").read_text()
+    with TestClient(create_app([model], device="cpu")) as client:
+        assert client.post("/predict", content=data).json()["where"] == box
+        pixels = np.asarray(upright.resize((SIDE, SIDE), 0)).ravel().tolist()
+        tensor = {"name": "image", "datatype": "UINT8", "shape": [1, SIDE, SIDE, 1], "data": pixels}
+        outputs = client.post("/v2/models/model/infer", json={"inputs": [tensor]}).json()["outputs"]
+    shapes = {each["name"]: each["shape"] for each in outputs}
+    assert (shapes[DEFECT_MAP], shapes["where"], shapes["defect_score"]) == ([1, 4, 4], [1, 4], [1, 1])
+
+
+def test_eval_counts_kinds_that_the_model_lacks_as_defects(good_only, tmp_path, capsys):
+    data = saved(tmp_path / "test", plates(20, seed=3) + plates(5, "dent", "spot") + plates(5, "scratch", "line"))
+    main(["eval", str(good_only / "model.onnx"), str(data), "--json", "--include-seen"])
+    figures = json.loads(capsys.readouterr().out)
+    assert (figures["classes"]["defect"]["accuracy"], figures["roc_auc"]) == (1, 1)
+    assert (figures["reject"]["missed"]["count"], figures["reject"]["missed"]["of"]) == (0, 10)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "pad"])
+def test_a_large_frame_is_trained_on_in_crops_and_its_flaw_is_placed_within_a_region(tmp_path, fit, monkeypatch):
+    monkeypatch.setattr("kcnn.trainer.loop.inspecting.SIDE", 64)
+    monkeypatch.setattr("kcnn.trainer.loop.inspecting.LARGEST_WHOLE", 64**2)
+    data = plates(24, shape=(150, 260)) + plates(2, "spot", "spot", shape=(150, 260), at=(100, 200))
+    options = {"size": f"200x{150 if fit == 'stretch' else 230}", "region": "60,0,260,150", "fit": fit}
+    export(train(data, tmp_path / "run", **QUICK | options), tmp_path / "model.onnx", form="folded")
+    image = plate(np.random.default_rng(0), "spot", (120, 90), (150, 260))
+    image[20:40, 10:30] = 0  # This lies outside the region.
+    left, top, right, bottom = Classifier(tmp_path / "model.onnx").predict(image)["where"]
+    assert left <= 90 < right <= left + 48 and top <= 120 < bottom <= top + 48
+
+
+@pytest.mark.parametrize(("name", "count"), [("folds", 1), ("checkpoint", 1)])
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, name, count):
+    data, options = plates(20) + plates(6, None) + plates(2, "spot", "spot"), QUICK | {"steps": 10}
+    train_until(name, count, data, tmp_path / "broken", **options)
+    with pytest.raises(KcnnError, match=r"cannot resume.*--good"):
+        train(data, tmp_path / "broken", resume=True, **options | {"good": ["ok", "spot"]})
+    resumed = train(data, tmp_path / "broken", resume=True, **options)
+    assert same_weights(resumed, train(data, tmp_path / "whole", **options))
+
+
+def test_the_pretrained_teacher_and_network_serve_by_default(tmp_path, monkeypatch, caplog):
+    write_stand_ins(tmp_path / "models", depth=1, heads=1)
+    monkeypatch.setenv("KCNN_MODELS", str(tmp_path / "models"))
+    caplog.set_level("INFO", "kcnn")
+    data = plates(20) + plates(10, None) + plates(4, None, "spot")
+    run = train(data, tmp_path / "run", **BRIEF | {"pretrained": True})
+    assert run.architecture.name == "inspect" and not run.metrics["prior"]["missed"]
+    assert 4 <= int(re.search(r"takes (\d+) of 14 unlabelled", caplog.text)[1]) <= 10
+
+
+def test_a_val_split_with_enough_good_parts_sets_the_threshold_in_place_of_folds(tmp_path):
+    held = [replace(each, split="val") for each in plates(25, seed=1)]
+    run = train(plates(12) + held, tmp_path / "run", **BRIEF)
+    figures = run.metrics["inspection"]
+    assert (run.plan["folds"], figures["false_rejects"]["of"] + figures["suspects"]) == (0, 25)
+
+
+def test_few_good_parts_train_and_the_advised_export_works(tmp_path, caplog, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level("INFO", "kcnn")
+    train(plates(12), "run", **QUICK)
+    assert "That takes 19" in caplog.text
+    with pytest.raises(KcnnError, match="That takes at least 19"):
+        export("run", "model.onnx")
+    main(re.search(r"kcnn (export run .*)", caplog.text)[1].split())
+    assert share("model.onnx", plates(10, flaw="spot")) == 1
+
+
+def test_identical_good_images_pass_and_get_a_warning(tmp_path, caplog):
+    flat = np.full((SIDE, SIDE), 140, np.uint8)
+    run = train([replace(each, source=flat, group=None) for each in plates(24)], tmp_path / "run", **QUICK)
+    assert "24 good images look like one part" in caplog.text
+    export(run, tmp_path / "model.onnx", unfamiliar=False, form="folded")
+    answers = Classifier(tmp_path / "model.onnx").predict([flat, plate(np.random.default_rng(0), "spot")])
+    assert [answer["reject"] for answer in answers] == [False, True]
+
+
+def test_two_processes_train_one_model(tmp_path):
+    data = saved(tmp_path / "parts", plates(20) + plates(2, "spot", "spot"))
+    torchrun = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    flags = f"--good ok --no-pretrained --size {SIDE} --steps 20 --folds 2 --device cpu"
+    command = f"{torchrun} --local-addr 127.0.0.1 -m kcnn train {data} --out {tmp_path / 'run'} {flags}"
+    result = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert Run.open(tmp_path / "run").metrics["inspection"]["roc_auc"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"good": ()}, "If they are good parts, add --good ok"),
+        ({"good": "OK"}, "--good names 'OK'.*It has: 'ok'"),
+        ({"arch": "compact"}, "not a network for --good"),
+        ({"good": (), "arch": "inspect-plain"}, "Name the good class"),
+        ({"kernel": "rbf"}, "--kernel does not apply"),
+        ({"target_precision": 0.9}, "--target-precision does not apply"),
+        ({"init": "earlier"}, "Leave out --init"),
+        ({"max_ms": 2}, "Give --size"),
+        ({"folds": 0}, "needs folds"),
+        ({"labels_per_class": 5}, "at least 8 good images"),
+    ],
+    ids=str,
+)
+def test_what_cannot_work_is_refused(tmp_path, options, message):
+    with pytest.raises(KcnnError, match=message):
+        train(plates(10), tmp_path / "run", **BRIEF | options)
+
+
+def test_neither_tune_nor_init_takes_a_run_of_good_parts(good_only, tmp_path):
+    with pytest.raises(KcnnError, match="no gamma or delta"):
+        tune(plates(10), tmp_path / "tuned.json", good="ok")
+    with pytest.raises(KcnnError, match="cannot go on from a run with --good"):
+        train(examples(), tmp_path / "run", init=good_only / "run")
