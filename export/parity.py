@@ -17,7 +17,7 @@ from kcnn.errors import KcnnError
 from kcnn.export.precision import Precision
 from kcnn.metadata import DEFECT_MAP, EMBEDDING, OUTPUT_NAME
 from kcnn.runtime import Session
-from kcnn.trainer.networks.inspector import Inspector
+from kcnn.trainer.networks.inspector import SLOPE, Inspector
 from kcnn.trainer.networks.network import Network
 
 BATCHES = (1, 2, 5, 16)
@@ -119,12 +119,15 @@ class Gate:
             )
 
     def check_map(self, model: onnx.ModelProto, device: str, precision: Precision) -> None:
-        """Raise ParityError unless the graph's defect map is the network's, within the precision's noise."""
+        """Raise ParityError unless the graph's defect map is the network's, within the precision's noise.
+
+        A large frame's map is nearly flat, so its variation counts as at least one unit of the network's measures.
+        """
         assert isinstance(self._network, Inspector)
         expected = self._network.maps_of(self._probes[2:]).numpy()
         found = Session(model.SerializeToString(), device, tf32=False).outputs(self._probes[2:])[DEFECT_MAP]
         found, expected = found.clip(max=CERTAIN), expected.clip(max=CERTAIN)
-        error = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(), 1e-2)))
+        error = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(), SLOPE**2)))
         if not error <= (allowed := NOISE.get(precision, GPU_SLACK * PARITY)):
             raise ParityError(
                 f"Nothing was written. The defect map differs from PyTorch's by {error:.2g} of its variation, "

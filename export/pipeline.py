@@ -153,6 +153,7 @@ def export(
     elif unfamiliar is None:
         log.warning("%s The model has no such check.", shortage)
     if run.good:
+        gate.check_map(passed["fp32"][chosen].graph.model, device, "fp32")
         gate.check_map(graph.model, device, precision)
     if embedding:
         graph = with_embedding(graph, network)
