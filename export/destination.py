@@ -75,8 +75,11 @@ class PreviousModel:
             goal = replace(goal, reject=(*goal.reject, *bad))
         elif good:
             goal = _rejecting_all_but(good, goal, metadata.labels)
-        elif options.reject:
+        if options.reject and not good:
             self._refuse_to_pass_more(options.reject, goal, metadata.labels)
+        rescaled = run.good and metadata.false_rejects != self.false_rejects
+        if rescaled and options.reject and options.reject.target_recall is None:
+            options = replace(options, reject=None)  # That threshold was for another scale of scores.
         if goal.flags or (trained_for and options.from_training):
             options = replace(options, uncertain=None, from_training=False)
         if goal.rejects and options.reject:

@@ -89,7 +89,10 @@ class Goal:
         if not names:
             raise KcnnError("Name the class that must not be missed: a target recall such as defect=0.99, or --reject.")
         if metadata.false_rejects and metadata.reject:  # A new kind of defect may get any defect class's name.
-            names = (*names, *metadata.reject.classes)
+            own = metadata.reject.classes
+            if good := [name for name in names if metadata.labels[class_index(name, metadata.labels)] not in own]:
+                raise KcnnError(f"The model learnt {good[0]!r} as good. To reject it, train without --good for it.")
+            names = own
         columns = sorted({class_index(name, metadata.labels) for name in names})
         if len(columns) == len(metadata.labels):
             raise KcnnError("That would reject every class of the model. Leave out at least one.")

@@ -78,7 +78,8 @@ def test_good_parts_alone_give_a_model_that_rejects_defects_and_passes_new_good_
 def test_the_share_of_false_rejects_is_chosen_at_export_and_kept_when_the_model_is_replaced(good_only, tmp_path):
     run, model, new = good_only / "run", tmp_path / "model.onnx", plates(400, seed=2)
     export(run, model, false_rejects=0.4, form="folded")
-    assert share(model, new) == pytest.approx(0.4, abs=0.22)
+    # The two folds' networks saw half as many parts as the final one, which therefore rejects fewer than was asked.
+    assert share(good_only / "model.onnx", new) + 0.1 < share(model, new) < 0.5
     assert export(run, model, overwrite=True, form="folded").false_rejects == 0.4
     export(run, model, false_rejects=0.02, overwrite=True, form="folded")
     assert share(model, new) < share(good_only / "model.onnx", new) + 1e-9 < 0.12
@@ -145,7 +146,7 @@ def test_bad_parts_among_the_good_ones_do_not_blind_it_and_the_audit_lists_them(
     assert suspects[:3] == [1, 1, 1] and len(suspects) <= 5
     assert "may show a defect" in run.metrics["warnings"][0]
     export(run, tmp_path / "model.onnx", form="folded")
-    assert share(tmp_path / "model.onnx", plates(30, flaw="spot", seed=1)) == 1
+    assert share(tmp_path / "model.onnx", plates(3, flaw="spot") + plates(30, flaw="spot", seed=1)) == 1
 
 
 def test_the_commands_and_the_server_agree_on_where_a_turned_photo_is_flawed(good_only, tmp_path, capsys):
@@ -276,3 +277,46 @@ def test_neither_tune_nor_init_takes_a_run_of_good_parts(good_only, tmp_path):
         tune(plates(10), tmp_path / "tuned.json", good="ok")
     with pytest.raises(KcnnError, match="cannot go on from a run with --good"):
         train(examples(), tmp_path / "run", init=good_only / "run")
+
+
+def test_a_val_split_that_lacks_the_labelled_defects_leaves_the_measuring_to_folds(tmp_path, caplog):
+    held = [replace(each, split="val") for each in plates(25, seed=1)]
+    run = train(plates(12) + plates(3, "spot", "spot") + held, tmp_path / "run", **BRIEF)
+    assert run.metrics["inspection"]["missed"]["of"] == 3 and "held-out images are not used" in caplog.text
+
+
+def test_the_advised_export_keeps_the_unfamiliar_check_if_the_training_images_allow_it(tmp_path, caplog):
+    caplog.set_level("INFO", "kcnn")
+    train(plates(20) + [replace(each, split="val") for each in plates(19, seed=1)], tmp_path / "run", **BRIEF)
+    assert "kcnn export" in caplog.text and "--no-unfamiliar" not in caplog.text
+
+
+def test_grey_parts_in_colour_files_and_deep_files_leave_room_for_a_defect(tmp_path):
+    coloured = [replace(each, source=np.dstack([each.source] * 3)) for each in plates(24)]
+    export(train(coloured, tmp_path / "colour", **QUICK), tmp_path / "model.onnx", form="folded")
+    rusty = coloured[0].source.copy()
+    rusty[20:36, 20:36] = (200, 120, 85)  # This has the plate's own brightness.
+    assert Classifier(tmp_path / "model.onnx").predict(rusty)["defect_score"] > 0.9
+    deep = [replace(each, source=each.source.astype(np.uint16) * 100) for each in plates(10)]
+    (black, white), values = train(deep, tmp_path / "deep", **BRIEF).recipe.levels, np.array(pixels_of(deep))
+    assert min(values.min() - black, white - values.max()) > (white - black) / 6
+
+
+def test_a_good_class_cannot_be_rejected_later(with_kinds, tmp_path):
+    with pytest.raises(KcnnError, match="learnt 'dark' as good"):
+        export(with_kinds, tmp_path / "model.onnx", good=["ok"])
+    export(with_kinds, tmp_path / "model.onnx", form="plain")
+    with pytest.raises(KcnnError, match="learnt 'dark' as good"):
+        Classifier(tmp_path / "model.onnx", reject=["dark"])
+
+
+def test_replacing_a_classifier_passes_no_more_classes_and_keeps_no_threshold_of_its_scale(with_kinds, tmp_path):
+    data = plates(8, "dark", level=100) + plates(8, "line", "line") + plates(8) + plates(8, "spot", "spot")
+    classifier, model = train(data, tmp_path / "run", **CLASSIFYING), tmp_path / "model.onnx"
+    export(classifier, model, good=["ok"], threshold=0.95, form="plain", force=True)
+    with pytest.raises(KcnnError, match="would pass 'dark'"):
+        export(with_kinds, model, overwrite=True, form="plain")
+    assert export(with_kinds, model, overwrite=True, good=["ok", "dark"], form="plain").reject.threshold == 0.5
+    export(with_kinds, model, overwrite=True, threshold=0.3, form="plain")
+    assert export(with_kinds, model, overwrite=True, form="plain").reject.threshold == 0.3
+    assert export(with_kinds, model, overwrite=True, false_rejects=0.1, form="plain").reject.threshold == 0.5

@@ -96,18 +96,27 @@ class Request:
         """Return the held-out rows that can measure this run's network.
 
         No row can if the --init run saw most of them, or if they are all of one class, which a constant answer suits.
-        With --good, they must instead hold enough good parts to set the threshold on.
         """
-        if self.settings.good:
-            tested = np.isin(held_out.targets, self.good_classes(held_out)).sum()
-            return np.arange(len(held_out) if tested >= fewest_images(1 - FALSE_REJECTS) else 0)
-        rows = np.arange(len(held_out) if len(np.unique(held_out.targets)) > 1 else 0)
+        rows = np.arange(len(held_out) if self.settings.good or len(np.unique(held_out.targets)) > 1 else 0)
         if self.earlier is None or not len(rows):
             return rows
         if self.earlier.exposure is None and all(example.split == "val" for example in held_out.examples):
             return rows  # The user set these images aside, and nothing says that they were trained on.
         rows = rows[~self.earlier.may_have_seen(held_out)]
         return rows if 2 * len(rows) >= len(held_out) else rows[:0]
+
+    def measures_on_held_out(self, dataset: Dataset) -> bool:
+        """Return whether the held-out images take the place of folds.
+
+        With --good they need enough good parts for a threshold. If folds could do better, they also need every good
+        class, and a defect if any is labelled.
+        """
+        if not self.settings.good:
+            return bool(len(self.unseen_rows(dataset.held_out)))
+        good, tested = list(self.good_classes(dataset.corpus)), dataset.held_out.class_sizes
+        lacks_defects = np.delete(dataset.corpus.class_sizes, good).any() and not np.delete(tested, good).any()
+        is_whole = tested[good].all() and not lacks_defects
+        return bool(tested[good].sum() >= fewest_images(1 - FALSE_REJECTS) and (is_whole or not self.settings.folds))
 
     def load(self, data: Data, resumed_recipe: Recipe | None = None) -> Dataset:
         """Read, check and decode the images. A resumed run keeps the bands and levels of its `resumed_recipe`."""
@@ -146,7 +155,7 @@ class Request:
                 f"--good needs at least {FEWEST_GOOD} good images to train on, and there are {count}. It takes "
                 f"{fewest} to set a threshold that rejects only {FALSE_REJECTS:.0%} of good parts, and 60 do better."
             )
-        if len(self.unseen_rows(held_out)):
+        if self.measures_on_held_out(Dataset(corpus, held_out)):
             return
         if not self.settings.folds:
             raise KcnnError(
@@ -154,7 +163,8 @@ class Request:
             )
         if len(held_out):
             log.warning(
-                "The held-out images are not used, since fewer than %d are good. Give them to `kcnn eval`.",
+                "The held-out images are not used: give them to `kcnn eval`. To take the place of folds, they need %d "
+                "good parts, every good class, and a defect if any is labelled.",
                 fewest,
             )
 

@@ -9,12 +9,13 @@ from functools import partial
 
 import torch
 
-from kcnn.trainer import progress
+from kcnn.trainer import devices, progress
 from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.budget import Budget, Schedule
 from kcnn.trainer.data import Corpus
 from kcnn.trainer.head import balancing
 from kcnn.trainer.judging.estimate import Measured
+from kcnn.trainer.judging.inspecting import without_suspects
 from kcnn.trainer.judging.validation import CrossValidation
 from kcnn.trainer.loop.fitting import Fit, fit
 from kcnn.trainer.loop.state import progress_of
@@ -43,10 +44,14 @@ def train_with_folds(choice: Choice, prior: Prior, saved: Checkpoints, budget: B
     with progress.timed("folds"):
         for fold in folds_left:
             saved.add_fold(validation.run_fold(fold, state, schedule.next_seconds(validation.fold_share)))
-    trained = main_run(choice.training_set, start=state, seconds=budget.allowance(1))
+    measured = validation.measured(saved.fold_margins, choice.race) if validation.folds else None
+    data, good = choice.training_set, plan.architecture.good
+    if good and measured:
+        data = without_suspects(data, good, devices.as_in_first_process(measured.margins), measured.rows)
+    trained = main_run(data, start=state, seconds=budget.allowance(1))
     if plan.training.freeze:  # This fit took no steps, so it has saved no checkpoint yet.
         saved.save_state(trained.state())
-    return trained, validation.measured(saved.fold_margins, choice.race) if validation.folds else None
+    return trained, measured
 
 
 def balanced(trained: Fit, measured: Measured | None) -> tuple[Measured | None, list[float]]:

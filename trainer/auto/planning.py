@@ -49,7 +49,7 @@ def job_for(request: Request, teacher: Teacher) -> Job:
         images=len(corpus),
         labels=corpus.label_count,
         classes=len(corpus.labels),
-        folds=0 if len(request.unseen_rows(teacher.dataset.held_out)) else request.settings.folds,
+        folds=0 if request.measures_on_held_out(teacher.dataset) else request.settings.folds,
         has_teacher=bool(mix.weights),
         # The labels from `suggest` are the hardest, and make the teacher look worse than the earlier run found it.
         teacher_accuracy=max(mix.accuracy or 0, earlier.teacher_accuracy if earlier else 0),

@@ -56,7 +56,7 @@ def prepare(
     store = Store([example.source for example in examples])
     given_recipe = recipe or values_as
     survey = Survey(store, given_recipe.bands if given_recipe else parse_bands(settings.bands))
-    recipe = recipe or survey.recipe(settings, default_size, default_channels)
+    recipe = recipe or survey.recipe(settings, default_size, default_channels, bool(good))
     recipe = replace(recipe, levels=values_as.levels) if values_as else recipe
     decoded = store.decode(recipe)
     usable = _readable(decoded, settings.skip_unreadable)

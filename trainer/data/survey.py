@@ -50,15 +50,22 @@ class Survey:
         return max(1, round(height * (bottom - top))), max(1, round(width * (right - left)))
 
     def recipe(
-        self, settings: DataSettings, default_size: Callable[[int, int], tuple[int, int]], default_channels: int | None
+        self,
+        settings: DataSettings,
+        default_size: Callable[[int, int], tuple[int, int]],
+        default_channels: int | None,
+        inspects: bool = False,
     ) -> Recipe:
-        """Return the recipe that the settings ask for. The defaults and the images decide what the settings omit."""
+        """Return the recipe that the settings ask for. The defaults and the images decide what the settings omit.
+
+        A recipe that `inspects` good parts keeps room for what only a defect will show: colour, and further values.
+        """
         region = self._region(settings.region) if settings.region and len(self.readable) else None
         height, width = parse_size(settings.size) if settings.size else default_size(*self.native_size(region))
-        recipe = Recipe(int(height), int(width), 3, settings.fit, region, self._levels(), bands=self.bands)
+        recipe = Recipe(int(height), int(width), 3, settings.fit, region, self._levels(inspects), bands=self.bands)
         if animated := np.count_nonzero(self.table["animated"]):
             log.warning("Only the first frame is used of each animation (%s).", counted(int(animated), "file"))
-        channels = settings.channels or default_channels
+        channels = settings.channels or (3 if inspects and not self.readable["grey"].all() else default_channels)
         if channels is None:
             name = f"grey in bands {self.bands} of {len(self.readable)}"
             grey = self.store.cached(name, lambda: np.array(self._all_grey(recipe.levels)))
@@ -81,7 +88,7 @@ class Survey:
             raise KcnnError(f"--region {text} reaches outside the images, which are {width}x{height}.")
         return left / width, top / height, right / width, bottom / height
 
-    def _levels(self) -> tuple[float, float] | None:
+    def _levels(self, inspects: bool) -> tuple[float, float] | None:
         """Return the values that become black and white in images of over 8 bits, or None if none need scaling."""
         spans = self.readable["span"][~np.isnan(self.readable["span"][:, 0])]
         if not len(spans):
@@ -90,6 +97,8 @@ class Survey:
         if 2 * len(spans) <= len(self.readable) and low >= 0 and _FULL_DEPTH <= high < 2**16:
             return None  # Among ordinary images, a 16-bit photo is read as a viewer shows it.
         black, white = choose_levels(low, high)
+        if inspects and black:  # Levels that start at 0 cover the camera's whole range already.
+            black, white = black - (high - low) / 2, white + (high - low) / 2
         log.info("Images of over 8 bits hold %g to %g: %g will be black and %g white.", low, high, black, white)
         if clipped := np.count_nonzero((spans[:, 0] < black) | (spans[:, 1] > white)):
             log.info("Values far outside that range are clipped, in %s.", counted(int(clipped)))

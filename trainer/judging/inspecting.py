@@ -1,5 +1,6 @@
 """Setting an `Inspector`'s limit from good parts that it was not trained on, and saying how well that works."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +12,10 @@ from torch import Tensor
 from kcnn.evidence import fewest_images
 from kcnn.rejecting import ALARMS_SHARE, EVEN_ODDS, FALSE_REJECTS, Tradeoff, upper_limit
 from kcnn.text import counted
+from kcnn.trainer.data.targets import LEFT_OUT, Indices
 from kcnn.trainer.head.calibration import Answers
 from kcnn.trainer.judging.estimate import Measured
+from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.networks.inspector import SLOPE, Inspector
 
 FENCE = 4.0
@@ -43,7 +46,7 @@ class Limit:
 def set_limit(network: Inspector, measured: Measured) -> Limit:
     """Move the network's limit, in place, so that it rejects `FALSE_REJECTS` of new good parts."""
     answers = measured.answers
-    doubts = doubts_of(log_odds(network, answers.margins), np.isin(answers.targets, network.good))
+    doubts = doubts_of(log_odds(network.good, answers.margins), np.isin(answers.targets, network.good))
     kept = doubts <= 0.5
     measured = _no_lower_than_final(network, measured, kept & np.isin(answers.targets, network.good))
     trusted = replace(measured, rows=measured.rows[kept], margins=measured.margins[torch.tensor(kept)])
@@ -65,8 +68,8 @@ def _no_lower_than_final(network: Inspector, measured: Measured, good: NDArray[n
     The folds' networks may be calmer than the final one, which will not do better on new parts than on its own.
     """
     places, margins = np.flatnonzero(good), measured.margins.clone()
-    odds = log_odds(network, margins)[places]
-    final = np.sort(log_odds(network, network.margins_of(measured.corpus.pixels, measured.rows[places])))
+    odds = log_odds(network.good, margins)[places]
+    final = np.sort(log_odds(network.good, network.margins_of(measured.corpus.pixels, measured.rows[places])))
     rises = (final[odds.argsort().argsort()] - odds).clip(min=0)
     margins[torch.tensor(places)[:, None], torch.tensor(network.bad)] += torch.tensor(rises).float()[:, None]
     return replace(measured, margins=margins)
@@ -81,15 +84,24 @@ def move_limit(network: Inspector, answers: Answers, suspects: int, share: float
     """
     assert answers.units is not None
     good = np.isin(answers.targets, network.good)
-    odds, groups = log_odds(network, answers.margins)[good], len(np.unique(answers.units[good]))
+    odds, groups = log_odds(network.good, answers.margins)[good], len(np.unique(answers.units[good]))
     rise = upper_limit(np.pad(odds, (0, suspects), "maximum"), groups + suspects, (1 - ALARMS_SHARE) * share)
     network.limit += rise / SLOPE
     return torch.zeros(len(answers.labels)).index_fill(0, torch.tensor(network.bad), -rise)
 
 
-def log_odds(network: Inspector, margins: Tensor) -> NDArray[np.float64]:
-    """Return each image's log-odds of a defect."""
-    return (margins[:, network.bad].logsumexp(1) - margins[:, network.good].logsumexp(1)).double().numpy()
+def log_odds(good: Sequence[int], margins: Tensor) -> NDArray[np.float64]:
+    """Return each image's log-odds of a class that is not `good`."""
+    bad = [column for column in range(margins.shape[1]) if column not in good]
+    return (margins[:, bad].logsumexp(1) - margins[:, [*good]].logsumexp(1)).double().numpy()
+
+
+def without_suspects(data: TrainingSet, good: Sequence[int], margins: Tensor, rows: Indices) -> TrainingSet:
+    """Return the training set without the good labels that the folds doubt, or the network would learn to pass them."""
+    doubts = doubts_of(log_odds(good, margins), np.isin(data.targets[rows], good))
+    targets = data.targets.copy()
+    targets[rows[doubts > 0.5]] = LEFT_OUT
+    return replace(data, targets=targets)
 
 
 def doubts_of(odds: NDArray[np.float64], good: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -106,8 +118,8 @@ def warnings_for(limit: Limit) -> list[str]:
     if suspects := figures["suspects"]:
         found.append(
             f"{counted(suspects, 'image')} with a good label may show a defect, and `kcnn audit` says which. The "
-            "figures leave such images out, and the model rejects parts like them. If they are good after all, add "
-            "more such parts and train again."
+            "model did not learn from such images, and the figures leave them out. If they are bad, look for more of "
+            "their kind, which would teach the model to pass it. If they are good, add more like them."
         )
     if (tested := figures["false_rejects"]["of"] + suspects) < fewest:
         found.append(

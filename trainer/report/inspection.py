@@ -56,6 +56,8 @@ def announce_plan(choice: Choice) -> None:
         log.info("The teacher takes %s of %s for good parts.", f"{joined:,}", counted(pool, "unlabelled image"))
     if not choice.plan.training.fine_tune:
         log.info("%s", PLAIN)
+    if corpus.recipe.fit == "crop":
+        log.warning("--fit crop cuts off the sides of an image with other proportions, and a defect there will pass.")
     height, width = corpus.native_size
     if (factor := (height * width / (network.height * network.width)) ** 0.5) >= SHRUNK:
         log.info(
@@ -94,8 +96,11 @@ def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
         steps.append(Step(reason, ("eval", run.home, "TEST_IMAGES")))
     least = np.ceil(100 / (tested + suspects + 1)) / 100
     flags = ("--false-rejects", f"{least:g}") * bool(least > FALSE_REJECTS)
-    flags += ("--no-unfamiliar",) * (tested < FEWEST_FAMILIAR)
-    return [*steps, Step("Export it. Add --precision int8 for more speed on a CPU.", (*export_words(run), *flags))]
+    reason, (images, targets) = "Export it. Add --precision int8 for more speed on a CPU.", run.samples()
+    if len({image.tobytes() for image in images[np.isin(targets, run.architecture.good)]}) < FEWEST_FAMILIAR:
+        reason += f" With under {FEWEST_FAMILIAR} good images, it cannot check for blurred or empty ones."
+        flags += ("--no-unfamiliar",)
+    return [*steps, Step(reason, (*export_words(run), *flags))]
 
 
 def write(
@@ -105,9 +110,9 @@ def write(
     limit = verdict.limit
     assert limit
     measured, shown = limit.measured, partial(without_absolute_path, folder=run.home)
-    odds, is_bad = log_odds(network, measured.margins), np.isin(measured.answers.targets, network.bad)
+    odds, is_bad = log_odds(network.good, measured.margins), np.isin(measured.answers.targets, network.bad)
     pool = shuffled_pool(everything.targets)[: max(SHOWN, MOST_PIXELS // (run.recipe.height * run.recipe.width))]
-    pool_odds = log_odds(network, network.margins_of(everything.pixels, pool)) if len(pool) else np.zeros(0)
+    pool_odds = log_odds(network.good, network.margins_of(everything.pixels, pool)) if len(pool) else np.zeros(0)
     gallery, rule = partial(_gallery, network, shown), Reject(tuple(run.labels[k] for k in network.bad), EVEN_ODDS)
     write_page(
         run.folder / "report.html",

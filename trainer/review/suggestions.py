@@ -19,7 +19,6 @@ from kcnn.trainer.data.sources import Data
 from kcnn.trainer.data.store import Store
 from kcnn.trainer.data.targets import Indices, evenly, shuffled_pool
 from kcnn.trainer.judging.inspecting import log_odds
-from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.review.choosing import next_round
 from kcnn.trainer.review.embedding import SAMPLE, Embedder, RunFeatures, read_images, unit_vectors
 from kcnn.trainer.review.guessing import MOST_FITTED
@@ -108,8 +107,8 @@ def _for_run(
     def suggestion(row: int, word: str) -> Suggestion:
         return Suggestion(replace(corpus.examples[row], chosen=word), run.labels[answers[row][0]], answers[row][1])
 
-    if isinstance(own_features.network, Inspector):
-        strangest = pool[np.argsort(-log_odds(own_features.network, logits), kind="stable")]
+    if run.good:
+        strangest = pool[np.argsort(-log_odds(run.architecture.good, logits), kind="stable")]
         return [suggestion(row, STRANGE) for row in _groups_first(strangest, corpus.units)[:count]]
 
     # The teacher is slow, so it sees only a random part of a large pool, and as many of the least certain images.
