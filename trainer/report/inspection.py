@@ -36,7 +36,7 @@ MOST_PIXELS = 2**27
 """The report searches a random sample of the unlabelled images with this many pixels in all."""
 SHRUNK = 3
 """Training says that small flaws may be lost if the images' sides are at least this many times the input's."""
-PLAIN = "This network starts from no pretrained weights, and misses more defects than one that does."
+PLAIN = "This network starts from no pretrained weights, and usually misses more defects than one that does."
 
 
 class Shown(NamedTuple):
