@@ -35,6 +35,7 @@ other sets' images and the second 66%. With an untrained `compact`, the tests fl
 FOCUS = 0.9
 """An early direction loses this share of its weight if degraded copies vary along it no more than the images do."""
 DRAWN_PASSED = 0.9
+"""In a model with a defect map, the check calls at least this share of the parts with drawn defects familiar."""
 _EPSILON = 1e-6
 """This is added to a vector's length before dividing by that length."""
 

@@ -18,10 +18,11 @@ FALSE_ALARMS = 0.025
 FALSE_REJECTS = 0.05
 """By default, a model that was trained with `--good` is set to reject this share of new good parts."""
 ALARMS_SHARE = 0.1
-"""In a model that was trained with `--good`, that check gets this share of the false rejects instead."""
+"""In a model that was trained with `--good`, the check for unfamiliar images gets this share of the false rejects."""
 FEWEST_FAMILIAR, FEWEST_FAMILIAR_LABELS = 20, 8
-"""That check needs so many images and labels. A new image lies beyond n of its kind once in n + 1 times."""
-MISSES_UNKNOWN = "No labelled defect was tested, so how many bad parts it misses is unknown."
+"""The check for unfamiliar images needs so many images and labels.
+A new image lies beyond n of its kind once in n + 1 times."""
+MISSES_UNKNOWN = "No labelled defect was tested, so how many bad parts the model misses is unknown."
 _EPSILON = 1e-7
 _TIE = 0.01
 """A limit lies this far above its score, so that equal scores pass whatever their rounding."""

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 DEFAULT_NETWORK = "compact"
 """Under `--arch auto`, the images are first decoded at this network's size."""
 DEFAULT_INSPECTOR = "inspect-plain"
-"""This network takes its place with --good, and is trained if no pretrained one can be had."""
+"""With --good, `--arch auto` trains this network if no pretrained one can be had."""
 FEWEST_GOOD = 8
 """A run with --good needs this many good images to learn from and to set its threshold on."""
 

@@ -20,7 +20,7 @@ from kcnn.trainer.networks.inspector import SLOPE, Inspector
 
 FENCE = 4.0
 """A good part is taken to be mislabelled if its log-odds are this many robust deviations above the median.
-It must also lie a whole unit of the measures above it. About 1% of the benchmark's good parts go over."""
+They must also be at least `SLOPE` above the median. About 1% of the benchmark's good parts meet both conditions."""
 MOST_SUSPECT = 0.1
 """At most this share of the good parts is taken to be mislabelled."""
 

@@ -16,12 +16,12 @@ MOST_PIXELS, FEWEST_IMAGES = 2**24, 32
 RIDGE = 0.01
 """This share of the features' mean variance is added to each direction's variance."""
 ROUNDING = 2e-3
-"""So is this share of their mean square, or int8's rounding would swamp the distances of very uniform parts."""
+"""This share of the features' mean square is added too, so that int8's rounding cannot swamp very uniform parts."""
 HIGH = 0.8
 """Each measure is scaled by this quantile of the good parts' worst cells, which is near the limit and below any few bad
 parts among them. The folds' limit then suits the final network, even if good parts come in two kinds."""
 LEAST_SPREADS = 1.0, 1.0
-"""That worst cell counts as at least this far above a typical cell, in each measure's own units.
+"""The good parts' worst cell counts as at least this far above a typical cell, in each measure's own units.
 Otherwise images with no noise at all would make rounding errors look like defects."""
 
 

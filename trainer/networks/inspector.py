@@ -35,7 +35,7 @@ class Inspector(Network):
     """The mean of the good parts' whitened features in each cell, as [width, rows, columns]."""
     centres: Tensor
     scales: Tensor
-    """Less its centre and times its scale, each measure is 0 in a typical cell and 1 in a rough good part's worst."""
+    """A measure is centred so that a typical cell has 0, and scaled so that most good parts have no cell over 1."""
     limit: Tensor
     """The map's log-odds are 0 where the higher measure has this value."""
     smoothing: Tensor
