@@ -153,7 +153,8 @@ def export(
     elif unfamiliar is None:
         log.warning("%s The model has no such check.", shortage)
     if run.good:
-        gate.check_map(passed["fp32"][chosen].graph.model, device, "fp32")
+        if precision != "fp32":  # A reduced precision's tolerance could hide a wrong node.
+            gate.check_map(passed["fp32"][chosen].graph.model, device, "fp32")
         gate.check_map(graph.model, device, precision)
     if embedding:
         graph = with_embedding(graph, network)

@@ -61,8 +61,7 @@ class Decision:
 
     def __init__(self, metadata: Metadata, output_names: Collection[str] = (), goal: Goal | None = None) -> None:
         self._checks_familiarity = UNFAMILIARITY in output_names
-        own_rule = metadata.reject if metadata.false_rejects else None
-        self._defect_columns = [metadata.labels.index(label) for label in own_rule.classes] if own_rule else []
+        self._has_map = metadata.false_rejects is not None
         self.metadata = metadata = goal.apply(metadata, self._checks_familiarity) if goal else metadata
         """The model's metadata, with the goal's thresholds in it."""
         self.labels = metadata.labels
@@ -98,10 +97,11 @@ class Decision:
         if damaged is not None:
             result["damaged"] = damaged
         if self.reject:
-            self._set_reject(result, sum(map(scores.item, self._reject_columns)) >= self.reject.threshold)
-            if self._defect_columns:
-                result["defect_score"] = min(1.0, sum(map(scores.item, self._defect_columns)))
-                if result["defect_score"] >= self.reject.threshold:
+            bad = sum(map(scores.item, self._reject_columns))
+            self._set_reject(result, likely_bad := bad >= self.reject.threshold)
+            if self._has_map:
+                result["defect_score"] = min(1.0, bad)
+                if likely_bad:
                     size = image.size if image else None
                     result["where"] = where(outputs[DEFECT_MAP][row], self.metadata.recipe, size)
         return result
@@ -144,8 +144,8 @@ class Decision:
             "out_of_range": self._checks_range,
             "calibrated": not self.metadata.calibrated,
             "reason": self.reject is not None,
-            "defect_score": bool(self._defect_columns),
-            "where": bool(self._defect_columns),
+            "defect_score": self._has_map,
+            "where": self._has_map,
         }
         return [key for key, is_present in present.items() if is_present]
 
@@ -172,11 +172,11 @@ class Decision:
             row = Tradeoff.of(evidence.scored, self._reject_columns).at(rule.threshold)
             missed, false = (f"{row[key]['count']:,} of {row[key]['of']:,}" for key in ("missed", "false_rejects"))
             sentences.append("Among labelled images that the model had not seen, that")
-            if row["missed"]["of"] or not self._defect_columns:
+            if row["missed"]["of"] or not self._has_map:
                 sentences.append(f"misses {missed} and rejects {false} others.")
             else:
                 sentences.append(f"rejects {false}. {MISSES_UNKNOWN}")
-        if rule and self._checks_familiarity and not self._defect_columns:
+        if rule and self._checks_familiarity and not self._has_map:
             sentences.append(f"An unfamiliar image is rejected too, as about {FALSE_ALARMS:.1%} of good ones are.")
         return " ".join(sentences)
 

@@ -42,13 +42,13 @@ def _patches(path: Path, recipe: Recipe) -> Tensor:
 
 
 @torch.no_grad()
-def patchcore(good: Sequence[Path], test: Sequence[Path], backbone: str) -> list[float]:
-    """anomalib's PatchCore with its own preprocessing and defaults, but for the `backbone`. It needs anomalib."""
+def patchcore(good: Sequence[Path], test: Sequence[Path]) -> list[float]:
+    """Score the test images by anomalib's PatchCore, with its own preprocessing and defaults."""
     from anomalib.data.utils import read_image  # type: ignore[import-not-found]
     from anomalib.models import Patchcore  # type: ignore[import-not-found]
 
     torch.manual_seed(0)
-    module = Patchcore(backbone=backbone)
+    module = Patchcore()
 
     def run(path: Path) -> Tensor:
         return module.model(module.pre_processor.transform(read_image(path, as_tensor=True)[None]))  # type: ignore[no-any-return]

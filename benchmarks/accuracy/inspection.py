@@ -26,7 +26,6 @@ from kcnn.timing import clock_for, interleave, stages
 
 GOOD = {"sets/aitex": "good", "sets/ballscrew": "good", "sets/magnetic_tile": "free", "objects/bottle": "good"}
 PARTS, DEFECTS, MOST_IN_PILE, BAD_SHARE, DRAWS = 60, 5, 180, 0.1, 3
-BACKBONE = "wide_resnet50_2"
 TIMED = 60
 
 
@@ -98,7 +97,7 @@ def _speed(model: Path, test: Sequence[Example]) -> dict[str, float]:
 
 
 METHODS: dict[str, tuple[str, Callable[[Path, str, int, Path], Figures]]] = {
-    "patchcore": ("anomalib's PatchCore", partial(_rival, partial(patchcore, backbone=BACKBONE))),
+    "patchcore": ("anomalib's PatchCore", partial(_rival, patchcore)),
     "dinov2": ("DINOv2's nearest patch", partial(_rival, nearest_patch)),
     "good": ("**kcnn**", partial(_ours, False, ())),
     "more": ("**kcnn, with 5 defects and a pile**", partial(_ours, True, ())),

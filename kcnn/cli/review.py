@@ -108,4 +108,4 @@ def _explainer(model: Path, data: Path | None, label: str | None) -> Any:
     with needs_extra("train"):
         from kcnn.trainer.review.explanation import Explainer
 
-    return Explainer(model, data, label)
+    return Explainer(model, data, label, loaded)

@@ -92,11 +92,14 @@ class Gallery:
 class Explainer:
     """Explains a run's or an ONNX file's predictions: the evidence for `label`, or else for each image's top class."""
 
-    def __init__(self, model: Path, data: Path | None = None, label: str | None = None) -> None:
+    def __init__(
+        self, model: Path, data: Path | None = None, label: str | None = None, loaded: LoadedModel | None = None
+    ) -> None:
+        """A caller that has opened `model` already passes it as `loaded`."""
         if data and not model.is_dir():
             raise KcnnError(f"--data is for a run, and {model} is not a folder.")
         self.name, self.label = model.resolve().name, label
-        loaded = Predictor(model) if model.is_dir() else Classifier(model).session
+        loaded = loaded or (Predictor(model) if model.is_dir() else Classifier(model).session)
         self.labels, self.recipe = loaded.metadata.labels, loaded.metadata.recipe
         if label is not None and label not in self.labels:
             raise KcnnError(f"{model} has no class {label!r}. Its classes are: {', '.join(self.labels)}.")

@@ -7,10 +7,9 @@ import torch
 
 from kcnn.errors import KcnnError
 from kcnn.hardware import check_device
-from kcnn.metadata import DEFECT_MAP, OUTPUT_NAME
+from kcnn.metadata import OUTPUT_NAME
 from kcnn.trainer import devices
 from kcnn.trainer.metadata import metadata_of
-from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.runs.run import Run
 
 
@@ -25,15 +24,10 @@ class Predictor:
         self.network = self.run.network().to(_device(device))
         self.metadata = metadata_of(self.run, float(self.network.temperature))
         self.output_shapes: dict[str, tuple[int, ...]] = {OUTPUT_NAME: (len(self.run.labels),)}
-        if self.run.good:
-            self.output_shapes[DEFECT_MAP] = self.run.architecture.shapes()[-1][1:]
 
     def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the class probabilities of images [batch, H, W, C], and any defect maps, as an exported model does."""
-        outputs = {OUTPUT_NAME: self.network.logits_of(images).softmax(1).numpy()}
-        if isinstance(self.network, Inspector):
-            outputs[DEFECT_MAP] = self.network.maps_of(images).numpy()
-        return outputs
+        """Return the class probabilities of images [batch, H, W, C], under the exported model's output name."""
+        return {OUTPUT_NAME: self.network.logits_of(images).softmax(1).numpy()}
 
 
 def _device(name: str) -> torch.device:
