@@ -28,7 +28,6 @@ from kcnn.trainer.judging.validation import measure_held_out
 from kcnn.trainer.judging.verdict import judge, judge_inspector
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import Trained
-from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.report import advice, inspection, page, terminal
 from kcnn.trainer.report.network import network_facts
 from kcnn.trainer.request import Request
@@ -106,7 +105,7 @@ def _run_stages(request: Request, data: Data, place: Path, resumed: Run | None, 
     has_files = any(path_of(example.source) for example in choice.dataset.corpus.examples)
     steps = advice.next_steps(run, choice.teacher.mix, choice.race, verdict.estimate, len(labels.suspects), has_files)
     terminal.announce_steps(steps)
-    page.write(run, choice, trained, verdict, steps, network_facts(request, choice, time_networks))
+    page.write(run, request.settings, choice, trained, verdict, steps, network_facts(request, choice, time_networks))
     return results.complete(run)
 
 
@@ -114,15 +113,16 @@ def _finish_inspector(
     run: Run, request: Request, dataset: Dataset, choice: Choice, trained: Trained, measured: Measured
 ) -> Run:
     """Run the stages after training, for a run with --good."""
-    verdict, network = judge_inspector(request.settings, choice.teacher.mix, trained, measured), trained.network
-    assert verdict.limit and isinstance(network, Inspector)
+    verdict = judge_inspector(request.settings, choice.teacher.mix, trained, measured)
+    assert verdict.limit
     terminal.announce_verdict(verdict, choice.teacher.mix)
 
     run = results.store(run, request, choice, trained, verdict, [], progress.stage_seconds())
     audit.record_parts(run, choice.dataset, verdict.limit)
     steps = inspection.next_steps(run, verdict.limit, dataset.corpus)
     terminal.announce_steps(steps)
-    inspection.write(run, dataset.corpus, network, verdict, steps, network_facts(request, choice, time_networks).ms)
+    ms = network_facts(request, choice, time_networks).ms
+    inspection.write(run, request.settings, dataset.corpus, trained, verdict, steps, ms)
     return results.complete(run)
 
 

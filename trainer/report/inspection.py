@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from kcnn.images.sources import path_of
 from kcnn.rejecting import EVEN_ODDS, FALSE_REJECTS, FEWEST_FAMILIAR, MISSES_UNKNOWN, Reject
 from kcnn.reports.maps import with_map
 from kcnn.reports.pages import thumbnail, write_page
+from kcnn.settings import TrainSettings
 from kcnn.shell import command
 from kcnn.text import counted, percent
 from kcnn.trainer.auto.choice import Choice
@@ -21,12 +22,13 @@ from kcnn.trainer.data import Corpus
 from kcnn.trainer.data.targets import Indices, shuffled_pool
 from kcnn.trainer.judging.inspecting import Limit, log_odds
 from kcnn.trainer.judging.verdict import Verdict
+from kcnn.trainer.loop.fitting import Trained
 from kcnn.trainer.loop.inspecting import good_rows
 from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.report.advice import Step
 from kcnn.trainer.report.commands import export_words
-from kcnn.trainer.report.settings import settings_as_text, without_absolute_path
+from kcnn.trainer.report.settings import given_flags, without_absolute_path
 from kcnn.trainer.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -69,17 +71,20 @@ def announce_plan(choice: Choice) -> None:
 
 def summary(limit: Limit) -> str:
     """Return the measured false rejects and misses in words."""
+
+    def likely(errors: dict[str, Any]) -> str:
+        return "probably between " + " and ".join(percent(each, 0) for each in errors["interval"])
+
     false, missed = limit.figures["false_rejects"], limit.figures["missed"]
     text = (
         f"Its threshold is set to reject {FALSE_REJECTS:.0%} of new good parts. It rejects {false['count']:,} of "
-        f"{counted(false['of'], 'good image')} that it had not trained on."
+        f"{counted(false['of'], 'good image')} that it had not trained on, so the real share is {likely(false)}."
     )
     if not missed["of"]:
         return f"{text} {MISSES_UNKNOWN}"
-    low, high = (percent(each, 0) for each in missed["interval"])
     return (
         f"{text} It misses {missed['count']:,} of {counted(missed['of'], 'labelled defect')}, so the share of bad "
-        f"parts that would pass is probably between {low} and {high}."
+        f"parts that would pass is {likely(missed)}."
     )
 
 
@@ -104,11 +109,17 @@ def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
 
 
 def write(
-    run: Run, everything: Corpus, network: Inspector, verdict: Verdict, steps: Sequence[Step], ms: float | None
+    run: Run,
+    asked: TrainSettings,
+    everything: Corpus,
+    trained: Trained,
+    verdict: Verdict,
+    steps: Sequence[Step],
+    ms: float | None,
 ) -> None:
     """Write report.html. `everything` holds all the unlabelled images, of which training may have seen a sample."""
-    limit = verdict.limit
-    assert limit
+    limit, network = verdict.limit, trained.network
+    assert limit and isinstance(network, Inspector)
     measured, shown = limit.measured, partial(without_absolute_path, folder=run.home)
     odds, is_bad = log_odds(network.good, measured.margins), np.isin(measured.answers.targets, network.bad)
     pool = shuffled_pool(everything.targets)[: max(SHOWN, MOST_PIXELS // (run.recipe.height * run.recipe.width))]
@@ -133,7 +144,8 @@ def write(
         good=gallery(measured.corpus, measured.rows[~is_bad], odds[~is_bad]),
         bad=gallery(measured.corpus, measured.rows[is_bad], odds[is_bad], lowest=True),
         roc=roc_figures(limit.trusted.answers.scored(1.0), run.labels, rule),
-        settings=settings_as_text(run.settings, shown),
+        training=trained.plan.training,
+        flags=given_flags(asked, run.settings, shown),
     )
 
 

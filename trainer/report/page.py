@@ -8,6 +8,7 @@ import numpy as np
 from kcnn.rejecting import FEWEST_FAMILIAR, FEWEST_FAMILIAR_LABELS
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
 from kcnn.reports.pages import thumbnail, write_page
+from kcnn.settings import TrainSettings
 from kcnn.shell import command
 from kcnn.trainer.auto.choice import Choice
 from kcnn.trainer.head.calibration import predictions
@@ -19,12 +20,19 @@ from kcnn.trainer.report.advice import Step
 from kcnn.trainer.report.commands import export_words
 from kcnn.trainer.report.network import NetworkFacts
 from kcnn.trainer.report.pictures import curves, filter_picture, race_picture
-from kcnn.trainer.report.settings import settings_as_text, without_absolute_path
+from kcnn.trainer.report.settings import given_flags, without_absolute_path
+from kcnn.trainer.report.teacher import ways_of
 from kcnn.trainer.runs.run import Run
 
 
 def write(
-    run: Run, choice: Choice, trained: Trained, verdict: Verdict, steps: Sequence[Step], network: NetworkFacts
+    run: Run,
+    asked: TrainSettings,
+    choice: Choice,
+    trained: Trained,
+    verdict: Verdict,
+    steps: Sequence[Step],
+    network: NetworkFacts,
 ) -> None:
     """Write report.html into the run's folder. Its commands run in the folder that holds the run."""
     beside_run = partial(command, folder=run.home.absolute().parent)
@@ -35,7 +43,6 @@ def write(
 
     shown, measured = partial(without_absolute_path, folder=run.home), verdict.measured
     held_out_figures = verdict.figures if measured and measured.method == "held-out" else None
-    settings = run.settings | {"flip": [*choice.plan.training.symmetries] or run.settings.get("flip")}
     write_page(
         run.folder / "report.html",
         "kcnn.trainer.report/page.html",
@@ -55,8 +62,10 @@ def write(
         race=choice.race,
         race_picture=choice.race and race_picture(choice.race, str(run.architecture)),
         shown=shown,
+        ways=ways_of(choice.teacher.mix),
         filters=filter_picture(trained.network),
-        settings=settings_as_text(settings, shown),
+        training=choice.plan.training,
+        flags=given_flags(asked, run.settings, shown),
     )
 
 

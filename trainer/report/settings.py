@@ -5,16 +5,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import cyclopts
+
 from kcnn.files import relative_path
+from kcnn.settings import TrainSettings
 
 
-def settings_as_text(settings: dict[str, Any], shown: Callable[[str], str]) -> dict[str, str]:
-    """Return the settings that have a value, as text, with `shown` applied to each of a value's items."""
-    return {
-        name: ", ".join(shown(str(each)) for each in (value if isinstance(value, list | tuple) else [value]))
-        for name, value in settings.items()
-        if value not in (None, [])
-    }
+def given_flags(asked: TrainSettings, recorded: dict[str, Any], shown: Callable[[str], str]) -> list[tuple[str, str]]:
+    """Return each flag that was `asked` for, as it would be typed with its `recorded` value, and the flag's help."""
+    app, usual, rows = cyclopts.App(default_command=TrainSettings), TrainSettings(), []
+    for argument in app.assemble_argument_collection(parse_docstring=True):
+        name, flag = argument.field_info.name, argument.name
+        if getattr(asked, name) == getattr(usual, name):
+            continue
+        if isinstance(value := recorded[name], bool):
+            typed = flag if value else flag.replace("--", "--no-")
+        else:
+            typed = " ".join(f"{flag} {shown(str(each))}" for each in (value if isinstance(value, list) else [value]))
+        rows.append((typed, argument.parameter.help or ""))
+    return rows
 
 
 def without_absolute_path(text: str, folder: Path) -> str:

@@ -12,10 +12,13 @@ import torch
 from kcnn import Classifier
 from kcnn.text import percent
 from kcnn.trainer import pipeline, train
+from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.head.calibration import Answers
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits, differs_from_teacher
+from kcnn.trainer.priors.kernels import KERNELS
 from kcnn.trainer.report import pictures, rejecting
+from kcnn.trainer.report.teacher import ways_of
 from tests.core.test_predict_and_eval import write
 from tests.models import write_model
 from tests.trainer.review.pages import assert_sound, texts
@@ -181,3 +184,20 @@ def test_the_roc_curve_looks_for_the_bad_class(labels, tmp_path, offline_browser
     (page := tmp_path / "a.html").write_text(rejecting.fragment(answers, 1.0, lambda *flags: ""), "utf-8")
     offline_browser.get(page.as_uri())
     assert texts(offline_browser, "#roc + p b")[0] in ("defect", "scratch", "def_front")
+
+
+def test_the_details_say_what_the_teacher_looks_at_and_what_each_given_flag_means(spots_run, offline_browser):
+    offline_browser.get((spots_run.folder / "report.html").as_uri())
+    offline_browser.execute_script("specialists.open = true")
+    assert texts(offline_browser, "#ways td")[::2] == ["Which colours the image has colour", "100%"]
+    flags = dict(zip(*(texts(offline_browser, f".settings {tag}") for tag in ("dt", "dd")), strict=True))
+    assert [*flags] == ["--kernel colour", "--folds 2", "--steps 60", "--device cpu", "--no-flip", "--batch-size 16"]
+    assert flags["--steps 60"] == "How many steps to train for." and all(flags.values())
+
+
+def test_every_kernel_has_its_own_words_and_the_shares_make_a_whole():
+    weights = dict.fromkeys([*KERNELS, "graph:hog", "marks:256", "hf:a/b", "stages:a/b", "strongest:a/b"], 1 / 17)
+    mix = Mix(weights, 0.9, dict.fromkeys([*weights, "tuned compact", "mine.npz"], 0.5), tuned_weight=0.25)
+    ways = ways_of(mix)
+    assert [way.name for way in ways if "--kernel" in way.looks_at] == ["mine.npz"] == [ways[-1].name]
+    assert ways[0].name == "tuned compact" and sum(way.share for way in ways) == pytest.approx(1)
