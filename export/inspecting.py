@@ -96,7 +96,11 @@ def inspection_head(
 
     g.scope = SCOPE
     own = {name: value.double().numpy() for name, value in network.state_dict().items() if "body" not in name}
-    learnt = g.op("Conv", last.name, filters(MARKS_SCALE * own["marks.weight"][:, :, 0, 0], last), own["marks.bias"])
+    grid = own["usual"].shape[1:]
+    cells = g.reshape(last.name, last.width, grid[0] * grid[1])
+    # ONNX Runtime would reorder the channels for a Conv, and pad its one filter to 16, which takes six times as long.
+    weight = filters(MARKS_SCALE * own["marks.weight"][:, :, 0, 0], last)[:, :, 0, 0]
+    learnt = g.op("Add", g.reshape(g.op("MatMul", weight, cells), 1, *grid), own["marks.bias"])
     offsets = g.op("Sub", g.op("Conv", compared.name, filters(own["whitening"], compared)), own["usual"][None])
     distances = g.op("Sqrt", g.op("ReduceSum", g.op("Mul", offsets, offsets), [1]))
     measures = g.op("Sub", g.op("Concat", learnt, distances, axis=1), own["centres"][None, :, None, None])
@@ -109,9 +113,8 @@ def inspection_head(
     for side in (side for side in sides if len(side) > 1):
         features = whole
         if side is network.bad:
-            cells = own["usual"][0].size
-            weights = g.reshape(g.op("Softmax", flat, axis=1), cells, 1)
-            features = g.op("Flatten", g.op("MatMul", g.reshape(last.name, last.width, cells), weights))
+            weights = g.reshape(g.op("Softmax", flat, axis=1), grid[0] * grid[1], 1)
+            features = g.op("Flatten", g.op("MatMul", cells, weights))
         parts.append(g.op("LogSoftmax", g.op("Gemm", features, head[side], chain.head_bias[side], transB=1), axis=1))
         columns.append(np.eye(len(head), dtype=bool)[side])
     joined = g.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]

@@ -21,6 +21,8 @@ from kcnn.trainer.networks.inspector import SLOPE, Inspector
 FENCE = 4.0
 """A good part is taken to be mislabelled if its log-odds are this many robust deviations above the median.
 They must also be at least `SLOPE` above the median. About 1% of the benchmark's good parts meet both conditions."""
+SUSPECT = 0.5
+"""A label with a higher doubt than this is a suspect."""
 MOST_SUSPECT = 0.1
 """At most this share of the good parts is taken to be mislabelled."""
 
@@ -32,7 +34,7 @@ class Limit:
     measured: Measured
     """The answers under the limit, for every measured image."""
     doubts: NDArray[np.float64]
-    """How likely each of those images is to be a bad part that is labelled as good. Over 0.5, it is a suspect."""
+    """How likely each of those images is to be a bad part that is labelled as good."""
     trusted: Measured
     """The answers without the suspects."""
     figures: dict[str, Any]
@@ -40,14 +42,14 @@ class Limit:
     @property
     def suspects(self) -> NDArray[np.uint64]:
         """The hashes of the suspects' pixels."""
-        return self.measured.corpus.hashes[self.measured.rows[self.doubts > 0.5]]
+        return self.measured.corpus.hashes[self.measured.rows[self.doubts > SUSPECT]]
 
 
 def set_limit(network: Inspector, measured: Measured) -> Limit:
     """Move the network's limit, in place, so that it rejects `FALSE_REJECTS` of new good parts."""
     answers = measured.answers
     doubts = doubts_of(log_odds(network.good, answers.margins), np.isin(answers.targets, network.good))
-    kept = doubts <= 0.5
+    kept = doubts <= SUSPECT
     measured = _no_lower_than_final(network, measured, kept & np.isin(answers.targets, network.good))
     trusted = replace(measured, rows=measured.rows[kept], margins=measured.margins[torch.tensor(kept)])
     shift = move_limit(network, trusted.answers, int((~kept).sum()), FALSE_REJECTS)
@@ -100,12 +102,12 @@ def without_suspects(data: TrainingSet, good: Sequence[int], margins: Tensor, ro
     """Return the training set without the good labels that the folds doubt, or the network would learn to pass them."""
     doubts = doubts_of(log_odds(good, margins), np.isin(data.targets[rows], good))
     targets = data.targets.copy()
-    targets[rows[doubts > 0.5]] = LEFT_OUT
+    targets[rows[doubts > SUSPECT]] = LEFT_OUT
     return replace(data, targets=targets)
 
 
 def doubts_of(odds: NDArray[np.float64], good: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Return a figure from 0 to 1 for each image, which is over 0.5 for a `good` one that lies far beyond the rest."""
+    """Return a figure from 0 to 1 for each image, which is over `SUSPECT` for a `good` one far beyond the rest."""
     middle, high = np.quantile(odds[good], [0.5, 0.8])
     deviation = max((high - middle) / 0.84, SLOPE / FENCE)  # A normal's 0.8 quantile is 0.84 deviations up.
     fence = max(middle + FENCE * deviation, np.quantile(odds[good], 1 - MOST_SUSPECT, method="higher"))

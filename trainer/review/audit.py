@@ -16,14 +16,13 @@ from kcnn.files import atomic, regular, relative_path
 from kcnn.images import sources
 from kcnn.trainer.data import Corpus, Dataset
 from kcnn.trainer.judging.estimate import Measured
-from kcnn.trainer.judging.inspecting import Limit
+from kcnn.trainer.judging.inspecting import SUSPECT, Limit
 from kcnn.trainer.priors.store import Rows
 from kcnn.trainer.review import doubt
 from kcnn.trainer.review.reopening import relocated
 from kcnn.trainer.runs.run import Run, reading
 
 FILE = "audit.json"
-SUSPECT = 0.5
 
 
 @dataclass(frozen=True)
