@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -22,11 +23,16 @@ STRANGEST = 3
 
 @torch.no_grad()
 def nearest_patch(good: Sequence[Path], test: Sequence[Path]) -> list[float]:
-    """DINOv2's cosine distance to the nearest of all good patches, with the images' own proportions."""
-    with Image.open(good[0]) as first:
-        recipe = Recipe(*with_area((first.height, first.width), SIDE, PATCH, PATCH))
+    """DINOv2's cosine distance to the nearest of all good patches, with the images' usual proportions."""
+    width, height = np.median([_size(path) for path in good], 0).round().astype(int).tolist()
+    recipe = Recipe(*with_area((height, width), SIDE, PATCH, PATCH))
     bank = torch.cat([_patches(path, recipe) for path in good])
     return [float((1 - (_patches(path, recipe) @ bank.T).amax(1)).topk(STRANGEST).values.mean()) for path in test]
+
+
+def _size(path: Path) -> tuple[int, int]:
+    with Image.open(path) as image:
+        return image.size
 
 
 @cache

@@ -1,9 +1,10 @@
 """Learning from good parts, beside two rivals: python -m benchmarks.accuracy.inspection DATA."""
 
-import json
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import product, starmap
 from pathlib import Path
 from statistics import fmean
 
@@ -23,23 +24,30 @@ from kcnn.datasets import Example, read_dataset
 from kcnn.images import load_image
 from kcnn.metadata import DEFECT_MAP
 from kcnn.timing import clock_for, interleave, stages
+from kcnn.trainer import Run
+from kcnn.trainer.review import audit
 
 GOOD = {"sets/aitex": "good", "sets/ballscrew": "good", "sets/magnetic_tile": "free", "objects/bottle": "good"}
 PARTS, DEFECTS, MOST_IN_PILE, BAD_SHARE, DRAWS = 60, 5, 180, 0.1, 3
-TIMED = 60
+MISLABELLED, TIMED = 3, 60
+PRECISIONS = "fp32", "int8"
+TRAINED_ON = {"good": "Good parts", "more": "Defects and a pile too", "dirty": f"{MISLABELLED} bad among the good"}
 
 
-def draw(data: Path, name: str, seed: int, more: bool = False) -> Split:
-    """Good parts, and with `more` some labelled defects and a pile. `bottle` has defects only among its test images,
-    so its even-numbered ones are for training, and only the odd ones are ever tested."""
+def draw(data: Path, name: str, seed: int, given: str = "good") -> Split:
+    """Return good parts. `more` adds labelled defects and a pile, and `dirty` swaps a few parts for bad ones.
+
+    `bottle` has defects only among its test images, so its even-numbered ones are for training and are never tested.
+    """
     pool, test = (read_dataset(data / name / part) for part in ("train", "test"))
     if all(each.label == GOOD[name] for each in pool):
         spare = [each for each in test if each.label != GOOD[name] and int(Path(each.name).stem) % 2 == 0]
         pool, test = pool + spare, [each for each in test if each not in spare]
     shuffled = [pool[row] for row in np.random.default_rng(seed).permutation(len(pool))]
     good, bad = ([each for each in shuffled if (each.label == GOOD[name]) == side] for side in (True, False))
-    if not more:
-        return Split(good[:PARTS], [], test)
+    if given != "more":
+        wrong = [replace(each, label=GOOD[name]) for each in bad[: MISLABELLED * (given == "dirty")]]
+        return Split(good[: PARTS - len(wrong)] + wrong, [], test)
     pile = good[PARTS:][:MOST_IN_PILE]
     pile += bad[DEFECTS:][: round(len(pile) * BAD_SHARE / (1 - BAD_SHARE))]
     return Split(good[:PARTS] + bad[:DEFECTS], pile, test)
@@ -51,18 +59,21 @@ def _rival(score: Callable[..., list[float]], data: Path, name: str, seed: int, 
     return {"roc_auc": roc_auc_score(bad, score(files(split.labelled), files(split.test)))}
 
 
-def _ours(more: bool, flags: Sequence[str], data: Path, name: str, seed: int, folder: Path) -> Figures:
+def _ours(given: str, flags: Sequence[str], data: Path, name: str, seed: int, folder: Path) -> Figures:
     """Train and export as a user would. An interrupted run goes on, and then has no time to report."""
-    split, run = draw(data, name, seed, more), folder / "run"
+    split, run = draw(data, name, seed, given), folder / "run"
     resumed, before = (run / "run.json").exists(), sum(os.times()[2:4])
-    given = listed(folder / "train.csv", split.training())
-    kcnn("train", given, "--good", GOOD[name], "--out", run, *flags, *["--resume"] * resumed)
+    sheet = listed(folder / "train.csv", split.training())
+    kcnn("train", sheet, "--good", GOOD[name], "--out", run, *flags, *["--resume"] * resumed)
     figures: Figures = {"training_seconds": None if resumed else round(sum(os.times()[2:4]) - before)}
-    for precision in ("fp32", "int8"):
+    for precision in PRECISIONS:
         kcnn("export", run, "--out", model := folder / f"{precision}.onnx", "--precision", precision, "--overwrite")
         figures[precision] = _tested(Classifier(model, "cpu", 1), split.test, GOOD[name], data / name / "masks")
-    figures["suspects"] = json.loads((run / "run.json").read_bytes())["metrics"]["inspection"]["suspects"]
-    return figures | {"roc_auc": figures["fp32"]["roc_auc"], "speed": _speed(folder / "int8.onnx", split.test)}
+    trained = Run.open(run)
+    figures["stated"] = trained.metrics["inspection"]["false_rejects"]["interval"]
+    is_bad = [Path(each.path).parent.name != GOOD[name] for each in audit.read(trained).suspects]
+    figures["suspects"] = [sum(is_bad), len(is_bad)]
+    return figures | {"roc_auc": figures["fp32"]["roc_auc"]}
 
 
 def _tested(classifier: Classifier, test: Sequence[Example], good: str, masks: Path) -> Figures:
@@ -77,6 +88,9 @@ def _tested(classifier: Classifier, test: Sequence[Example], good: str, masks: P
         "caught": [int(rejected[bad].sum()), int(bad.sum())],
         "unfamiliar": [sum(answers[row]["unfamiliar"] for row in np.flatnonzero(side)) for side in (~bad, bad)],
     }
+    if len(classifier.labels) > 2:
+        known = [row for row in np.flatnonzero(bad & rejected).tolist() if test[row].label in classifier.labels]
+        figures["named"] = [sum(answers[row]["label"] == test[row].label for row in known), len(known)]
     if masks.exists():
         boxes = [(paths[row], answers[row].get("where")) for row in np.flatnonzero(bad & rejected)]
         figures["overlaps"] = [sum(_overlaps(masks, path, box) for path, box in boxes), len(boxes)]
@@ -88,8 +102,9 @@ def _overlaps(masks: Path, path: Path, box: list[int] | None) -> bool:
         return box is not None and bool((np.asarray(mask.convert("L"))[box[1] : box[3], box[0] : box[2]] > 127).any())
 
 
-def _speed(model: Path, test: Sequence[Example]) -> dict[str, float]:
-    """Milliseconds from a file's bytes. DINOv2's time leaves out its search for the nearest patches."""
+def _speed(store: Results, data: Path, name: str, seed: int, _: Path) -> Figures:
+    """Time the `good` cell's model, in ms from a file's bytes. DINOv2's time leaves out its search for patches."""
+    model, test = store.folder(f"good/{Path(name).name}", seed) / "int8.onnx", draw(data, name, seed).test
     (rival,), inputs = RIVALS["dinov2"], [path.read_bytes() for path in files(test)[:TIMED]]
     dino = {"decode": lambda data: load_image(data, rival.recipe), "model": rival.run}
     times = interleave({"int8": stages(Classifier(model, "cpu", 1).session), "dinov2": dino}, inputs, clock_for("cpu"))
@@ -99,9 +114,10 @@ def _speed(model: Path, test: Sequence[Example]) -> dict[str, float]:
 METHODS: dict[str, tuple[str, Callable[[Path, str, int, Path], Figures]]] = {
     "patchcore": ("anomalib's PatchCore", partial(_rival, patchcore)),
     "dinov2": ("DINOv2's nearest patch", partial(_rival, nearest_patch)),
-    "good": ("**kcnn**", partial(_ours, False, ())),
-    "more": ("**kcnn, with 5 defects and a pile**", partial(_ours, True, ())),
-    "plain": ("kcnn, `--no-pretrained`", partial(_ours, False, ("--no-pretrained",))),
+    "good": ("**kcnn**", partial(_ours, "good", ())),
+    "more": ("**kcnn, with 5 defects and a pile**", partial(_ours, "more", ())),
+    "dirty": (f"kcnn, with {MISLABELLED} bad parts among the good", partial(_ours, "dirty", ())),
+    "plain": ("kcnn, `--no-pretrained`", partial(_ours, "good", ("--no-pretrained",))),
 }
 
 
@@ -118,26 +134,37 @@ def report(results: Results) -> str:
         part, whole = np.sum(counts, 0) if counts else (0, 0)
         return f"{part / whole:.1%} of {whole}" if whole else "–"
 
-    def cost(method: str, name: str) -> list[str]:
-        speeds, seconds = (results.values(f"{method}/{name}", key) for key in ("speed", "training_seconds"))
-        if not speeds:
-            return ["–"] * 3
-        ms, ratio = fmean(each["int8"] for each in speeds), fmean(each["dinov2"] / each["int8"] for each in speeds)
-        return [f"{ms:.2f}", f"{ratio:.0f}", f"{fmean(filter(None, seconds)) / 60:.1f}" if any(seconds) else "–"]
+    def as_stated(method: str, name: str) -> str:
+        """Count the draws whose share of false rejects lies in the range that training gave for it."""
+        ranges, tested = (results.values(f"{method}/{name}", key) for key in ("stated", "fp32"))
+        shares = [np.divide(*each["false_rejects"]) for each in tested]
+        return f"{sum(low <= each <= high for each, (low, high) in zip(shares, ranges, strict=True))} of {len(shares)}"
 
-    shares = [(precision, key) for key in ("false_rejects", "caught") for precision in ("fp32", "int8")]
-    shares.append(("fp32", "overlaps"))
-    rows = [
-        [title, f"`{name}`", *(share(method, name, *each) for each in shares), *cost(method, name)]
-        for method, title in (("good", "Good parts"), ("more", "Defects and a pile too"))
-        for name in names
-    ]
-    header = ["Trained on", "Set", "Good parts rejected", "In int8", "Defects caught", "In int8", "`where` on the mask"]
+    def decision_row(method: str, name: str) -> list[str]:
+        false, caught = ([share(method, name, each, key) for each in PRECISIONS] for key in ("false_rejects", "caught"))
+        suspects = np.reshape(results.values(f"{method}/{name}", "suspects"), (-1, 2)).sum(0, int)
+        return [TRAINED_ON[method], f"`{name}`", *false, as_stated(method, name), *caught, "{} of {}".format(*suspects)]
+
+    def cost_row(name: str) -> list[str]:
+        ms, rival = (results.values(f"speed/{name}", key) for key in ("int8", "dinov2"))
+        ratios = np.divide(rival, ms).tolist()
+        seconds = (results.values(f"{method}/{name}", "training_seconds") for method in ("good", "more"))
+        minutes = [_mean([each / 60 for each in taken if each], 1) for taken in seconds]
+        found = share("good", name, "fp32", "overlaps"), share("more", name, "fp32", "named")
+        return [f"`{name}`", *found, _mean(ms, 2), _mean(ratios, 0), *minutes]
+
+    decisions = ["Trained on", "Set", "Good parts rejected", "In int8", "Draws in the stated range", "Defects caught"]
+    costs = ["Set", "`where` on the mask", "Kinds named right", "int8, ms", "Times as fast as DINOv2"]
     return "\n\n".join([
         table(["ROC area (worst draw, draws)", *(f"`{name}`" for name in names), "Mean"], map(area_row, METHODS)),
-        table([*header, "int8, ms", "Times as fast as DINOv2", "Training, core-minutes"], rows),
+        table([*decisions, "In int8", "Suspects that are bad"], starmap(decision_row, product(TRAINED_ON, names))),
+        table([*costs, "Training, core-minutes", "With defects and a pile"], map(cost_row, names)),
         results.origin(),
     ])  # fmt: skip
+
+
+def _mean(values: Sequence[float], digits: int) -> str:
+    return f"{fmean(values):.{digits}f}" if values else "–"
 
 
 def main(data: Path, /, *, only: str = "", draws: int | None = None, results: Path | None = None) -> None:
@@ -146,6 +173,7 @@ def main(data: Path, /, *, only: str = "", draws: int | None = None, results: Pa
     Args:
         data: The folder that holds sets/ and objects/.
         only: A regular expression for the cells to measure, whose names are like good/aitex. PatchCore needs anomalib.
+            The speed/ cells come last, and need a quiet machine and the good/ cells' models.
         draws: How many draws to measure of each.
         results: Another results file, to measure everything anew. The docs are then left alone.
     """
@@ -156,6 +184,8 @@ def main(data: Path, /, *, only: str = "", draws: int | None = None, results: Pa
         for name in GOOD
     ]
     fill(cells, store, only, draws)
+    timed = [Cell(f"speed/{Path(name).name}", partial(_speed, store, data, name), DRAWS) for name in GOOD]
+    fill(timed, store, only, draws)
     if results is None:
         update_page("docs/results.md", "inspection", report(store))
 

@@ -16,6 +16,8 @@ from kcnn.timing import clock_for, interleave, stages
 
 HEIGHT, WIDTH, FLAW, PITCH = 1080, 1920, 10, 7
 TRAINED_ON, TESTED = 24, 30
+SMALLER = 2, 4
+"""The network is also timed at sizes whose sides are smaller by these factors."""
 
 
 def fabric(random: np.random.Generator, flaw: tuple[int, int] | None = None) -> Image.Image:
@@ -36,17 +38,37 @@ def fabric(random: np.random.Generator, flaw: tuple[int, int] | None = None) -> 
     return Image.fromarray((pixels * (1 + 0.04 * smooth(3))).clip(0, 255).astype(np.uint8))
 
 
+def _train(folder: Path, factor: int, *flags: object) -> None:
+    size, run = f"{WIDTH // factor}x{HEIGHT // factor}", folder / f"run-{factor}"
+    kcnn("train", folder / "frames", "--good", "ok", "--size", size, "--out", run, "--overwrite", *flags)
+
+
+def _exported(folder: Path, factor: int) -> Classifier:
+    kcnn(
+        "export",
+        folder / f"run-{factor}",
+        "--out",
+        model := folder / f"{factor}.onnx",
+        "--precision",
+        "int8",
+        "--overwrite",
+    )
+    return Classifier(model, "cpu", 1)
+
+
 def _measure(seed: int, folder: Path) -> Figures:
-    random, model = np.random.default_rng(seed), folder / "model.onnx"
+    random = np.random.default_rng(seed)
     (folder / "frames" / "ok").mkdir(parents=True, exist_ok=True)
     for number in range(TRAINED_ON):
         fabric(random).save(folder / "frames" / "ok" / f"{number}.jpg", quality=90)
-    size = f"{WIDTH}x{HEIGHT}"
-    kcnn("train", folder / "frames", "--good", "ok", "--size", size, "--out", folder / "run", "--overwrite")
+    _train(folder, 1)
     training = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-    kcnn("export", folder / "run", "--out", model, "--precision", "int8", "--overwrite")
+    classifier = _exported(folder, 1)
+    timed = {"1": stages(classifier.session)}
+    for factor in SMALLER:  # These models are only timed, so they need little training.
+        _train(folder, factor, "--steps", 20, "--folds", 2)
+        timed[str(factor)] = stages(_exported(folder, factor).session)
 
-    classifier = Classifier(model, "cpu", 1)
     flaws = [
         (int(random.integers(FLAW, WIDTH - FLAW)), int(random.integers(FLAW, HEIGHT - FLAW))) for _ in range(TESTED)
     ]
@@ -55,14 +77,15 @@ def _measure(seed: int, folder: Path) -> Figures:
         fabric(random, flaw).save(path, quality=90)
     answers = classifier.predict(paths)
     boxes = [answer.get("where", [0] * 4) for answer in answers]
-    inputs = [path.read_bytes() for path in paths[:20]]
+    times = interleave(timed, [path.read_bytes() for path in paths[:20]], clock_for("cpu"))
     return {
         "found": sum(
             left - FLAW / 2 < x < right + FLAW / 2 and top - FLAW / 2 < y < bottom + FLAW / 2 and right > 0
             for (x, y), (left, top, right, bottom) in zip(flaws, boxes, strict=False)
         ),
         "false_rejects": sum(answer["reject"] for answer in answers[TESTED:]),
-        "ms": interleave({"": stages(classifier.session)}, inputs, clock_for("cpu"))[""]["total"]["median_ms"],
+        "ms": times["1"]["total"]["median_ms"],
+        "network_ms": {factor: each["model"]["median_ms"] for factor, each in times.items()},
         "training_gb": training,
         "most_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6,
     }
@@ -74,7 +97,16 @@ def report(results: Results) -> str:
     count = TESTED * len(found)
     header = ["Flaws found and placed", "Good frames rejected", "int8, ms a frame", "Training, GB", "With export, GB"]
     row = [f"{sum(found)} of {count}", f"{sum(false)} of {count}", f"{max(ms):.0f}"]
-    return f"{table(header, [[*row, f'{max(training):.1f}', f'{max(most):.1f}']])}\n\n{results.origin()}"
+    sizes = [
+        (WIDTH // int(factor), HEIGHT // int(factor), taken)
+        for factor, taken in results.values("fabric", "network_ms")[0].items()
+    ]
+    times = [[f"{w}x{h}", f"{taken:.1f}", f"{1e6 * taken / (w * h):.0f}"] for w, h, taken in sizes]
+    return "\n\n".join([
+        table(header, [[*row, f"{max(training):.1f}", f"{max(most):.1f}"]]),
+        table(["`--size`", "The network alone, ms", "For each megapixel"], times),
+        results.origin(),
+    ])  # fmt: skip
 
 
 def main(*, results: Path | None = None) -> None:
