@@ -221,6 +221,21 @@ def test_a_val_split_with_enough_good_parts_sets_the_threshold_in_place_of_folds
     assert (run.plan["folds"], figures["false_rejects"]["of"] + figures["suspects"]) == (0, 25)
 
 
+def test_a_threshold_from_many_val_parts_rejects_the_share_that_was_asked(tmp_path):
+    run = train(plates(24) + [replace(each, split="val") for each in plates(400, seed=1)], tmp_path / "run", **QUICK)
+    new = plates(1000, seed=2)
+    for asked in (0.05, 0.4):
+        export(run, model := tmp_path / f"{asked}.onnx", false_rejects=asked, form="folded")
+        assert share(model, new) == pytest.approx(asked, abs=3 * (asked * (1 - asked) * (1 / 400 + 1 / 1000)) ** 0.5)
+
+
+def test_val_defects_of_a_kind_that_training_lacks_measure_the_misses(tmp_path):
+    held = [replace(each, split="val") for each in plates(25, seed=1) + plates(4, "dent", "spot")]
+    run = train(plates(12) + held, tmp_path / "run", **QUICK)
+    missed = run.metrics["inspection"]["missed"]
+    assert (run.labels, missed["count"], missed["of"]) == (("defect", "ok"), 0, 4)
+
+
 def test_few_good_parts_train_and_the_advised_export_works(tmp_path, caplog, monkeypatch):
     monkeypatch.chdir(tmp_path)
     caplog.set_level("INFO", "kcnn")

@@ -415,3 +415,21 @@ def test_a_defect_is_framed_where_it_lies_in_the_picture(browser, tmp_path):
     expected = shown["x"] + scale * (left + right) / 2, shown["y"] + scale * (64 + (top + bottom) / 2)
     assert (frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2) == pytest.approx(expected, abs=2)
     assert texts(browser, ".flags")[0].startswith("The defect score is") and "chance" not in texts(browser, ".flags")[0]
+
+
+def test_the_cameras_frame_lies_over_the_same_place_in_the_live_picture(browser, server):
+    visit(browser, server.port)
+    browser.execute_script("""const ask = predict;
+        predict = async (...given) => {
+          const answer = await ask(...given);
+          answer.reply.where = [48, 0, 64, 12];
+          return answer;
+        };""")
+    start_camera(browser, server.port)
+    frame, video = browser.execute_script("""return ["#live .where rect", "video"]
+        .map((each) => document.querySelector(each).getBoundingClientRect().toJSON())""")
+    browser.get("about:blank")
+    scale = min(video["width"] / 64, video["height"] / 48)  # The picture of 64 x 48 is centred in its element.
+    axes = ("x", "width"), ("y", "height")
+    offset = [frame[start] + frame[size] / 2 - video[start] - video[size] / 2 for start, size in axes]
+    assert offset == pytest.approx([scale * (56 - 32), scale * (6 - 24)], abs=2)

@@ -61,6 +61,7 @@ def prepare(
     decoded = store.decode(recipe)
     usable = _readable(decoded, settings.skip_unreadable)
     labels = _classes((example for example, keep in zip(examples, usable, strict=True) if keep), title, good)
+    examples = _with_new_kinds_as_defects(examples, labels, good) if good else examples
     _report_labels(examples, labels)
     exact = equal_pairs(value or None for value in decoded.hashes.tolist())
     _report_conflicts(examples, exact)
@@ -120,6 +121,16 @@ def _classes(examples: Iterable[Example], title: str, good: Sequence[str]) -> tu
             f"{advice} the images in one folder a class, at least two, or give a CSV of paths and labels."
         )
     return labels
+
+
+def _with_new_kinds_as_defects(examples: list[Example], labels: Sequence[str], good: Sequence[str]) -> list[Example]:
+    """Give a model's only bad class to the val images whose labels it lacks, as `kcnn eval` does."""
+    defect, *others = (label for label in labels if label not in good)
+    new = {example.label for example in examples if example.label and example.split == "val"} - set(labels)
+    if others or not new:
+        return examples
+    log.info("These val labels are not the model's, and count as %r: %s", defect, some(in_order(new)))
+    return [replace(each, label=defect) if each.split == "val" and each.label in new else each for each in examples]
 
 
 def _readable(decoded: Decoded, skip: bool) -> Mask:
