@@ -72,6 +72,7 @@ class PreviousModel:
             if {metadata.labels[class_index(name, metadata.labels)] for name in good} - set(run.good):
                 raise KcnnError("A run with --good passes no other class. To pass one more, train with --good for it.")
             bad = [label for label in metadata.labels if label not in (good or run.good)]
+            goal.check_for_inspector()
             goal = replace(goal, reject=(*goal.reject, *bad))
         elif good:
             goal = _rejecting_all_but(good, goal, metadata.labels)

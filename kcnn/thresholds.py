@@ -66,11 +66,21 @@ class Goal:
         """The target recall as a number, without the class's name."""
         return None if self.target_recall is None else _parse_recall(self.target_recall)[1]
 
+    def check_for_inspector(self) -> None:
+        """Refuse to flag by confidence in a model from --good. Whoever asks that may mean its reject rule."""
+        if self.flags:
+            raise KcnnError(
+                "This model's defect score is not a chance, so it cannot flag uncertain answers. To reject from "
+                "another defect score, give --threshold and --reject with a bad class. Or export with --false-rejects."
+            )
+
     def apply(self, metadata: Metadata, checks_familiarity: bool = False) -> Metadata:
         """Return `metadata` with thresholds that meet the goal. Raises KcnnError if the held-out scores allow none.
 
         If the model `checks_familiarity`, that check's false alarms count as false rejects.
         """
+        if metadata.false_rejects:
+            self.check_for_inspector()
         if self.target_precision is not None:
             metadata = replace(
                 metadata, threshold=threshold_for_precision(_require_evidence(metadata), self.target_precision)

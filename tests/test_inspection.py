@@ -214,6 +214,16 @@ def test_the_pretrained_teacher_and_network_serve_by_default(tmp_path, monkeypat
     assert 4 <= int(re.search(r"takes (\d+) of 14 unlabelled", caplog.text)[1]) <= 10
 
 
+def test_a_pile_of_defects_that_dinov2_cannot_see_does_not_join_the_good_parts(tmp_path, monkeypatch, caplog):
+    write_stand_ins(tmp_path / "models", depth=1, heads=1)
+    monkeypatch.setenv("KCNN_MODELS", str(tmp_path / "models"))
+    blind = np.random.default_rng(0).uniform(size=(50, 8, 8)).astype(np.float32)
+    monkeypatch.setattr("kcnn.trainer.priors.nearest.Patches.distances", lambda *_: blind)
+    caplog.set_level("INFO", "kcnn")
+    train(plates(20) + plates(30, None, "spot", at=(24, 24)), tmp_path / "run", **BRIEF | {"pretrained": True})
+    assert "takes 0 of 30 unlabelled" in caplog.text
+
+
 def test_a_val_split_with_enough_good_parts_sets_the_threshold_in_place_of_folds(tmp_path):
     held = [replace(each, split="val") for each in plates(25, seed=1)]
     run = train(plates(12) + held, tmp_path / "run", **BRIEF)
@@ -317,6 +327,14 @@ def test_grey_parts_in_colour_files_and_deep_files_leave_room_for_a_defect(tmp_p
     assert min(values.min() - black, white - values.max()) > (white - black) / 6
 
 
+def test_a_bare_threshold_is_refused_everywhere_since_it_could_mean_either_rule(good_only, tmp_path):
+    with pytest.raises(KcnnError, match="give --threshold and --reject"):
+        export(good_only / "run", tmp_path / "model.onnx", threshold=0.8)
+    with pytest.raises(KcnnError, match="give --threshold and --reject"):
+        Classifier(good_only / "model.onnx", threshold=0.2)
+    assert Classifier(good_only / "model.onnx", reject=["defect"], threshold=0.2).decision.reject.threshold == 0.2
+
+
 def test_a_good_class_cannot_be_rejected_later(with_kinds, tmp_path):
     with pytest.raises(KcnnError, match="learnt 'dark' as good"):
         export(with_kinds, tmp_path / "model.onnx", good=["ok"])
@@ -332,6 +350,6 @@ def test_replacing_a_classifier_passes_no_more_classes_and_keeps_no_threshold_of
     with pytest.raises(KcnnError, match="would pass 'dark'"):
         export(with_kinds, model, overwrite=True, form="plain")
     assert export(with_kinds, model, overwrite=True, good=["ok", "dark"], form="plain").reject.threshold == 0.5
-    export(with_kinds, model, overwrite=True, threshold=0.3, form="plain")
+    export(with_kinds, model, overwrite=True, reject=["spot"], threshold=0.3, form="plain")
     assert export(with_kinds, model, overwrite=True, form="plain").reject.threshold == 0.3
     assert export(with_kinds, model, overwrite=True, false_rejects=0.1, form="plain").reject.threshold == 0.5

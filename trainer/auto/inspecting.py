@@ -18,6 +18,7 @@ from kcnn.trainer.auto.teacher import Teacher
 from kcnn.trainer.budget import Budget
 from kcnn.trainer.data import Dataset
 from kcnn.trainer.data.targets import LEFT_OUT, Indices, Mask
+from kcnn.trainer.groups.folds import folds_of_parts
 from kcnn.trainer.loop.data import TrainingSet
 from kcnn.trainer.loop.fitting import fit
 from kcnn.trainer.networks import mobile, preset
@@ -36,8 +37,8 @@ POOL_LIMIT = 300
 """The teacher sees at most this many unlabelled images. The steps draw only 2,000 images in all."""
 LARGEST_TAUGHT = 384**2
 """DINOv2 sees about 224 × 224 pixels, so it cannot place the small flaws of an input with more pixels than this."""
-FIRST_FIT = 0.5
-"""A network that stands in for DINOv2 trains for this share of the steps."""
+FIRST_FIT, FIRST_FOLDS = 0.5, 4
+"""The network that teaches beside DINOv2 trains for this share of the steps, without one of this many folds."""
 LARGEST_GROUP, BLOCKS = 0.75, 20
 """A group that holds more than this share of the good parts is cut into this many, or no fold could test it."""
 
@@ -77,8 +78,12 @@ def choose(request: Request, dataset: Dataset, budget: Budget) -> Choice:
 
     data = TrainingSet(dataset.corpus, corpus.targets, request.device)
     if wants_maps:
-        maps = _from_first_fit(plan, data, good, budget) if maps is None else maps
-        teacher = replace(teacher, strangeness=_as_strangeness(maps, good, network.shapes()[-1][1:]))
+        found = [] if maps is None else [_as_strangeness(maps, good, plan)]
+        # DINOv2's nearest patch cannot see that something is missing. If it alone chose the good parts of a pile, the
+        # pile could teach the network to pass a defect that the network would reject without it.
+        if maps is None or corpus.label_count < len(corpus):
+            found.append(_from_first_fit(plan, data, good, budget))
+        teacher = replace(teacher, strangeness=np.max(found, 0))
     return Choice.of(teacher, data, plan)
 
 
@@ -99,18 +104,24 @@ def _testable(units: Indices, good: Mask) -> Indices:
 
 
 def _from_first_fit(plan: Plan, data: TrainingSet, good: Mask, budget: Budget) -> Rows:
-    """Return the maps of a network that is trained briefly on the good parts alone."""
-    alone = replace(data, targets=np.where(good, data.targets, LEFT_OUT))
+    """Return the strangeness by a network that is trained briefly on most of the good parts, and on nothing else.
+
+    A network finds its own training images less strange than new ones, so the other good parts set the scale for those.
+    """
+    seen = good.copy()
+    seen[folds_of_parts(data.corpus, plan.architecture.good, FIRST_FOLDS, plan.seed)[0]] = False
+    alone = replace(data, targets=np.where(seen, data.targets, LEFT_OUT))
     seconds = budget.allowance(FIRST_FIT / (FIRST_FIT + plan.folds + 1))
     trained = fit(plan.shortened(FIRST_FIT), alone, Prior(), seconds=seconds, title="Teacher: a first network")
     network = trained.network
     assert isinstance(network, Inspector)
-    return devices.from_first_process(lambda: network.maps_of(trained.pixels).numpy())
+    maps = devices.from_first_process(lambda: network.maps_of(trained.pixels).numpy())
+    return np.where(seen[:, None, None], _as_strangeness(maps, seen, plan), _as_strangeness(maps, good & ~seen, plan))
 
 
-def _as_strangeness(maps: Rows, good: Mask, grid: tuple[int, int]) -> Rows:
-    """Return maps on the network's `grid`, with 0 in a typical good cell and 1 in a typical good part's worst."""
-    resized = F.interpolate(torch.tensor(maps)[:, None], grid, mode="bilinear")[:, 0]
+def _as_strangeness(maps: Rows, good: Mask, plan: Plan) -> Rows:
+    """Return maps on the network's grid, with 0 in a typical `good` cell and 1 in a typical good part's worst."""
+    resized = F.interpolate(torch.tensor(maps)[:, None], plan.architecture.shapes()[-1][1:], mode="bilinear")[:, 0]
     usual = resized[torch.tensor(good)]
     centre, worst = usual.median(), usual.amax((1, 2)).median()
     return ((resized - centre) / (worst - centre).clamp(min=1e-3)).numpy()
