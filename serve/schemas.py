@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from kcnn.metadata import INPUT_NAME
 from kcnn.rejecting import Reject
@@ -10,7 +10,7 @@ from kcnn.serve.options import DEFAULT_TOP
 
 API_DESCRIPTION = (
     "This page is for programmers. Send an image to `POST /predict`. To pass or reject parts, act on the reply's "
-    "`reject`, and on no other key: `uncertain` is false for a sure defect. The schema `Predicted`, at the bottom, "
+    "`reject`, and on no other key. The schema `Predicted`, at the bottom, "
     "explains each key. The routes under `/v2` are for clients of KServe and Triton."
 )
 _BINARY = {"type": "string", "format": "binary"}
@@ -22,8 +22,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "model": ("By default the first model.", {"type": "string"}),
     "threshold": (
-        "Flag scores under this as `uncertain`. If the request has `reject` too, this is instead the probability from "
-        "which an image is rejected.",
+        "Flag scores under this as `uncertain`, and leave the model's reject rule as it is. If the request names a "
+        "class in `reject` too, this is instead the probability from which an image is rejected.",
         {"type": "number", "minimum": 0, "maximum": 1},
     ),
     "target_precision": (
@@ -35,7 +35,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": "string"},
     ),
     "reject": (
-        "A class that must not be missed. Repeat it to sum the probabilities of several.",
+        "The name of a class that must not be missed, in place of the model's own rule. Repeat it to sum the "
+        "probabilities of several. The reply's `reject` then says whether the image is rejected.",
         {"type": "array", "items": {"type": "string"}},
     ),
 }
@@ -93,13 +94,23 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-class Score(BaseModel):
-    label: str
-    score: float = Field(description="The probability of the label.")
+def _without_defaults(schema: dict[str, Any]) -> None:
+    for field in schema["properties"].values():
+        field.pop("default", None)
+
+
+class Reply(BaseModel):
+    # A default only marks a key as optional. A client that took an absent `reject` for false would pass every part.
+    model_config = ConfigDict(json_schema_extra=_without_defaults)
+
+
+class Score(Reply):
+    label: str = Field(description="The name of a class.")
+    score: float = Field(description="The probability of the label. With a `defect_score`, it is not a true chance.")
 
 
 class Prediction(Score):
-    top: list[Score]
+    top: list[Score] = Field(description="The likeliest classes, the best first.")
     uncertain: bool = Field(
         False,
         description="The label is in doubt: its score is under the threshold, or it is a good class although the image "
@@ -109,7 +120,7 @@ class Prediction(Score):
     reject: bool = Field(
         False,
         description="The key to act on. True if a bad class is too likely, or the image cannot be judged. False only "
-        "if it was judged and passed. Absent if the model has no reject rule.",
+        "if it was judged and passed. Absent if the model has no reject rule, which does not mean that it passed.",
     )
     reason: str = Field("", description="Why it was rejected: `defect`, `unfamiliar` or `out_of_range`. Else absent.")
     defect_score: float = Field(
@@ -122,11 +133,13 @@ class Prediction(Score):
         description="The left, top, right and bottom of that place, in the pixels of the upright image as it was sent. "
         "Present only if `defect_score` reaches the reject threshold.",
     )
-    out_of_range: bool = Field(False, description="Most values of a 16-bit or float image are outside the model's.")
+    out_of_range: bool = Field(
+        False, description="Most pixels of a 16-bit or float image are beyond the trained range."
+    )
     calibrated: bool = Field(True, description="Present, and false, only if the scores are not chances.")
 
 
-class Provenance(BaseModel):
+class Provenance(Reply):
     model: str
     sha256: str = Field(description="The hash of the model file that answered.")
     version: str = Field("", description="Its run and checksum. Absent if the file has no checksum.")
@@ -158,10 +171,10 @@ class ModelInfo(BaseModel):
     provider: str = Field(description="The ONNX Runtime execution provider.")
     labels: list[str]
     recipe: dict[str, Any] = Field(description="How an image becomes the model's input.")
-    threshold: float | None
-    reject: Reject | None
+    threshold: float | None = Field(description="An answer that scores under this is flagged as `uncertain`.")
+    reject: Reject | None = Field(description="The model's own reject rule.")
     false_rejects: float | None = Field(description="The share of good parts that a `--good` model is set to reject.")
-    calibrated: bool
+    calibrated: bool = Field(description="Whether the scores were fitted to images that the model had not seen.")
     outputs: list[str] = Field(description="`probabilities`, then any of `defect_map`, `unfamiliarity`, `embedding`.")
 
 

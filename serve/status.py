@@ -6,11 +6,15 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from kcnn.serve.errors import RequestError, gpu_lost_error
-from kcnn.serve.schemas import ModelList
+from kcnn.serve.schemas import Error, ModelList
 from kcnn.serve.service import service_of
 
 RECOVERY_SECONDS = 120
 """If the GPU is not back after this long, the liveness check fails, so that the server gets restarted."""
+
+_DEAD: dict[int | str, dict[str, Any]] = {
+    "503": {"model": Error, "description": "The GPU is lost. Restart the server."}
+}
 
 router = APIRouter(tags=["Status"])
 
@@ -27,8 +31,8 @@ async def health(request: Request) -> dict[str, bool]:
     return {"ready": True, "live": True}
 
 
-@router.get("/health/live")
-@router.get("/v2/health/live")
+@router.get("/health/live", responses=_DEAD)
+@router.get("/v2/health/live", responses=_DEAD)
 async def live(request: Request) -> dict[str, bool]:
     """Report liveness: 200 even when busy or stopping, and 503 if the server cannot get a failed GPU back."""
     if (service_of(request).models.seconds_without_gpu() or 0) > RECOVERY_SECONDS:

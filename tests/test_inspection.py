@@ -181,6 +181,28 @@ def test_eval_counts_kinds_that_the_model_lacks_as_defects(good_only, tmp_path, 
     assert (figures["reject"]["missed"]["count"], figures["reject"]["missed"]["of"]) == (0, 10)
 
 
+def test_two_rounds_are_compared_on_pass_and_reject_whatever_they_call_a_defect(
+    good_only, with_kinds, tmp_path, capsys
+):
+    data = saved(tmp_path / "test", plates(20, seed=3) + plates(10, "spot", "spot", 3) + plates(10, "line", "line", 3))
+    main(["eval", str(good_only / "run"), str(with_kinds.folder), str(data), "--json"])
+    found = json.loads(capsys.readouterr().out)
+    first, second = (each["reject"] for each in found["models"])
+    assert first["missed"]["count"] == second["missed"]["count"] == 0 and first["missed"]["of"] >= 10
+    gain = (first["false_rejects"]["count"] - second["false_rejects"]["count"]) / found["count"]
+    assert found["comparisons"][0]["accuracy"]["difference"] == pytest.approx(gain)
+
+
+def test_evals_page_shows_what_was_missed_and_never_calls_the_defect_score_a_chance(good_only, tmp_path):
+    wrong = plates(2, "dent", seed=3) + plates(1, "ok", "spot", 3)
+    data, report = saved(tmp_path / "test", plates(3, "dent", "spot", 3) + wrong), tmp_path / "eval.html"
+    main(["eval", str(good_only / "model.onnx"), str(data), "--report", str(report), "--include-seen"])
+    page = " ".join(re.sub(r"<[^>]*>", "", report.read_text()).split())
+    assert "missed 2 of 5 bad images, and rejected 1 of 1 good one" in page and "count as that: dent" in page
+    assert page.count("Passed. Labelled defect, defect score 0.") == 2 and page.count("Rejected. Labelled ok") == 1
+    assert "It is not a chance" in page and "probability" not in page and "calibration" not in page
+
+
 @pytest.mark.parametrize("fit", ["stretch", "pad"])
 def test_a_large_frame_is_trained_on_in_crops_and_its_flaw_is_placed_within_a_region(tmp_path, fit, monkeypatch):
     monkeypatch.setattr("kcnn.trainer.loop.inspecting.SIDE", 64)

@@ -10,7 +10,7 @@ from kcnn.classifier import Classifier
 from kcnn.errors import needs_extra
 from kcnn.images import load_image
 from kcnn.metadata import DEFECT_MAP
-from kcnn.reports.maps import with_map
+from kcnn.reports.maps import RED, with_map
 
 SIDE, FINE, ZOOM = 96, 3, 4
 """A washer is drawn `FINE` times too large and shrunk, which smooths it. The last picture is enlarged by `ZOOM`."""
@@ -42,7 +42,7 @@ def inspect_washers(out: Path, seed: int, steps: int) -> list[str]:
     both = Image.new("RGB", (2 * picture.width, picture.height))
     both.paste(picture)
     defect_map = classifier.session.outputs(pixels[None])[DEFECT_MAP][0]
-    both.paste(with_map(picture, defect_map, classifier.recipe), (picture.width, 0))
+    both.paste(with_map(picture, defect_map, classifier.recipe, RED), (picture.width, 0))
     both.save(out / "found.png")
     return [
         f"\nAnother small network saw {TRAINED_ON} good washers and no bad one. Of new washers, it rejected {caught} "

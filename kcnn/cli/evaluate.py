@@ -11,11 +11,10 @@ from kcnn.cli.flags import GoalFlags
 from kcnn.cli.models import open_model
 from kcnn.cli.rows import print_csv
 from kcnn.datasets import Example, Layout, read_dataset
-from kcnn.datasets.comparison import compare
 from kcnn.datasets.example import Split
 from kcnn.datasets.labels import unify_spellings
 from kcnn.errors import KcnnError
-from kcnn.reports.evaluation import as_csv, as_text, write_report
+from kcnn.reports.evaluation import as_csv, as_text, compare_all, write_report
 from kcnn.reports.measuring import NamedModel, measure
 from kcnn.reports.pages import check_replaceable
 from kcnn.text import counted
@@ -69,8 +68,7 @@ def evaluate(
     evaluations = measure(models, examples, skip_unreadable=skip_unreadable, include_seen=include_seen)
     for each in evaluations:
         each.figures["split"] = split
-    answers = [(each.name, [result["label"] for result in each.predictions]) for each in evaluations]
-    comparisons = compare(evaluations[0].examples, answers)
+    comparisons = compare_all(evaluations)
 
     if report:
         write_report(report, data, evaluations, comparisons)

@@ -1,5 +1,6 @@
 """`kcnn suggest`: list the images that are most worth labelling."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,8 @@ from kcnn.cli.flags import PileFlags, PileSettings
 from kcnn.cli.rows import print_csv
 from kcnn.datasets import SheetRow, sheet_lines, write_sheet
 from kcnn.errors import KcnnError, needs_extra
+
+log = logging.getLogger(__name__)
 
 
 def suggest(
@@ -39,5 +42,6 @@ def suggest(
     rows = [SheetRow(s.example, {"guess": s.guess, "score": f"{s.score:.3f}"} if s.guess else {}) for s in found]
     if out:
         write_sheet(out, rows)
+        log.info("Wrote %s. Fill in its labels, and give it to `kcnn train`.", out)
     else:
         print_csv(sheet_lines(rows, Path()))

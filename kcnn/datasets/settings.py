@@ -65,7 +65,7 @@ class DataSettings(Layout):
     skip_unreadable: bool = False
     """Train without the files that cannot be read, rather than stop."""
     labels_per_class: int | None = None
-    """Keep this many labels a class, chosen by the seed, and use the other images unlabelled."""
+    """Keep this many labels a class, chosen at random by --seed, and use the other images unlabelled."""
     validation: float | None = None
     """The share of labelled images to hold out; 0 for none. By default only a val split is held out, and without one
     cross-validation measures the accuracy. With --folds 0 or the paper's recipe, 10% of 150 labels or more are."""

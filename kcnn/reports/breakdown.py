@@ -38,13 +38,12 @@ class Pair:
 
 @dataclass(frozen=True)
 class Mistake:
-    """A wrongly classified image, for a report's gallery."""
+    """An image that got the wrong class or the wrong decision, for a report's gallery."""
 
     image: Image
     name: str
     label: str
-    answer: str
-    score: float
+    prediction: Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What `kcnn eval` found, as text, as CSV and as a page."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,15 @@ import numpy as np
 from PIL import Image
 
 from kcnn.datasets import Example, csv_line
-from kcnn.decision import UNJUDGED
+from kcnn.datasets.comparison import compare
+from kcnn.decision import UNJUDGED, unjudged_reason
 from kcnn.errors import printable
 from kcnn.images import load_image
 from kcnn.metadata import DEFECT_MAP, UNCALIBRATED
 from kcnn.recipe import Recipe
 from kcnn.rejecting import EVEN_ODDS
 from kcnn.reports.breakdown import MOST_EXAMPLES, Breakdown, Mistake
-from kcnn.reports.maps import with_map
+from kcnn.reports.maps import RED, with_map
 from kcnn.reports.pages import thumbnail, write_page
 from kcnn.runtime import LoadedModel
 from kcnn.shell import command
@@ -36,37 +37,73 @@ class Evaluation:
     predictions: list[dict[str, Any]]
     figures: dict[str, Any]
     model: LoadedModel | None = None
+    renamed: tuple[str, ...] = ()
+    """These labels of the data count as the model's one class of defect."""
+
+    @property
+    def inspects(self) -> bool:
+        """Whether the model was trained with --good, so that its scores are not chances."""
+        return "defect_score" in self.predictions[0]
+
+    @property
+    def good(self) -> set[str]:
+        """The classes that the model's reject rule passes."""
+        return set(self.labels) - set(self.figures["reject"]["classes"])
 
     def picture(self, example: Example, prediction: Mapping[str, Any]) -> Image.Image:
         """Return a thumbnail of the model's input, with its defect map if it has one."""
         pixels = load_image(example.source, self.recipe)
-        if not (self.model and "defect_score" in prediction):
+        if not (self.model and self.inspects):
             return thumbnail(pixels)
         defect_map = self.model.outputs(pixels[None])[DEFECT_MAP][0]
-        return with_map(thumbnail(pixels, 256), defect_map, self.recipe, boxed="where" in prediction)
+        return with_map(thumbnail(pixels, 256), defect_map, self.recipe, RED if "where" in prediction else None)
 
     def mistakes(self) -> list[tuple[Example, dict[str, Any]]]:
         """Return each wrongly classified image with its prediction, the most confident first."""
         pairs = zip(self.examples, self.predictions, strict=True)
         return sorted((pair for pair in pairs if pair[0].label != pair[1]["label"]), key=lambda pair: -pair[1]["score"])
 
+    def wrong_decisions(self, rejected: bool) -> list[tuple[Example, dict[str, Any]]]:
+        """Return the good images that were `rejected`, or else the bad ones that passed, with their predictions."""
+        pairs, good = zip(self.examples, self.predictions, strict=True), self.good
+        wrong = (pair for pair in pairs if pair[1]["reject"] == (pair[0].label in good) == rejected)
+        return sorted(wrong, key=lambda pair: -pair[1]["score"])
+
+
+def compare_all(evaluations: Sequence[Evaluation]) -> list[dict[str, Any]]:
+    """Compare every pair of models by their labels, or by pass and reject where `_by_decision` says so."""
+    examples = evaluations[0].examples
+    if not _by_decision(evaluations):
+        return compare(examples, [(each.name, [one["label"] for one in each.predictions]) for each in evaluations])
+    good, words = set.union(*(each.good for each in evaluations)), ("pass", "reject")
+    is_bad = [not any(each.examples[row].label in good for each in evaluations) for row in range(len(examples))]
+    sides = [replace(example, label=words[bad]) for example, bad in zip(examples, is_bad, strict=True)]
+    return compare(sides, [(each.name, [words[one["reject"]] for one in each.predictions]) for each in evaluations])
+
+
+def _by_decision(evaluations: Sequence[Evaluation]) -> bool:
+    """Return whether to compare passes and rejects, since a model from --good may give a defect any name."""
+    return any(each.inspects for each in evaluations) and all("reject" in each.figures for each in evaluations)
+
 
 def as_text(evaluations: Sequence[Evaluation], comparisons: Sequence[Comparison]) -> str:
     """Return one model's table of classes, or several models' figures side by side with their comparisons."""
     if len(evaluations) == 1:
-        return _class_table(evaluations[0].figures)
-    lines = ["accuracy  mean class accuracy       F1  model"]
-    for each in evaluations:
-        accuracy, mean, f1 = (_percent(each.figures[key]) for key in ("accuracy", "mean_class_accuracy", "f1"))
-        lines.append(f"{accuracy:>8}  {mean:>19}  {f1:>7}  {each.name}")
+        return _class_table(evaluations[0].figures, has_chances=not evaluations[0].inspects)
+    lines, by_decision = [], _by_decision(evaluations)
+    if not by_decision:
+        lines.append("accuracy  mean class accuracy       F1  model")
+        for each in evaluations:
+            accuracy, mean, f1 = (_percent(each.figures[key]) for key in ("accuracy", "mean_class_accuracy", "f1"))
+            lines.append(f"{accuracy:>8}  {mean:>19}  {f1:>7}  {each.name}")
     for each in evaluations:
         if found := _reject_lines(each.figures):
             lines += ["", f"{each.name}:", *found]
     lines += _left_out_lines(evaluations[0].figures)
-    lines += ["", f"On the same {counted(len(evaluations[0].examples))}:"]
+    lines += ["", f"On the same {counted(len(evaluations[0].examples))}{', as pass or reject' * by_decision}:"]
     for comparison in comparisons:
         lines += ["", *_comparison_sentences(comparison)]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, lines)).lstrip("\n")
 
 
 def as_csv(evaluations: Sequence[Evaluation]) -> Iterator[str]:
@@ -84,31 +121,41 @@ def write_report(path: Path, data: Path, evaluations: Sequence[Evaluation], comp
     title = f"{some([each['name'] for each in models], 3)} on {_shortened(str(data))}"
     named = [{**each, "first": names[each["first"]], "second": names[each["second"]]} for each in comparisons]
     write_page(
-        path, "kcnn.reports/eval.html", title=title, models=models, comparisons=[*map(_comparison_sentences, named)]
+        path,
+        "kcnn.reports/eval.html",
+        title=title,
+        models=models,
+        comparisons=[*map(_comparison_sentences, named)],
+        by_decision=_by_decision(evaluations),
     )
 
 
 def _page_figures(evaluation: Evaluation, name: str, folder: Path) -> dict[str, Any]:
     """Return what the page shows of one model. The page's command runs in `folder`."""
-    mistakes, threshold = evaluation.mistakes(), evaluation.figures["threshold"]
-    file = next((example.source for example, _ in mistakes if isinstance(example.source, Path)), None)
+    threshold, rejects = evaluation.figures["threshold"], "reject" in evaluation.figures
+    mistakes = [] if evaluation.inspects else evaluation.mistakes()
+    missed, wasted = (evaluation.wrong_decisions(rejected) if rejects else [] for rejected in (False, True))
+    file = next((example.source for example, _ in missed + mistakes + wasted if isinstance(example.source, Path)), None)
+
+    def gallery(pairs: Sequence[tuple[Example, dict[str, Any]]]) -> list[Mistake]:
+        return [
+            Mistake(evaluation.picture(example, got), _shortened(example.name), example.label or "", got)
+            for example, got in pairs[:MOST_EXAMPLES]
+        ]
+
     return {
         "name": name,
         "figures": evaluation.figures,
+        "inspects": evaluation.inspects,
+        "renamed": evaluation.renamed,
         "chance": 1 / len(evaluation.labels),
         "errors": Breakdown.of(evaluation.figures),
         "under_threshold": np.mean([each["score"] < (threshold or 0) for each in evaluation.predictions]),
         "explain": file and command("explain", Path(evaluation.name), file, folder=folder),
-        "examples": [
-            Mistake(
-                evaluation.picture(example, prediction),
-                _shortened(example.name),
-                example.label or "",
-                prediction["label"],
-                prediction["score"],
-            )
-            for example, prediction in mistakes[:MOST_EXAMPLES]
-        ],
+        "examples": gallery(mistakes),
+        "missed": gallery(missed),
+        "wasted": gallery(wasted),
+        "good_unjudged": sum(bool(unjudged_reason(got)) for _, got in wasted),
     }
 
 
@@ -147,7 +194,7 @@ def _comparison_sentences(comparison: Comparison) -> list[str]:
     return [*sentences, f"Only {first} is right on {counted(only_first)}, and only {second} on {only_second:,}."]
 
 
-def _class_table(figures: Mapping[str, Any]) -> str:
+def _class_table(figures: Mapping[str, Any], has_chances: bool) -> str:
     """Return one model's figures as text: a row for each class, and then the totals."""
     lines = [f"{'images':>7}  accuracy  precision       F1  class"]
     for label, row in figures["classes"].items():
@@ -161,7 +208,7 @@ def _class_table(figures: Mapping[str, Any]) -> str:
         f"Accuracy: {_percent(figures['accuracy'])} of {counted(figures['count'])}",
         f"Mean class accuracy: {_percent(figures['mean_class_accuracy'])} (95% interval: {interval})",
         f"F1, averaged over the classes: {_percent(figures['f1'])}",
-        f"Expected calibration error: {_percent(figures['expected_calibration_error'])}",
+        *[f"Expected calibration error: {_percent(figures['expected_calibration_error'])}"] * has_chances,
     ]
     if not figures["calibrated"]:
         lines.append(UNCALIBRATED)

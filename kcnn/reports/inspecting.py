@@ -10,7 +10,7 @@ from kcnn.decision import Decision, Prediction
 from kcnn.files import relative_path
 from kcnn.images import load_flagged
 from kcnn.metadata import DEFECT_MAP
-from kcnn.reports.maps import with_map
+from kcnn.reports.maps import RED, with_map
 from kcnn.reports.pages import as_image, write_page
 from kcnn.runtime import LoadedModel
 
@@ -39,7 +39,7 @@ class MapExplainer:
         prediction = self.decision.prediction(outputs, 1, 0, loaded)
         scale = min(max(SIDES[0], *picture.size), SIDES[1]) / max(picture.size)
         picture = picture.resize((max(1, round(scale * picture.width)), max(1, round(scale * picture.height))))
-        marked = with_map(picture, outputs[DEFECT_MAP][0], recipe, boxed="where" in prediction)
+        marked = with_map(picture, outputs[DEFECT_MAP][0], recipe, RED if "where" in prediction else None)
         return Inspected(path, prediction, picture, marked)
 
     def write(self, out: Path, explanations: Sequence[Inspected]) -> None:

@@ -7,13 +7,13 @@ from PIL import Image, ImageDraw
 from kcnn.defect_maps import CELL, where
 from kcnn.recipe import Recipe
 
-RED = (255, 40, 0)
-OPACITY = 0.5
+RED, GREY = "#ff2800", "#5b6572"
+OPACITY = 0.4
 """A cell that is surely defective is tinted this much, and one at the threshold half as much."""
 
 
-def with_map(picture: Image.Image, defect_map: NDArray[np.float32], recipe: Recipe, boxed: bool = True) -> Image.Image:
-    """Return the picture, tinted where the map is high, with a frame round the box that `where` gives if `boxed`.
+def with_map(picture: Image.Image, defect_map: NDArray[np.float32], recipe: Recipe, frame: str | None) -> Image.Image:
+    """Return the picture, tinted where the map is high, with a `frame` of that colour round the box that `where` gives.
 
     The picture shows the model's input, at any scale. A strong defect raises the cells around it too, so the tint then
     begins at half of its log-odds.
@@ -23,10 +23,10 @@ def with_map(picture: Image.Image, defect_map: NDArray[np.float32], recipe: Reci
     covered = (0, 0, recipe.width / CELL, recipe.height / CELL)
     mask = strength.resize(picture.size, Image.Resampling.BILINEAR, covered)
     tinted = Image.composite(Image.new("RGB", picture.size, RED), picture.convert("RGB"), mask)
-    if boxed:
+    if frame:
         scales = (picture.width / recipe.width, picture.height / recipe.height) * 2
         left, top, right, bottom = (edge * scale for edge, scale in zip(where(defect_map, recipe), scales, strict=True))
-        for margin, colour in ((3, "white"), (2, RED)):
-            frame = (left - margin, top - margin, right - 1 + margin, bottom - 1 + margin)
-            ImageDraw.Draw(tinted).rectangle(frame, outline=colour, width=2)
+        for margin, colour in ((3, "white"), (2, frame)):
+            box = (left - margin, top - margin, right - 1 + margin, bottom - 1 + margin)
+            ImageDraw.Draw(tinted).rectangle(box, outline=colour, width=2)
     return tinted

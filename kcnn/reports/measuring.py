@@ -78,23 +78,26 @@ def measure(
     include_seen: bool = False,
 ) -> list[Evaluation]:
     """Measure each model on the same images: those that every model can read and that no model was trained on."""
-    examples = _with_defects_renamed(models, _without_repeats(listed))
-    unknown = [_unknown_labels(model, examples) for model in models]
-    results = [model.answers(examples) for model in models]
+    examples = _without_repeats(listed)
+    all_reject = all(model.decision.reject for model in models)
+    labelled = [_with_defects_renamed(model, examples) if all_reject else examples for model in models]
+    unknown = [*map(_unknown_labels, models, labelled)]
+    results = [model.answers(each) for model, each in zip(models, labelled, strict=True)]
     failures = {row: str(got) for each in results for row, got in enumerate(each) if isinstance(got, ImageError)}
     _report_failures(list(failures.values()), len(examples), skip_unreadable)
     answers = [
         {r: got for r, got in enumerate(each) if isinstance(got, Answer) and r not in failures} for each in results
     ]
 
-    seen = _seen(examples, answers)
+    seen = _seen(labelled[0], answers)
     rows = [row for row in answers[0] if include_seen or row not in seen]
     _report_seen([examples[row].name for row in seen], Counter(seen.values()), len(answers[0]), include_seen)
     kinds = Counter(() if include_seen else seen.values())
     left_out = {"copies": kinds["copy"], "look_alikes": kinds["look-alike"], "repeats": len(listed) - len(examples)}
-    kept, evaluations = [examples[row] for row in rows], []
-    for model, labels, each in zip(models, unknown, answers, strict=True):
-        metadata, own = model.decision.metadata, [each[row] for row in rows]
+    evaluations = []
+    for model, given, labels, each in zip(models, labelled, unknown, answers, strict=True):
+        metadata, own, kept = model.decision.metadata, [each[row] for row in rows], [given[row] for row in rows]
+        renamed = in_order(examples[row].label or "" for row in rows if examples[row].label != given[row].label)
         figures = _figures(metadata, kept, own) | {
             "unknown_labels": labels,
             "unreadable": len(failures),
@@ -103,7 +106,7 @@ def measure(
         }
         predictions = [got.prediction for got in own]
         evaluations.append(
-            Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures, model.model)
+            Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures, model.model, renamed)
         )
     return evaluations
 
@@ -167,15 +170,14 @@ def _without_repeats(examples: Sequence[Example]) -> list[Example]:
     return list(first.values())
 
 
-def _with_defects_renamed(models: Sequence[NamedModel], examples: list[Example]) -> list[Example]:
-    """For models from --good that know one kind of defect, count each label that they lack as that kind."""
-    all_metadata = [model.decision.metadata for model in models]
-    rules = {each.reject.classes if each.reject and each.false_rejects else () for each in all_metadata}
-    known, truths = {label for each in all_metadata for label in each.labels}, {each.label or "" for each in examples}
-    if len(rules) > 1 or len(classes := rules.pop()) != 1 or not (truths & known and truths - known):
+def _with_defects_renamed(model: NamedModel, examples: list[Example]) -> list[Example]:
+    """If the model is from --good and knows one kind of defect, count each label that it lacks as that kind."""
+    metadata, truths = model.decision.metadata, {each.label or "" for each in examples}
+    kinds, new = metadata.reject.classes if metadata.reject else (), truths - set(metadata.labels)
+    if not (metadata.false_rejects and len(kinds) == 1 and new and new != truths):
         return examples
-    log.warning("These labels are not the model's, and count as %r: %s", *classes, some(in_order(truths - known), 20))
-    return [each if each.label in known else replace(each, label=classes[0]) for each in examples]
+    log.info("%s counts these labels as %r: %s", model.name, kinds[0], some(in_order(new), 20))
+    return [replace(each, label=kinds[0]) if each.label in new else each for each in examples]
 
 
 def _unknown_labels(model: NamedModel, examples: list[Example]) -> tuple[str, ...]:

@@ -26,8 +26,8 @@ const scoreText = (score) => score < 0.001 ? "under 0.1%" : percent(Math.min(sco
 function flagSentences(reply, rules) {
   const sentences = [], rule = rules?.reject, isUnder = reply.score < rules?.threshold;
   if (rule && "defect_score" in reply) {
-    sentences.push(`The defect score is ${reply.defect_score.toFixed(2)}. The model rejects at ${rule.threshold} or more.`);
-    if (reply.where) sentences.push(`The worst place is from x ${reply.where[0]}, y ${reply.where[1]} to x ${reply.where[2]}, y ${reply.where[3]}.`);
+    if (reply.where || !reply.reject) sentences.push(`The defect score is ${reply.defect_score.toFixed(2)}. The model rejects at ${rule.threshold} or more.`);
+    if (reply.where) sentences.push(`In the file's pixels, the worst place is from x ${reply.where[0]}, y ${reply.where[1]} to x ${reply.where[2]}, y ${reply.where[3]}.`);
   } else if (rule && reply.reason !== "unfamiliar" && reply.reason !== "out_of_range") {
     const bad = reply.top.filter(({ label }) => rule.classes.includes(label)).reduce((sum, { score }) => sum + score, 0);
     const chance = bad < 0.001 && rule.threshold < 0.001 ? percent(bad) : scoreText(bad);
@@ -83,11 +83,12 @@ function showPrediction(card, { reply, times, rules }) {
   card.verdict.textContent = { rejected: `✕ Rejected: ${why}`, passed: "✓ Passed" }[verdict] ?? "";
   card.title.className = "";
   const lead = isUnjudged ? "Cannot judge. The nearest class is " : reply.reject && why !== reply.label ? "Most likely " : "";
-  card.title.replaceChildren(lead, ...words(reply.label));
+  card.title.replaceChildren(...(isUnjudged && "defect_score" in reply ? ["Cannot judge"] : [lead, ...words(reply.label)]));
   card.flags.replaceChildren(...flagSentences(reply, rules).map((sentence) => element("p", "", sentence)));
   card.flags.classList.toggle("raised", FLAGS.some((flag) => reply[flag]));
   card.note.textContent = `${card.name} · model ${reply.model} · ${times}`;
-  card.bars.replaceChildren(...reply.top.slice(0, MOST_BARS).flatMap(({ label, score }) => {
+  const chances = "defect_score" in reply ? [] : reply.top.slice(0, MOST_BARS);  // An inspector's scores are not chances.
+  card.bars.replaceChildren(...chances.flatMap(({ label, score }) => {
     const name = element("span", "label"), bar = element("div", "bar");
     name.append(...words(label));
     bar.style.width = `${100 * score}%`;

@@ -98,7 +98,7 @@ async function predict(model, file) {
   form.append("file", file);
   const { reply, headers } = await request(`predict?top_k=999999&${modelQuery(model)}`, form, file.size);
   const inServer = /predict;dur=([\d.]+)/.exec(headers.get("Server-Timing"));
-  const times = `${inServer ? `${inServer[1]} ms in the server, ` : ""}${(performance.now() - began).toFixed(1)} ms in all`;
+  const times = `${inServer ? `${inServer[1]} ms in the server, ` : ""}${(performance.now() - began).toFixed(1)} ms with the upload`;
   const answering = () => models.find(({ sha256 }) => sha256 === reply.sha256);
   if (byId("about").className || !answering()) await listModels();
   return { reply, times, rules: answering() };

@@ -53,7 +53,7 @@ def test_a_peak_in_the_padding_gives_a_box_inside_the_image():
 def test_the_tint_lies_on_the_peak_of_a_map_whose_last_cells_are_cut_off():
     values = np.full((3, 5), -9, np.float32)
     values[1, 3] = 9
-    red = np.asarray(with_map(Image.new("L", (140, 80)), values, Recipe(40, 70), boxed=False))[..., 0]
+    red = np.asarray(with_map(Image.new("L", (140, 80)), values, Recipe(40, 70), frame=None))[..., 0]
     np.testing.assert_allclose(ndimage.center_of_mass(red), (2 * 24 - 0.5, 2 * 56 - 0.5), atol=1)
 
 

@@ -398,7 +398,7 @@ def test_the_api_page_does_not_promise_that_a_rejected_image_is_uncertain(browse
             .find((head) => head.querySelector(".json-schema-2020-12__title").innerText === "Predicted")
             .querySelector(".json-schema-2020-12-expand-deep-button").click()""")
         until(lambda: "It is false for a sure defect" in texts(browser, ".models")[0])
-        assert "The key to act on" in texts(browser, ".models")[0]
+        assert "The key to act on" in texts(browser, ".models")[0] and "Default" not in texts(browser, ".models")[0]
 
 
 @pytest.mark.report
@@ -415,6 +415,7 @@ def test_a_defect_is_framed_where_it_lies_in_the_picture(browser, tmp_path):
     expected = shown["x"] + scale * (left + right) / 2, shown["y"] + scale * (64 + (top + bottom) / 2)
     assert (frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2) == pytest.approx(expected, abs=2)
     assert texts(browser, ".flags")[0].startswith("The defect score is") and "chance" not in texts(browser, ".flags")[0]
+    assert not texts(browser, ".bar")
 
 
 def test_the_cameras_frame_lies_over_the_same_place_in_the_live_picture(browser, server):

@@ -54,8 +54,8 @@ def too_few_steps(trained: Trained, minutes: float | None) -> list[str]:
     if not minutes or training.freeze or steps >= FEW_STEPS * training.steps:
         return []
     return [
-        f"Only {steps:,} steps fitted in --minutes {minutes:g}, where this data would get "
-        f"{training.steps:,}. The model is probably undertrained: give it more time."
+        f"--minutes {minutes:g} ran out after {steps:,} of the usual {training.steps:,} training steps. The model is "
+        "probably undertrained: train again with more minutes, or without that flag."
     ]
 
 

@@ -51,7 +51,7 @@ def judge(settings: TrainSettings, mix: Mix, prior: Prior, trained: Trained, mea
         found, figures = estimate(measured), _figures(measured, temperature, threshold)
     else:
         threshold, found, figures = calibration.FLAG_EVERYTHING if settings.target_precision else None, None, None
-    missed = (f"This run went on without a teacher, and may be less accurate. {cause}" for cause in mix.missed)
+    missed = (f"Part of the teacher was left out, so the model may be less accurate. {cause}" for cause in mix.missed)
     differs = measured is not None and differs_from_teacher(measured)
     warnings = (*diagnose(trained, prior, found, settings.minutes, differs), *missed)
     return Verdict(temperature, threshold, warnings, measured, found, figures, differs)
@@ -61,7 +61,7 @@ def judge_inspector(settings: TrainSettings, mix: Mix, trained: Trained, measure
     """Set the limit of a network that was trained with --good, in place, and look for reasons not to trust it."""
     assert isinstance(trained.network, Inspector)
     limit = set_limit(trained.network, measured)
-    missed = (f"This run went on without a pretrained model, and may miss more. {cause}" for cause in mix.missed)
+    missed = (f"A pretrained model was left out, so this one may miss more. {cause}" for cause in mix.missed)
     warnings, trusted = (*warnings_for(limit), *too_few_steps(trained, settings.minutes), *missed), limit.trusted
     if not limit.figures["missed"]["of"]:
         return Verdict(1.0, None, warnings, trusted, None, None, False, limit)

@@ -12,12 +12,16 @@ from kcnn.trainer.runs.run import Run
 Words = tuple[object, ...]
 
 
-def export_words(run: Run, stem: str = "model") -> Words:
-    """Return the command that exports the run, to a name that is free here and beside the run."""
-    names = chain([f"{stem}.onnx"], (f"{stem}-{n}.onnx" for n in count(2)))
+def free_name(run: Run, stem: str, extension: str) -> str:
+    """Return a file's name that is free here and beside the run."""
+    names = chain([f"{stem}.{extension}"], (f"{stem}-{n}.{extension}" for n in count(2)))
     places = Path(), run.home.absolute().parent
-    out = next(name for name in names if not any((p / name).exists() for p in places))
-    return "export", run.home, "--out", out
+    return next(name for name in names if not any((place / name).exists() for place in places))
+
+
+def export_words(run: Run, stem: str = "model") -> Words:
+    """Return the command that exports the run to a new file."""
+    return "export", run.home, "--out", free_name(run, stem, "onnx")
 
 
 def train_again(run: Run, **changes: Any) -> Words:

@@ -32,8 +32,9 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
     cuts = _thresholds_at(overall)
     parts = [
         "<p>A prediction that scores under a <b>threshold</b> can be flagged as uncertain, for a person to check. "
-        "<b>Coverage</b> is the share of images that are not flagged, and <b>precision</b> is the share of those that "
-        f"are right. These figures come from {counted(overall.count(), 'labelled image')} in the test. "
+        "<b>Coverage</b> is the share of images that are not flagged, and <b>precision</b> is here the share of "
+        f"those that are right, over all classes. "
+        f" These figures come from {counted(overall.count(), 'labelled image')} in the test. "
         "A threshold is a score from 0 to 1, so 0.9 means 90%. It is not the threshold for rejecting, further down. "
         f"{'' if threshold is None else describe(threshold)}</p>",
         _plot([overall], "Over all classes", threshold),
@@ -41,7 +42,7 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
         "<p>Choose a threshold without retraining, with <code>kcnn export</code> and <code>--threshold</code> or "
         "<code>--target-precision</code>. To be safe, a target assumes one more mistake than the test found, so it may "
         "flag more than the table above suggests. "
-        "Export accepts only the targets for which the next table gives a threshold.</p>",
+        "The next table has some examples. Export refuses a target that the test cannot show.</p>",
         _table(("Target precision", "Threshold", "Coverage"), (_target_row(overall, share) for share in TARGETS)),
         *_class_parts(classes, cuts, len(unseen.labels)),
     ]
@@ -85,9 +86,9 @@ def _target_row(overall: Evidence, share: float) -> list[str]:
     if curve.lowest(share) is not None:
         return [f"{share:.0%}", "would flag nearly every image", "-"]
     if needed := curve.images_needed(share, 1 - MAX_FLAGGED):
-        return [f"{share:.0%}", f"needs about {needed:,} test images", "-"]
+        return [f"{share:.0%}", f"needs about {needed:,} test images in all", "-"]
     too_few = overall.count() < (fewest := fewest_images(share))
-    return [f"{share:.0%}", f"needs at least {fewest:,} test images" if too_few else "out of reach", "-"]
+    return [f"{share:.0%}", f"needs at least {fewest:,} test images in all" if too_few else "out of reach", "-"]
 
 
 def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int) -> list[str]:
@@ -107,7 +108,7 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
     )
     header = ("Predicted class", *(f"Threshold {cut:g}" if cut else "No threshold" for cut in cuts))
     table = _table(header, ([label, *(cell(images, cut) for cut in cuts)] for label, images in classes.items()))
-    text = "By class, the table counts how many of the unflagged predictions of that class are right."
+    text = "The same by class: a cell counts how many of the unflagged predictions of that class are right."
     if plotted and len(plotted) < len(classes):
         text += f" The plot leaves out classes with no mistakes, or with under {FEWEST_PLOTTED} predictions."
         text += f" It shows the {len(plotted)} least precise." * (len(curved) > len(plotted))
@@ -116,7 +117,7 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
     if never := total - len(classes):
         text += f" {never:,} of the {total:,} classes {'was' if never == 1 else 'were'} never predicted."
     plot = [_plot(plotted.values(), "By predicted class"), f"<p>{legend}</p>"] if plotted else []
-    return [f"<p>{text}</p>", *plot, table]
+    return [f"<p>{text}</p>", table, *plot]
 
 
 def _plot(lines: Iterable[Evidence], title: str, threshold: float | None = None) -> str:

@@ -12,7 +12,7 @@ from PIL import Image
 from kcnn.datasets.scoring import roc_figures
 from kcnn.images.sources import path_of
 from kcnn.rejecting import EVEN_ODDS, FALSE_REJECTS, FEWEST_FAMILIAR, MISSES_UNKNOWN, Reject
-from kcnn.reports.maps import with_map
+from kcnn.reports.maps import GREY, RED, with_map
 from kcnn.reports.pages import thumbnail, write_page
 from kcnn.settings import TrainSettings
 from kcnn.shell import command
@@ -27,7 +27,7 @@ from kcnn.trainer.loop.inspecting import good_rows
 from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.inspector import Inspector
 from kcnn.trainer.report.advice import Step
-from kcnn.trainer.report.commands import export_words
+from kcnn.trainer.report.commands import export_words, free_name
 from kcnn.trainer.report.settings import given_flags, without_absolute_path
 from kcnn.trainer.runs.run import Run
 
@@ -94,14 +94,17 @@ def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
     if suspects := limit.figures["suspects"]:
         steps.append(Step(f"Check {counted(suspects, 'good image')} that may show a defect.", ("audit", run.home)))
     if run.settings["data"] and corpus.label_count < len(corpus) and path_of(corpus.examples[0].source):
-        words = ("suggest", run.home, "--count", 20, "--out", "strangest.csv")
+        words = ("suggest", run.home, "--count", 20, "--out", free_name(run, "strangest", "csv"))
         steps.append(Step("List the strangest unlabelled images. Label them, and train with --more-labels.", words))
     elif not limit.figures["missed"]["of"]:
         reason = "Count its misses. For TEST_IMAGES, give labelled images with some defects among them."
         steps.append(Step(reason, ("eval", run.home, "TEST_IMAGES")))
     least = np.ceil(100 / (tested + suspects + 1)) / 100
     flags = ("--false-rejects", f"{least:g}") * bool(least > FALSE_REJECTS)
-    reason, (images, targets) = "Export it. Add --precision int8 for more speed on a CPU.", run.samples()
+    reason, (images, targets) = (
+        "Export it. Add --precision int8 to store its numbers more coarsely, which is faster on a CPU.",
+        run.samples(),
+    )
     if len({image.tobytes() for image in images[np.isin(targets, run.architecture.good)]}) < FEWEST_FAMILIAR:
         reason += f" With under {FEWEST_FAMILIAR} good images, it cannot check for blurred or empty ones."
         flags += ("--no-unfamiliar",)
@@ -161,6 +164,7 @@ def _gallery(
     pictures = []
     for place in np.argsort(odds if lowest else -odds, kind="stable")[:SHOWN]:
         pixels, example = corpus.pixels[rows[place]], corpus.examples[rows[place]]
-        image = with_map(thumbnail(pixels, SIDE), network.maps_of(pixels[None])[0].numpy(), corpus.recipe)
+        defect_map, frame = network.maps_of(pixels[None])[0].numpy(), RED if odds[place] >= 0 else GREY
+        image = with_map(thumbnail(pixels, SIDE), defect_map, corpus.recipe, frame)
         pictures.append(Shown(image, shown(example.name), example.label, (1 + np.tanh(odds[place] / 2)) / 2))
     return pictures

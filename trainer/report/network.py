@@ -32,7 +32,7 @@ def network_facts(request: Request, choice: Choice, timer: Timer) -> NetworkFact
         log.warning("The network could not be timed for the report: %s", error)
         ms = None
     if request.chooses_network:
-        why = "No other network was tried: the flags left no other to choose, or no image could be spared to score one."
+        why = "kcnn chose it with no trial of others, which takes time and spare images."
     elif request.earlier:
         why = "It is the network of the run that --init names."
     else:

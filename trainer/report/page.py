@@ -79,8 +79,7 @@ def _worst_mistakes(measured: Measured, temperature: float, shown: Callable[[str
             thumbnail(corpus.pixels[rows[i]]),
             shown(corpus.examples[rows[i]].name),
             labels[corpus.targets[rows[i]]],
-            labels[answers[i]],
-            float(scores[i]),
+            {"label": labels[answers[i]], "score": float(scores[i])},
         )
         for i in wrong[np.argsort(-scores[wrong])][:MOST_EXAMPLES]
     ]

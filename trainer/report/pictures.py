@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, dropwhile
 
 import torch
 from matplotlib.axes import Axes
@@ -36,11 +36,14 @@ def curves(position: Position, final_accuracy: float | None) -> dict[str, Image.
     """Return a small plot for each of `CURVES` that training recorded. A star marks the final held-out accuracy."""
     plots: dict[str, Image.Image] = {}
     for key in CURVES:
-        if not (points := [(point["step"], point[key]) for point in position.curves() if key in point]):
+        points = [(point["step"], point[key]) for point in position.curves() if key in point]
+        if key == "hinge":  # The steps that the folds share may have no labels, and then record a loss of 0.
+            points = [*dropwhile(lambda point: point[1] == 0, points)]
+        if not points:
             continue
         axes = new_plot(2.2)
         axes.plot(*zip(*points, strict=True), ".-", ms=3, label="while training")
-        axes.set(xlabel="step")
+        axes.set(xlabel="step", xlim=(0, None))
         if key == "held_out_accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             if final_accuracy is not None:

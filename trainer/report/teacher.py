@@ -8,7 +8,7 @@ LOOKS_AT = {
     "colour": "Which colours the image has",
     "texture": "How many edges and lines it has",
     "patches": "How much it has of each common small pattern",
-    "spots": "Its best match for each common small pattern",
+    "spots": "Whether a small pattern shows strongly anywhere",
     "layout": "Where each common small pattern lies",
     "marks": "Its most striking spot and line",
     "hog": "The directions of its edges, place by place",

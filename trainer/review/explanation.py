@@ -14,9 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from kcnn.classifier import Classifier
+from kcnn.decision import Decision, Prediction
 from kcnn.errors import KcnnError
 from kcnn.files import relative_path
-from kcnn.images import load_image
+from kcnn.images import load_flagged, load_image
 from kcnn.images.geometry import Pixels
 from kcnn.images.sources import path_of
 from kcnn.metadata import OUTPUT_NAME
@@ -63,6 +64,8 @@ class Explanation:
     neighbours: list[Neighbour]
     picture: Pixels
     """The network's input, enlarged and in colour."""
+    prediction: Prediction
+    """What `kcnn predict` answers, with its flags."""
 
     @property
     def is_faint(self) -> bool:
@@ -100,7 +103,7 @@ class Explainer:
             raise KcnnError(f"--data is for a run, and {model} is not a folder.")
         self.name, self.label = model.resolve().name, label
         loaded = loaded or (Predictor(model) if model.is_dir() else Classifier(model).session)
-        self.labels, self.recipe = loaded.metadata.labels, loaded.metadata.recipe
+        self.model, self.labels, self.recipe = loaded, loaded.metadata.labels, loaded.metadata.recipe
         if label is not None and label not in self.labels:
             raise KcnnError(f"{model} has no class {label!r}. Its classes are: {', '.join(self.labels)}.")
         self.gallery = Gallery(loaded, data) if isinstance(loaded, Predictor) else None
@@ -108,7 +111,9 @@ class Explainer:
 
     def explain(self, path: Path) -> Explanation:
         labels, recipe = self.labels, self.recipe
-        image = load_image(path, recipe)
+        loaded = load_flagged(path, recipe)
+        image, outputs = loaded.pixels, self.model.outputs(loaded.pixels[None])
+        prediction = Decision(self.model.metadata, outputs).prediction(outputs, 1, 0, loaded)
         logits = self.logits_of(image[None])[0]
         scores = logits.softmax(0).tolist()
         top = [(labels[k], scores[k]) for k in logits.topk(min(3, len(labels))).indices.tolist()]
@@ -118,7 +123,7 @@ class Explainer:
         average = self.gallery.average if self.gallery else image.mean((0, 1))
         evidence = evidence_map(self.logits_of, image, target, average)
         neighbours = self.gallery.nearest(image) if self.gallery else []
-        return Explanation(path, top, labels[target], scores[target], evidence, neighbours, picture)
+        return Explanation(path, top, labels[target], scores[target], evidence, neighbours, picture, prediction)
 
     def write(self, out: Path, explanations: Sequence[Explanation]) -> None:
         """Write the explanations as one HTML page."""
@@ -130,6 +135,7 @@ class Explainer:
             near=lambda path: relative_path(path, out.parent),
             searched=self.gallery and len(self.gallery.pixels),
             recipe=self.recipe,
+            rule=self.model.metadata.reject,
             as_image=as_image,
             thumbnail=thumbnail,
             overlay=overlay,

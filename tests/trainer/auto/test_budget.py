@@ -40,7 +40,7 @@ def test_the_budget_sets_the_number_of_steps_and_too_few_are_warned_of(tmp_path,
     assert 50 <= clock.now <= 60
     assert run.metrics["steps"] == clock.now / 2
     assert accuracy(run) > 0.9
-    assert f"WARNING: Only {run.metrics['steps']} steps fitted in --minutes 1" in caplog.text
+    assert f"WARNING: --minutes 1 ran out after {run.metrics['steps']} of the usual" in caplog.text
 
 
 def test_the_budget_covers_reading_the_kernel_and_the_folds(tmp_path, clock):
@@ -58,7 +58,7 @@ def test_a_kernel_that_does_not_fit_is_left_out_with_a_warning(tmp_path, clock, 
     clock.charge(Builder, "_extract", 60 * budget.KERNELS_SHARE / 3.5)  # Once for hog, and 5 times for patches.
     clock.charge(MiniBatch, "step", 1)
     run = train(examples(20, 30), tmp_path / "run", **MINUTE | {"kernel": "auto"})
-    assert "without a teacher, and may be less accurate. --minutes left no time for patches, texture" in caplog.text
+    assert "accurate. --minutes left no time for these ways to compare images: patches, texture" in caplog.text
     assert list(run.metrics["prior"]["candidates"]) == ["hog"]
     assert clock.now <= 60
 

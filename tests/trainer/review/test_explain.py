@@ -97,6 +97,16 @@ def test_an_exported_model_is_explained_and_the_named_labels_score_is_shown(kcnn
     assert texts(offline_browser, "figcaption")[1].startswith(caption) and not texts(offline_browser, "h3")
 
 
+def test_a_model_with_a_reject_rule_is_explained_with_its_decision(kcnn, spots_run, tmp_path, offline_browser):
+    export(spots_run.folder, tmp_path / "model.onnx", form="plain", target="cpu", reject=["red"])
+    saved(tmp_path / "a.png", {"red": (2, 21)})
+    Image.new("RGB", (32, 32), "white").save(tmp_path / "b.png")
+    assert kcnn("explain", "model.onnx", "a.png", "b.png")[0] == 0
+    offline_browser.get((tmp_path / "explain.html").as_uri())
+    red, white = texts(offline_browser, "h2")
+    assert red.startswith("Rejected. Most likely red") and white.startswith("Rejected as unfamiliar. Most likely")
+
+
 @pytest.mark.parametrize("strongest", [0.1, 0.29, 0.31, 0.9, 5])
 def test_only_faint_marks_are_said_not_to_matter(strongest, spots_run, tmp_path, offline_browser):
     explainer = Explainer(spots_run.folder)

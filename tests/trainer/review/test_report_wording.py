@@ -85,7 +85,7 @@ def test_the_top_names_the_network_its_time_and_why_and_the_race_marks_it(raced,
     assert texts(offline_browser, ".race .marked td:first-child") == ["compact at 32 x 32 (picked)"]
     offline_browser.get((spots_run.folder / "report.html").as_uri())
     (said,) = texts(offline_browser, ".verdict #network")
-    assert "ms an image" in said and "other network was tried" in said
+    assert "ms an image" in said and "no trial of others" in said
 
 
 def test_on_a_phone_cells_stay_apart_and_plots_can_be_read(raced, offline_browser):

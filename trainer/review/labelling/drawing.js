@@ -62,14 +62,14 @@ function zoom(card, click) {
 // Return the pieces of the heading that tells the user what to decide.
 function question() {
   const [card] = shown.cards, guess = card?.likely[0];
-  const guessed = guess ? [bold(guess.name), ` (${Math.min(99, Math.round(100 * guess.score))}% likely)`] : [];
+  const guessed = guess ? [bold(guess.name)] : [];  // With few labels a guess's score is far too sure, so it is not shown.
   if (!card) return [shown.why];
   if (shown.kind === "labelled") return ["Labelled ", bold(shown.label), ". Click an image to change its label."];
   if (!shown.single) return shown.label ? ["Click any that is not ", bold(shown.label), " to leave it out, then save the rest."]
     : ["Click the odd ones to leave them out, then give the rest a class."];
   if (card.doubtful) return ["Labelled ", bold(card.label), ", but it looks like ", ...guessed, "."];
   if (card.label) return ["Its label is ", bold(card.label), "."];
-  const check = card.how === "random" ? "Spot check. " : "";
+  const check = card.how === "random" ? "A random image. " : "";
   return guess ? [`${check}Is this `, ...guessed, "?"] : [`${check}What is this? Choose a class, or type a new one.`];
 }
 
@@ -107,7 +107,7 @@ function drawChoices() {
 function drawStatus({ labelled, total, random, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
     labelled === total ? `All ${images(total)} are labelled.`
-      : `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} at random to test the model.`,
+      : `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} of them at random, as a test.`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
     problem ?? (seen < total ? `Guesses are ready for ${seen.toLocaleString("en")} so far.` : ""),
   ].join(" ").trim();
@@ -116,7 +116,7 @@ function drawStatus({ labelled, total, random, seen, doubts, problem }) {
 function gridCaption() {
   const what = { cluster: "Look-alikes", like: "The most alike first", guessed: "The surest guesses first", labelled: "Your labels" }[shown.kind];
   const later = shown.left - shown.cards.length;
-  return `${what}. ${later > 0 ? `${later.toLocaleString("en")} more to come. ` : ""}${shown.kind === "labelled" ? "" : "A crossed-out image stays unlabelled."}`;
+  return `${what}. ${later > 0 ? `${images(later)} more to come. ` : ""}${shown.kind === "labelled" ? "" : "A crossed-out image stays unlabelled."}`;
 }
 
 // Return the smallest grid, of the screen's shape, that holds the images. A few images are then larger.
