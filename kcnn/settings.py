@@ -39,7 +39,8 @@ class TrainSettings(DataSettings):
     freeze: bool = False
     """Train only the head, on the features of a pretrained network or of --init's. It takes no steps and no kernel."""
     folds: int = 4
-    """How many folds of cross-validation measure the accuracy, where no labels are held out. 0 for none."""
+    """Split the labelled images into this many parts, and test each on a copy of the network that trained without it.
+    0 for no such test. Images that are held out of training take its place."""
     steps: int | None = None
     """How many steps to train for."""
     minutes: float | None = None

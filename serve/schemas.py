@@ -168,14 +168,18 @@ class ModelInfo(BaseModel):
     sha256: str
     version: str = Field(description="Its run and checksum, or else the start of its hash.")
     provenance: dict[str, Any] = Field(description="The run, the data and the estimate that it came from.")
-    provider: str = Field(description="The ONNX Runtime execution provider.")
+    provider: str = Field(description="What runs the model, in ONNX Runtime's words: the CPU or a GPU.")
     labels: list[str]
     recipe: dict[str, Any] = Field(description="How an image becomes the model's input.")
     threshold: float | None = Field(description="An answer that scores under this is flagged as `uncertain`.")
     reject: Reject | None = Field(description="The model's own reject rule.")
     false_rejects: float | None = Field(description="The share of good parts that a `--good` model is set to reject.")
     calibrated: bool = Field(description="Whether the scores were fitted to images that the model had not seen.")
-    outputs: list[str] = Field(description="`probabilities`, then any of `defect_map`, `unfamiliarity`, `embedding`.")
+    outputs: list[str] = Field(
+        description="The file's outputs, which `/v2` serves: `probabilities`, then any of `defect_map` (how defective "
+        "each place looks), `unfamiliarity` (over 1 if the image is unfamiliar) and `embedding` (numbers that are "
+        "close for similar images)."
+    )
 
 
 class ModelList(BaseModel):

@@ -35,7 +35,7 @@ function flagSentences(reply, rules) {
   }
   const rejects = reply.reject ? " The model rejects what it cannot judge." : "";
   if (reply.out_of_range) sentences.push(`Out of range: most of the pixel values lie outside those that the model was trained on.${rejects}`);
-  if (reply.unfamiliar) sentences.push(`Unfamiliar: the image is unlike the training images, so the label may mean nothing.${rejects}`);
+  if (reply.unfamiliar) sentences.push(`Unfamiliar: the image is unlike the training images, so the answer may mean nothing.${rejects}`);
   if (isUnder) {
     sentences.push(rules.threshold > 1 ? "Uncertain: this model flags every answer, since it was not shown to be precise enough."
       : `Uncertain: the best score is under this model's threshold of ${percent(rules.threshold)}, so a person should check it.`);

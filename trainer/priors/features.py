@@ -59,6 +59,6 @@ class Features:
                 if not kernel.pretrained:
                     raise
                 missed.append(str(error))
-        return done, missed + [f"--minutes left no time for these ways to compare images: {', '.join(late)}."] * bool(
-            late
-        )
+        return done, missed + [
+            f"--minutes left no time for some ways to compare images, whose names are: {', '.join(late)}."
+        ] * bool(late)

@@ -39,12 +39,12 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
         f"{'' if threshold is None else describe(threshold)}</p>",
         _plot([overall], "Over all classes", threshold),
         _table(("Threshold", "Coverage", "Precision", "Mistakes"), (_overall_row(overall, cut) for cut in cuts)),
-        "<p>Choose a threshold without retraining, with <code>kcnn export</code> and <code>--threshold</code> or "
-        "<code>--target-precision</code>. To be safe, a target assumes one more mistake than the test found, so it may "
-        "flag more than the table above suggests. "
-        "The next table has some examples. Export refuses a target that the test cannot show.</p>",
-        _table(("Target precision", "Threshold", "Coverage"), (_target_row(overall, share) for share in TARGETS)),
         *_class_parts(classes, cuts, len(unseen.labels)),
+        "<p>To flag by a threshold, give <code>kcnn export</code> a <code>--target-precision</code>, as in the next "
+        "table. To be safe, it assumes one more mistake than the test found, and it refuses a target that the test "
+        "cannot show. <code>--threshold</code> sets the threshold itself, but <b>not in a command with "
+        "<code>--reject</code></b>: there it sets the threshold for rejecting, and a high one passes bad images.</p>",
+        _table(("Target precision", "Threshold", "Coverage"), (_target_row(overall, share) for share in TARGETS)),
     ]
     return "\n".join(parts)
 
@@ -108,7 +108,7 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
     )
     header = ("Predicted class", *(f"Threshold {cut:g}" if cut else "No threshold" for cut in cuts))
     table = _table(header, ([label, *(cell(images, cut) for cut in cuts)] for label, images in classes.items()))
-    text = "The same by class: a cell counts how many of the unflagged predictions of that class are right."
+    text = "At those thresholds, by class: a cell counts how many of the unflagged predictions of that class are right."
     if plotted and len(plotted) < len(classes):
         text += f" The plot leaves out classes with no mistakes, or with under {FEWEST_PLOTTED} predictions."
         text += f" It shows the {len(plotted)} least precise." * (len(curved) > len(plotted))

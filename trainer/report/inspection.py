@@ -94,15 +94,16 @@ def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
     if suspects := limit.figures["suspects"]:
         steps.append(Step(f"Check {counted(suspects, 'good image')} that may show a defect.", ("audit", run.home)))
     if run.settings["data"] and corpus.label_count < len(corpus) and path_of(corpus.examples[0].source):
-        words = ("suggest", run.home, "--count", 20, "--out", free_name(run, "strangest", "csv"))
-        steps.append(Step("List the strangest unlabelled images. Label them, and train with --more-labels.", words))
+        sheet = free_name(run, "strangest", "csv")
+        reason = f"List the strangest unlabelled images. Fill in their labels, and train with --more-labels {sheet}."
+        steps.append(Step(reason, ("suggest", run.home, "--count", 20, "--out", sheet)))
     elif not limit.figures["missed"]["of"]:
         reason = "Count its misses. For TEST_IMAGES, give labelled images with some defects among them."
         steps.append(Step(reason, ("eval", run.home, "TEST_IMAGES")))
     least = np.ceil(100 / (tested + suspects + 1)) / 100
     flags = ("--false-rejects", f"{least:g}") * bool(least > FALSE_REJECTS)
     reason, (images, targets) = (
-        "Export it. Add --precision int8 to store its numbers more coarsely, which is faster on a CPU.",
+        "If it is good enough, export it. Add --precision int8 to store its numbers more coarsely, which is faster on a CPU.",
         run.samples(),
     )
     if len({image.tobytes() for image in images[np.isin(targets, run.architecture.good)]}) < FEWEST_FAMILIAR:
@@ -137,6 +138,7 @@ def write(
         share=FALSE_REJECTS,
         misses_unknown=MISSES_UNKNOWN,
         method=measured.method,
+        unlabelled=len(everything) - everything.label_count,
         warnings=verdict.warnings,
         ms=ms,
         plain=not FAMILIES[run.architecture.family].pretrained and PLAIN,
@@ -148,7 +150,7 @@ def write(
         bad=gallery(measured.corpus, measured.rows[is_bad], odds[is_bad], lowest=True),
         roc=roc_figures(limit.trusted.answers.scored(1.0), run.labels, rule),
         training=trained.plan.training,
-        flags=given_flags(asked, run.settings, shown),
+        flags=given_flags(asked, run),
     )
 
 

@@ -65,7 +65,7 @@ def write(
         ways=ways_of(choice.teacher.mix),
         filters=filter_picture(trained.network),
         training=choice.plan.training,
-        flags=given_flags(asked, run.settings, shown),
+        flags=given_flags(asked, run),
     )
 
 

@@ -355,3 +355,13 @@ def test_a_small_phone_shows_the_classes_and_a_large_image(start, more):
         assert page.box("figure img")["height"] >= 300
         assert page.box("#classes button")["bottom"] <= page.box("#classes")["bottom"] <= page.box("#news")["top"]
         assert page.box("#classes")["height"] >= 72 and page.box("#news")["bottom"] <= 640
+
+
+def test_on_a_small_phone_both_buttons_of_a_tile_lie_within_it(start):
+    page = start(CLASSES)
+    with window(page.browser, 360, 640):
+        page.load()
+        page.look()
+        page.browser.execute_script("document.querySelector('figure').style.width = '64px'")
+        tile, zoom, like = (page.box(f"figure {each}") for each in ("", ".zoom", ".like"))
+        assert tile["left"] <= zoom["left"] < zoom["right"] <= like["left"] < like["right"] <= tile["right"]

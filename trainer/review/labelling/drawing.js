@@ -107,7 +107,7 @@ function drawChoices() {
 function drawStatus({ labelled, total, random, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
     labelled === total ? `All ${images(total)} are labelled.`
-      : `${labelled.toLocaleString("en")} of ${images(total)} labelled, ${random} of them at random, as a test.`,
+      : `${labelled.toLocaleString("en")} of ${images(total)} labelled (${random} random, to measure accuracy).`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
     problem ?? (seen < total ? `Guesses are ready for ${seen.toLocaleString("en")} so far.` : ""),
   ].join(" ").trim();
