@@ -125,6 +125,23 @@ def test_the_gate_refuses_a_map_that_differs_although_the_scores_agree(good_only
         export(good_only / "run", tmp_path / "model.onnx", form="plain")
 
 
+def test_the_gate_refuses_an_int8_map_that_is_too_low_at_the_defects(good_only, tmp_path, monkeypatch):
+    from kcnn.export import parity
+
+    class Weakened(parity.Session):
+        def __init__(self, data, *arguments, **options):
+            self.most = -1 if b"QuantizeLinear" in data else np.inf
+            super().__init__(data, *arguments, **options)
+
+        def outputs(self, images):
+            found = super().outputs(images)
+            return found | {DEFECT_MAP: np.minimum(found[DEFECT_MAP], self.most)}
+
+    monkeypatch.setattr(parity, "Session", Weakened)
+    with pytest.raises(ParityError, match="defect map differs"):
+        export(good_only / "run", tmp_path / "model.onnx", form="plain", precision="int8")
+
+
 def test_the_report_says_that_misses_are_unknown_and_shows_the_piles_defects_first(good_only):
     page, run = (good_only / "run" / "report.html").read_text(), Run.open(good_only / "run")
     assert MISSES_UNKNOWN in page and "estimate" not in run.metrics

@@ -26,7 +26,7 @@ def test_every_cell_matches_counting_by_hand():
     margins[:, -1] = -9
     targets = torch.softmax(margins / 0.2, 1).multinomial(1, generator=generator)[:, 0].numpy()
     html = fragment(Answers(margins, targets, labels), 0.2, 0.6)
-    (_, *overall), (_, *by_target), (_, *by_class) = tables(html)
+    (_, *overall), (_, *by_class), (_, *by_target) = tables(html)
     scores, answers = predictions(margins, 0.2)
     right, cuts = answers == targets, [0, *(float(row[0]) for row in overall[1:])]
 
@@ -46,9 +46,9 @@ def test_every_cell_matches_counting_by_hand():
 
 def test_one_image_and_a_threshold_that_flags_everything():
     html = fragment(Answers(torch.tensor([[1.0, 0.0]]), np.array([0]), ("a", "b")), 1.0, 1.001)
-    overall, by_target, _ = tables(html)
+    overall, _, by_target = tables(html)
     assert overall[1:] == [["none", "100%", "100.0%", "0 of 1"]]
-    assert by_target[-1][1] == "needs about 99 test images"
+    assert by_target[-1][1] == "needs about 99 test images in all"
     assert "Every prediction is flagged" in html and "1.001" not in html
 
 
@@ -63,5 +63,5 @@ def test_a_target_precision_that_export_would_refuse_has_no_threshold():
     """Only the surest 5% of the answers are right, so any target would flag over 90% of the images."""
     margins = torch.stack([torch.linspace(4, 0.1, 400), torch.zeros(400)], 1)
     targets = np.where(np.arange(400) < 20, 0, 1)
-    _, (_, *by_target), _ = tables(fragment(Answers(margins, targets, ("a", "b")), 1.0))
+    _, _, (_, *by_target) = tables(fragment(Answers(margins, targets, ("a", "b")), 1.0))
     assert [row[1] for row in by_target] == [*["would flag nearly every image"] * 3, "out of reach"]

@@ -152,7 +152,7 @@ def test_a_run_that_cannot_download_says_so_in_its_last_lines_and_its_report(tmp
     with caplog.at_level(logging.INFO, "kcnn"):
         run = train(examples(side=kernels.PRETRAINED_SIDE), tmp_path, **QUICK | {"kernel": "auto"})
     for text in ("\n".join(caplog.messages[-6:]), (tmp_path / "report.html").read_text()):
-        assert text.count("cannot be downloaded") == text.count("went on without a teacher") == len(kernels.DOWNLOADS)
+        assert text.count("cannot be downloaded") == text.count("teacher was left out") == len(kernels.DOWNLOADS)
     assert run.metrics["prior"]["weights"]
     assert accuracy(run) > 0.9
 

@@ -102,10 +102,8 @@ def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
         steps.append(Step(reason, ("eval", run.home, "TEST_IMAGES")))
     least = np.ceil(100 / (tested + suspects + 1)) / 100
     flags = ("--false-rejects", f"{least:g}") * bool(least > FALSE_REJECTS)
-    reason, (images, targets) = (
-        "If it is good enough, export it. Add --precision int8 to store its numbers more coarsely, which is faster on a CPU.",
-        run.samples(),
-    )
+    reason = "If it is good enough, export it. With --precision int8 its numbers are coarser, and a CPU runs it faster."
+    images, targets = run.samples()
     if len({image.tobytes() for image in images[np.isin(targets, run.architecture.good)]}) < FEWEST_FAMILIAR:
         reason += f" With under {FEWEST_FAMILIAR} good images, it cannot check for blurred or empty ones."
         flags += ("--no-unfamiliar",)
