@@ -33,8 +33,8 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
     parts = [
         "<p>A prediction that scores under a <b>threshold</b> can be flagged as uncertain, for a person to check. "
         "<b>Coverage</b> is the share of images that are not flagged, and <b>precision</b> is here the share of "
-        f"those that are right, over all classes. "
-        f" These figures come from {counted(overall.count(), 'labelled image')} in the test. "
+        "those that are right, over all classes. "
+        f"These figures come from {counted(overall.count(), 'labelled image')} in the test. "
         "A threshold is a score from 0 to 1, so 0.9 means 90%. It is not the threshold for rejecting, further down. "
         f"{'' if threshold is None else describe(threshold)}</p>",
         _plot([overall], "Over all classes", threshold),
