@@ -40,7 +40,7 @@ class TrainSettings(DataSettings):
     """Train only the head, on the features of a pretrained network or of --init's. It takes no steps and no kernel."""
     folds: int = 4
     """Split the labelled images into this many parts, and test each on a copy of the network that trained without it.
-    0 for no such test. Images that are held out of training take its place."""
+    0 for no such test. If you set images aside for testing, they are used instead."""
     steps: int | None = None
     """How many steps to train for."""
     minutes: float | None = None

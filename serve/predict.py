@@ -65,7 +65,7 @@ async def predict(request: Request) -> Response:
 
 @router.post("/predict/batch", response_model=schemas.PredictedBatch, openapi_extra=schemas.BATCH_REQUEST)
 async def predict_batch(request: Request) -> Response:
-    """Classify a form's files, or `images` in JSON. A bad image gets an error in its place, and fails no other."""
+    """Classify a form's files, or `images` in JSON. An unreadable file gets an error, and fails no other."""
     service, results = service_of(request), []
     with Upload(service, request) as upload:
         parsed = _parse_request(request, upload.headers, await upload.read())

@@ -9,9 +9,9 @@ from kcnn.rejecting import Reject
 from kcnn.serve.options import DEFAULT_TOP
 
 API_DESCRIPTION = (
-    "This page is for programmers. Send an image to `POST /predict`. To pass or reject parts, act on the reply's "
-    "`reject`, and on no other key. The schema `Predicted`, at the bottom, "
-    "explains each key. The routes under `/v2` are for clients of KServe and Triton."
+    "This page is for programmers. Send an image to `POST /predict`. Pass a part only if the reply's `reject` is "
+    "present and false, and act on no other key. The schema `Predicted`, at the bottom, "
+    "explains each key. The routes under `/v2` are for clients of KServe and Triton, and give `reject` as an output."
 )
 _BINARY = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "description": "An image file in base64, or a data URL."}
@@ -36,7 +36,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "reject": (
         "The name of a class that must not be missed, in place of the model's own rule. Repeat it to sum the "
-        "probabilities of several. The reply's `reject` then says whether the image is rejected.",
+        "probabilities of several. Without a threshold or target, it rejects from 0.5, or from the model's own "
+        "threshold if that is lower.",
         {"type": "array", "items": {"type": "string"}},
     ),
 }
@@ -136,14 +137,20 @@ class Prediction(Score):
     out_of_range: bool = Field(
         False, description="Most pixels of a 16-bit or float image are beyond the trained range."
     )
-    calibrated: bool = Field(True, description="Present, and false, only if the scores are not chances.")
+    calibrated: bool = Field(
+        True, examples=[False], description="Present, and false, only if the scores are not chances."
+    )
 
 
 class Provenance(Reply):
     model: str
     sha256: str = Field(description="The hash of the model file that answered.")
     version: str = Field("", description="Its run and checksum. Absent if the file has no checksum.")
-    threshold: float = Field(0, description="The threshold that was used. Absent unless the request set or chose one.")
+    threshold: float = Field(
+        0,
+        description="The threshold for rejecting if the request set the reject rule, and otherwise that for "
+        "`uncertain`. Absent unless the request set or chose one.",
+    )
 
 
 class Predicted(Prediction, Provenance):
@@ -176,7 +183,7 @@ class ModelInfo(BaseModel):
     false_rejects: float | None = Field(description="The share of good parts that a `--good` model is set to reject.")
     calibrated: bool = Field(description="Whether the scores were fitted to images that the model had not seen.")
     outputs: list[str] = Field(
-        description="The file's outputs, which `/v2` serves: `probabilities`, then any of `defect_map` (how defective "
+        description="The ONNX file's outputs: `probabilities`, then any of `defect_map` (how defective "
         "each place looks), `unfamiliarity` (over 1 if the image is unfamiliar) and `embedding` (numbers that are "
         "close for similar images)."
     )

@@ -52,7 +52,7 @@ class DataSettings(Layout):
     more_labels: tuple[Path, ...] = ()
     """Another table or folder of labelled images, whose labels win over earlier ones. May be repeated."""
     size: str | None = None
-    """The input's size in pixels: 64, or WIDTHxHEIGHT. By default the network chooses."""
+    """The input's size in pixels: one number for a square, or WIDTHxHEIGHT. By default the network chooses."""
     channels: int | None = None
     """1 for grey or 3 for colour. By default 1 if every image is grey."""
     fit: Fit = "stretch"

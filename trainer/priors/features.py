@@ -59,6 +59,6 @@ class Features:
                 if not kernel.pretrained:
                     raise
                 missed.append(str(error))
-        return done, missed + [
-            f"--minutes left no time for some ways to compare images, whose names are: {', '.join(late)}."
-        ] * bool(late)
+        if late:
+            missed.append(f"A larger --minutes would leave time for the parts named {', '.join(late)}.")
+        return done, missed

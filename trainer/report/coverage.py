@@ -40,8 +40,8 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
         _plot([overall], "Over all classes", threshold),
         _table(("Threshold", "Coverage", "Precision", "Mistakes"), (_overall_row(overall, cut) for cut in cuts)),
         *_class_parts(classes, cuts, len(unseen.labels)),
-        "<p>To flag by a threshold, give <code>kcnn export</code> a <code>--target-precision</code>, as in the next "
-        "table. To be safe, it assumes one more mistake than the test found, and it refuses a target that the test "
+        "<p>To flag by a threshold, give <code>kcnn export</code> a target, as in <code>--target-precision 0.9</code> "
+        "for 90%. To be safe, it assumes one more mistake than the test found, and it refuses a target that the test "
         "cannot show. <code>--threshold</code> sets the threshold itself, but <b>not in a command with "
         "<code>--reject</code></b>: there it sets the threshold for rejecting, and a high one passes bad images.</p>",
         _table(("Target precision", "Threshold", "Coverage"), (_target_row(overall, share) for share in TARGETS)),

@@ -58,9 +58,7 @@ def test_a_kernel_that_does_not_fit_is_left_out_with_a_warning(tmp_path, clock, 
     clock.charge(Builder, "_extract", 60 * budget.KERNELS_SHARE / 3.5)  # Once for hog, and 5 times for patches.
     clock.charge(MiniBatch, "step", 1)
     run = train(examples(20, 30), tmp_path / "run", **MINUTE | {"kernel": "auto"})
-    assert (
-        "accurate. --minutes left no time for some ways to compare images, whose names are: patches, tex" in caplog.text
-    )
+    assert "less accurate. A larger --minutes would leave time for the parts named patches, texture" in caplog.text
     assert list(run.metrics["prior"]["candidates"]) == ["hog"]
     assert clock.now <= 60
 
