@@ -123,14 +123,14 @@ class Gate:
 
         A large frame's map is nearly flat, so its variation counts as at least one unit of the network's measures.
         In int8, rounding lifts the many cells that lie far under any limit, and that decides nothing. So int8 is judged
-        on the cells that reach a typical image's highest.
+        on the cells that are high enough to be some image's highest.
         """
         assert isinstance(self._network, Inspector)
         expected = self._network.maps_of(self._probes[2:]).numpy()
         found = Session(model.SerializeToString(), device, tf32=False).outputs(self._probes[2:])[DEFECT_MAP]
         found, expected = found.clip(max=CERTAIN), expected.clip(max=CERTAIN)
         if precision == "int8":
-            low = np.maximum(found, expected) < np.median(expected.max((1, 2)))
+            low = np.maximum(found, expected) < expected.max((1, 2)).min()
             found, expected = found[~low], expected[~low]
         error = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(), SLOPE**2)))
         if not error <= (allowed := NOISE.get(precision, GPU_SLACK * PARITY)):
