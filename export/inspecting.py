@@ -90,18 +90,19 @@ def inspection_head(
     `whole` is the mean [batch, channels] of the layer `last`.
     """
 
-    def filters(weight: Array, source: NamedTensor) -> Array:
-        """Return 1 × 1 filters, with zeros for the channels that a form has added to `source`."""
-        return np.pad(weight, [(0, 0), (0, source.width - weight.shape[1])])[:, :, None, None]
+    def padded(weight: Array, source: NamedTensor) -> Array:
+        """Return `weight` [outputs, channels], with zeros for the channels that a form has added to `source`."""
+        return np.pad(weight, [(0, 0), (0, source.width - weight.shape[1])])
 
     g.scope = SCOPE
     own = {name: value.double().numpy() for name, value in network.state_dict().items() if "body" not in name}
     grid = own["usual"].shape[1:]
     cells = g.reshape(last.name, last.width, grid[0] * grid[1])
     # ONNX Runtime would reorder the channels for a Conv, and pad its one filter to 16, which takes six times as long.
-    weight = filters(MARKS_SCALE * own["marks.weight"][:, :, 0, 0], last)[:, :, 0, 0]
+    weight = padded(MARKS_SCALE * own["marks.weight"][:, :, 0, 0], last)
     learnt = g.op("Add", g.reshape(g.op("MatMul", weight, cells), 1, *grid), own["marks.bias"])
-    offsets = g.op("Sub", g.op("Conv", compared.name, filters(own["whitening"], compared)), own["usual"][None])
+    whitened = g.op("Conv", compared.name, padded(own["whitening"], compared)[:, :, None, None])
+    offsets = g.op("Sub", whitened, own["usual"][None])
     distances = g.op("Sqrt", g.op("ReduceSum", g.op("Mul", offsets, offsets), [1]))
     measures = g.op("Sub", g.op("Concat", learnt, distances, axis=1), own["centres"][None, :, None, None])
     smoothing = SLOPE * network.smoothing.numpy() * own["scales"][:, None, None, None]

@@ -122,8 +122,8 @@ class Gate:
         """Raise ParityError unless the graph's defect map is the network's, within the precision's noise.
 
         A large frame's map is nearly flat, so its variation counts as at least one unit of the network's measures.
-        In int8, rounding lifts the many cells that lie far under any limit, and that decides nothing. So int8 is judged
-        on the cells that are high enough to be some image's highest.
+        In int8, rounding lifts the many cells that lie far under any limit, but those cells decide no image. So an
+        int8 map is compared only in the cells that reach the lowest of the images' peaks.
         """
         assert isinstance(self._network, Inspector)
         expected = self._network.maps_of(self._probes[2:]).numpy()

@@ -67,7 +67,10 @@ class Goal:
         return None if self.target_recall is None else _parse_recall(self.target_recall)[1]
 
     def check_for_inspector(self) -> None:
-        """Refuse to flag by confidence in a model from --good. Whoever asks that may mean its reject rule."""
+        """Raise KcnnError if the goal flags uncertain answers, which a model that was trained with --good cannot do.
+
+        A user who gives such a model a bare threshold may expect it to change the reject rule.
+        """
         if self.flags:
             raise KcnnError(
                 "This model's defect score is not a chance, so it cannot flag uncertain answers. To reject from "

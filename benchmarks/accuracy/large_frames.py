@@ -44,15 +44,8 @@ def _train(folder: Path, factor: int, *flags: object) -> None:
 
 
 def _exported(folder: Path, factor: int) -> Classifier:
-    kcnn(
-        "export",
-        folder / f"run-{factor}",
-        "--out",
-        model := folder / f"{factor}.onnx",
-        "--precision",
-        "int8",
-        "--overwrite",
-    )
+    model = folder / f"{factor}.onnx"
+    kcnn("export", folder / f"run-{factor}", "--out", model, "--precision", "int8", "--overwrite")
     return Classifier(model, "cpu", 1)
 
 

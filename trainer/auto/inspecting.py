@@ -37,8 +37,10 @@ POOL_LIMIT = 300
 """The teacher sees at most this many unlabelled images. The steps draw only 2,000 images in all."""
 LARGEST_TAUGHT = 384**2
 """DINOv2 sees about 224 × 224 pixels, so it cannot place the small flaws of an input with more pixels than this."""
-FIRST_FIT, FIRST_FOLDS = 0.5, 4
-"""The network that teaches beside DINOv2 trains for this share of the steps, without one of this many folds."""
+FIRST_FIT = 0.5
+"""A first network, which teaches beside DINOv2 or in its place, trains for this share of the steps."""
+FIRST_FOLDS = 4
+"""The good parts are split into this many folds, and the first network trains without one of them."""
 LARGEST_GROUP, BLOCKS = 0.75, 20
 """A group that holds more than this share of the good parts is cut into this many, or no fold could test it."""
 
@@ -104,9 +106,10 @@ def _testable(units: Indices, good: Mask) -> Indices:
 
 
 def _from_first_fit(plan: Plan, data: TrainingSet, good: Mask, budget: Budget) -> Rows:
-    """Return the strangeness by a network that is trained briefly on most of the good parts, and on nothing else.
+    """Return each image's map from a network that is trained briefly on most of the good parts, and on nothing else.
 
-    A network finds its own training images less strange than new ones, so the other good parts set the scale for those.
+    A network finds its own training images less strange than new ones. So the maps of the images that it has not seen
+    are scaled by the good parts that were left out.
     """
     seen = good.copy()
     seen[folds_of_parts(data.corpus, plan.architecture.good, FIRST_FOLDS, plan.seed)[0]] = False

@@ -124,7 +124,7 @@ def _classes(examples: Iterable[Example], title: str, good: Sequence[str]) -> tu
 
 
 def _with_new_kinds_as_defects(examples: list[Example], labels: Sequence[str], good: Sequence[str]) -> list[Example]:
-    """Give a model's only bad class to the val images whose labels it lacks, as `kcnn eval` does."""
+    """If the model has one bad class, count each val label that the model lacks as that class, as `kcnn eval` does."""
     defect, *others = (label for label in labels if label not in good)
     new = {example.label for example in examples if example.label and example.split == "val"} - set(labels)
     if others or not new:
