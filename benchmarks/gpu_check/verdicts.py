@@ -76,7 +76,7 @@ def report(parts: Mapping[str, Part], job: Job, seconds: float, start: str = "sp
         started = time.monotonic()
         outcome, finding = outcome_of(part, job, max(0, min(seconds / 2, deadline - started)), start)
         taken = round(time.monotonic() - started, 1)
-        print(f"{name:<16}{outcome:<8}{taken:4.0f} s  {finding.text}", flush=True)
+        print(f"{name:<18}{outcome:<8}{taken:4.0f} s  {finding.text}", flush=True)
         results[name] = {"outcome": outcome, "finding": finding.text, "table": finding.table, "seconds": taken}
     return results
 
