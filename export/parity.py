@@ -110,7 +110,7 @@ class Gate:
     def check_embedding(self, model: onnx.ModelProto, device: str, precision: Precision) -> None:
         """Raise ParityError unless the graph's embedding is the network's φ, within the precision's noise."""
         expected = self._network.features_of(self._probes).numpy()
-        found = Session(model.SerializeToString(), device, tf32=False).outputs(self._probes)[EMBEDDING]
+        found = _loaded(model, device, tf32=False).outputs(self._probes)[EMBEDDING]
         error = float(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), 1e-8))
         if not error <= (allowed := NOISE.get(precision, GPU_SLACK * PARITY)):
             raise ParityError(
@@ -127,7 +127,7 @@ class Gate:
         """
         assert isinstance(self._network, Inspector)
         expected = self._network.maps_of(self._probes[2:]).numpy()
-        found = Session(model.SerializeToString(), device, tf32=False).outputs(self._probes[2:])[DEFECT_MAP]
+        found = _loaded(model, device, tf32=False).outputs(self._probes[2:])[DEFECT_MAP]
         found, expected = found.clip(max=CERTAIN), expected.clip(max=CERTAIN)
         if precision == "int8":
             low = np.maximum(found, expected) < expected.max((1, 2)).min()
@@ -159,4 +159,9 @@ def _with_log_output(model: onnx.ModelProto, device: str, *, tf32: bool) -> Sess
     if last.op_type != "Softmax":
         raise ParityError(f"the graph ends in {last.op_type}, not in Softmax")
     last.op_type = "LogSoftmax"
-    return Session(probe.SerializeToString(), device, tf32=tf32)
+    return _loaded(probe, device, tf32=tf32)
+
+
+def _loaded(model: onnx.ModelProto, device: str, *, tf32: bool) -> Session:
+    """Load the model for one check. A GPU pads every batch to the largest, since it is slow to prepare each size."""
+    return Session(model.SerializeToString(), device, tf32=tf32, buckets=BATCHES[-1:])

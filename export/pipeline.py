@@ -194,7 +194,7 @@ def _devices(model: onnx.ModelProto, precision: Precision, target: Target | None
         return "cpu", "cpu"
     if gpu_count():
         try:
-            Session(model.SerializeToString(), "cuda")
+            Session(model.SerializeToString(), "cuda", buckets=[1])
             return "cuda", "cuda"
         except KcnnError as error:
             if target:

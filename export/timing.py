@@ -28,7 +28,8 @@ def time_models(
 ) -> dict[str, float]:
     """Return each model's median milliseconds for one preprocessed image on one thread, over `count` runs."""
     contenders = {
-        name: {"model": Session(model.SerializeToString(), device, threads=1).run} for name, model in models.items()
+        name: {"model": Session(model.SerializeToString(), device, threads=1, buckets=[1]).run}
+        for name, model in models.items()
     }
     return _median_ms(contenders, [images[None, i % len(images)] for i in range(count)], device)
 

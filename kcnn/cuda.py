@@ -8,7 +8,7 @@ import queue
 import re
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -66,7 +66,7 @@ def failure() -> str | None:
 class CudaRunner:
     """One model, loaded on one GPU. Raises KcnnError with the cause if any part of the model cannot run there.
 
-    `outputs` gives each output's name, and its shape for one image.
+    `outputs` gives each output's name, and its shape for one image. `sizes` are the batch sizes to prepare.
     """
 
     def __init__(
@@ -77,14 +77,15 @@ class CudaRunner:
         outputs: Shapes,
         gpu: int,
         tf32: bool,
+        sizes: Sequence[int],
     ) -> None:
         _check_setup(gpu)
         _load_libraries()
         self._buckets: list[_Bucket] = []
         # The GPU thread frees the sessions, whichever thread drops this runner.
         weakref.finalize(self, _gpu_thread().put, self._buckets.clear).atexit = False
-        sizes = (size for size in BUCKETS if size <= batch_limit(*image_shape[:2]))
-        for size in sizes:  # Build one at a time, so that other models' batches can run in between.
+        # The buckets are built one at a time, so that other models' batches can run in between.
+        for size in sorted({min(size, batch_limit(*image_shape[:2])) for size in sizes}):
             build = partial(_Bucket, model, batch_axis, (size, *image_shape), outputs, gpu, tf32)
             _on_gpu_thread(partial(_add_bucket, self._buckets, build), loading=True)
 
@@ -128,7 +129,13 @@ class _Bucket:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         # With the batch fixed, arithmetic on shapes, which ONNX Runtime would give to the CPU, folds into constants.
         options.add_free_dimension_override_by_name(batch_axis, self.size)
-        settings = {"device_id": gpu, "enable_cuda_graph": 1, "use_tf32": int(tf32)}
+        # The default search makes a bucket take five times as long to build, and it finds no faster convolutions.
+        settings = {
+            "device_id": gpu,
+            "enable_cuda_graph": 1,
+            "use_tf32": int(tf32),
+            "cudnn_conv_algo_search": "HEURISTIC",
+        }
         self._staging = np.zeros(shape, np.uint8)
         providers = [(PROVIDER, settings)]
         try:

@@ -6,7 +6,7 @@ import logging
 import os
 import timeit
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -65,6 +65,7 @@ class Session:
         spin: Let CPU threads spin between the layers of a run. Turn it off where other work wants the cores.
         name: What messages call the model. By default its path.
         workers: How many processes share the GPU through this session. `auto` compares the GPU with all their CPUs.
+        buckets: The batch sizes that a GPU prepares, each of which takes time. Other batches are padded or split.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Session:
         spin: bool = True,
         name: str | None = None,
         workers: int = 1,
+        buckets: Sequence[int] = cuda.BUCKETS,
     ) -> None:
         check_device(device, threads)
         name = name or ("The model" if isinstance(model, bytes) else os.fspath(model))
@@ -99,9 +101,9 @@ class Session:
         if kind == "cuda" and driver_is_inherited():  # An error while a task is unpickled would hang a whole pool.
             log.warning(_FORK_WARNING, name)
         elif kind == "cuda" or (kind == "auto" and gpu_count()):
-            gpu = int(index or 0)
+            gpu, shapes = int(index or 0), (self.image_shape, self.output_shapes)
             try:
-                self._gpu = cuda.CudaRunner(content, batch_axis, self.image_shape, self.output_shapes, gpu, tf32)
+                self._gpu = cuda.CudaRunner(content, batch_axis, *shapes, gpu, tf32, buckets)
             except KcnnError as error:
                 if kind == "cuda":
                     raise KcnnError(f"{name} cannot run on {device}: {error}. Or use --device cpu.") from error

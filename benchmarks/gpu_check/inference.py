@@ -40,7 +40,8 @@ def forms(job: Job) -> Finding:
         for form, graph in graphs_of(material.random_network(name), "auto").items():
             set_model_props(graph.model, Metadata(tuple("0123456789"), Recipe(*shape)).to_props())
             content = graph.model.SerializeToString()
-            errors.append(_difference(Session(content, job.device, tf32=False), Session(content, "cpu"), images))
+            session = Session(content, job.device, tf32=False, buckets=[16])
+            errors.append(_difference(session, Session(content, "cpu"), images))
             require(errors[-1] < 1e-3, f"{name} in the {form} form differs from the CPU provider by {errors[-1]:.1e}")
     return Finding(f"the probabilities of {len(errors)} graphs are within {max(errors):.1e} of the CPU provider's")
 

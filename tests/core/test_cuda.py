@@ -73,9 +73,14 @@ def test_a_real_gpu_matches_numpy():
 
 def test_batches_are_padded_and_split_on_one_thread(disguised):
     check_every_bucket(Session(colour_model(), "cuda:1", tf32=False))
-    settings = {"device_id": 1, "enable_cuda_graph": 1, "use_tf32": 0}
+    settings = {"device_id": 1, "enable_cuda_graph": 1, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
     assert disguised.asked == [("1", cuda.PROVIDER, settings)] * len(cuda.BUCKETS)
     assert len(disguised.threads) == 1
+
+
+def test_only_the_buckets_that_are_asked_for_are_built(disguised):
+    check_every_bucket(Session(colour_model(), "cuda", tf32=False, buckets=[16]))
+    assert len(disguised.asked) == 1
 
 
 def test_further_outputs_are_bound_too(disguised):

@@ -8,6 +8,7 @@ import torch
 from kcnn.errors import KcnnError
 from kcnn.trainer import Run, train
 from kcnn.trainer.loop.learner import Learner
+from kcnn.trainer.loop.replay import WARM_UP
 from kcnn.trainer.loop.steppers import MiniBatch
 from tests.trainer.shapes import QUICK, accuracy, examples, same_weights, write_folder
 
@@ -141,12 +142,14 @@ def test_self_training_labels_only_what_one_class_claims(run):
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
 @pytest.mark.parametrize("kernel", ["none", "auto", "spm"])
 def test_cuda_training_learns_and_a_step_never_waits_for_the_device(tmp_path, monkeypatch, kernel):
     step = MiniBatch.step
 
     def strictly(self, number, progress):
-        torch.cuda.set_sync_debug_mode("error" if number else "default")
+        # The first step makes the optimiser's state, and PyTorch waits for the device before it records a graph.
+        torch.cuda.set_sync_debug_mode("default" if number in (0, WARM_UP) else "error")
         try:
             return step(self, number, progress)
         finally:
