@@ -25,6 +25,8 @@ PILE_QUANTILE = 0.8
 DEFECT_CELLS = 2
 """A labelled defect is taken to lie in this many cells: those that the teacher and the network find strangest."""
 DEFECT_WEIGHT = 0.3
+DEFECT_SHIFT = CELL // 2 - 1
+"""A labelled defect moves by up to this many pixels each way. Otherwise the network only memorises those few images."""
 LARGEST_WHOLE = 1.25 * SIDE**2
 """An input with more pixels is trained on in crops of the usual area."""
 SHUFFLED = 2**14
@@ -85,6 +87,8 @@ class MarkedBatches:
             for order, count in zip(self.orders, self.counts, strict=False)
         ])  # fmt: skip
         pixels, maps = self._cropped(rows, self.strangeness[rows[good:]], draws)
+        if total > good:
+            pixels = torch.cat([pixels[:good], _shifted(pixels[good:], draws.for_images(total - good))])
         for axis, name in ((1, "upside down"), (2, "left to right")):
             flips = (draws.uniform(0, 1) < 0.5) & (name in self.training.symmetries)
             pixels = torch.where(flips, pixels.flip(axis), pixels)
@@ -110,6 +114,17 @@ class MarkedBatches:
         each = torch.arange(len(maps), device=self.device)[:, None, None]
         crops = self.pixels.take(rows[:, None, None], pixels[0][:, :, None], pixels[1][:, None])
         return crops, maps[each, cells[0][:, :, None], cells[1][:, None]]
+
+
+def _shifted(images: Tensor, draws: Draws) -> Tensor:
+    """Move each image [batch, H, W, C] by up to `DEFECT_SHIFT` pixels each way, and mirror it at its edges."""
+    places = []
+    for side in images.shape[1:3]:
+        shift = draws.uniform(-DEFECT_SHIFT, DEFECT_SHIFT + 1).floor().long().view(-1, 1)
+        moved = (torch.arange(side, device=images.device) + shift).abs()
+        places.append(torch.minimum(moved, 2 * (side - 1) - moved))
+    each = torch.arange(len(images), device=images.device)
+    return images[each[:, None, None], places[0][:, :, None], places[1][:, None]]
 
 
 class MapLearner(nn.Module):

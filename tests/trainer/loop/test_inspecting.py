@@ -64,6 +64,24 @@ def test_a_defects_map_follows_it_through_crops_and_flips(small_crops, shape):
     assert len(places) >= 3
 
 
+def test_a_shifted_defect_is_a_window_of_its_mirrored_image():
+    images, reach = torch.rand(40, 32, 48, 3, generator=torch.Generator().manual_seed(0)), inspecting.DEFECT_SHIFT
+    padded = np.pad(images, [(0, 0), (reach, reach), (reach, reach), (0, 0)], "reflect")
+    corners = []
+    for found, whole in zip(inspecting._shifted(images, Draws.of(0, torch.tensor(0), 40, 2)), padded, strict=True):
+        windows = np.lib.stride_tricks.sliding_window_view(whole, found.shape)
+        (corner,) = np.argwhere((windows == found.numpy()).all((2, 3, 4, 5)))
+        corners.append(corner)
+    assert (np.min(corners), np.max(corners)) == (0, 2 * reach)
+
+
+def test_a_labelled_defect_is_seen_at_many_places_within_its_cell():
+    batches = started().stepper.batches
+    spots = (batches.draw(torch.tensor(step)).pixels[8:].permute(0, 3, 1, 2) for step in range(15))
+    rows = {int(torch.nn.functional.avg_pool2d(each, 7, 1).amin(2).argmin()) for batch in spots for each in batch}
+    assert len(rows) > 10
+
+
 @pytest.mark.parametrize("shape", [(64, 64), (100, 100)])
 def test_a_step_needs_no_host_and_replays_as_the_eager_steps_go(small_crops, shape):
     recorded, eager = started(shape), started(shape)
