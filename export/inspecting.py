@@ -41,7 +41,7 @@ def with_false_rejects(network: Inspector, run: Run, metadata: Metadata, share: 
             f"good parts are rejected. That takes at least {needed:,}. Train again with more, or give "
             f"--false-rejects {np.ceil(1000 / (count + 1)) / 1000:g} or more."
         )
-    moved = replace(answers, margins=answers.margins + move_limit(network, answers, suspects, share))
+    moved = replace(answers, margins=answers.margins + move_limit(network, answers, share))
     return replace(metadata, evidence=calibration.evidence(moved, 1.0), false_rejects=float(share))
 
 

@@ -52,7 +52,7 @@ def set_limit(network: Inspector, measured: Measured) -> Limit:
     kept = doubts <= SUSPECT
     measured = _no_lower_than_final(network, measured, kept & np.isin(answers.targets, network.good))
     trusted = replace(measured, rows=measured.rows[kept], margins=measured.margins[torch.tensor(kept)])
-    shift = move_limit(network, trusted.answers, int((~kept).sum()), FALSE_REJECTS)
+    shift = move_limit(network, trusted.answers, FALSE_REJECTS)
     measured, trusted = (replace(each, margins=each.margins + shift) for each in (measured, trusted))
 
     tradeoff = Tradeoff.of(trusted.answers.scored(1.0), network.bad)
@@ -77,17 +77,17 @@ def _no_lower_than_final(network: Inspector, measured: Measured, good: NDArray[n
     return replace(measured, margins=margins)
 
 
-def move_limit(network: Inspector, answers: Answers, suspects: int, share: float) -> Tensor:
+def move_limit(network: Inspector, answers: Answers, share: float) -> Tensor:
     """Move the limit, in place, for this `share` of false rejects. Return what that adds to each class's margin.
 
     The `answers` are for unseen images under the present limit. Part of the share is left to the unfamiliar check.
-    The `suspects` are not among the answers, and each counts as the strangest good part that is. So they use up their
-    part of the share if they are good after all, and cannot raise the limit to their own scores if they are bad.
+    The suspects are not among the answers, and use up none of the share. If they did, the limit would rise to the
+    highest of the other scores, which is often a further bad part's.
     """
     assert answers.units is not None
     good = np.isin(answers.targets, network.good)
     odds, groups = log_odds(network.good, answers.margins)[good], len(np.unique(answers.units[good]))
-    rise = upper_limit(np.pad(odds, (0, suspects), "maximum"), groups + suspects, (1 - ALARMS_SHARE) * share)
+    rise = upper_limit(odds, groups, (1 - ALARMS_SHARE) * share)
     network.limit += rise / SLOPE
     return torch.zeros(len(answers.labels)).index_fill(0, torch.tensor(network.bad), -rise)
 
@@ -120,8 +120,9 @@ def warnings_for(limit: Limit) -> list[str]:
     if suspects := figures["suspects"]:
         found.append(
             f"{counted(suspects, 'image')} with a good label may show a defect, and `kcnn audit` says which. The "
-            "model did not learn from such images, and the figures leave them out. If they are bad, look for more of "
-            "their kind, which would teach the model to pass it. If they are good, add more like them."
+            "model did not learn from such images, and its threshold and figures leave them out. If they are bad, look "
+            "for more of their kind, which would teach the model to pass it. If they are good, add more like them, or "
+            "such parts will be rejected on top of the stated share."
         )
     if (tested := figures["false_rejects"]["of"] + suspects) < fewest:
         found.append(
