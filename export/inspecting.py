@@ -21,7 +21,7 @@ from kcnn.trainer.judging.inspecting import move_limit
 from kcnn.trainer.loop import marks
 from kcnn.trainer.loop.randomness import Draws
 from kcnn.trainer.metadata import answers_of
-from kcnn.trainer.networks.inspector import MARKS_SCALE, SLOPE, Inspector
+from kcnn.trainer.networks.inspector import KIND_CAP, MARKS_SCALE, SLOPE, Inspector
 from kcnn.trainer.runs.run import Run
 
 SCOPE = "map"
@@ -114,7 +114,9 @@ def inspection_head(
     for side in (side for side in sides if len(side) > 1):
         features = whole
         if side is network.bad:
-            weights = g.reshape(g.op("Softmax", flat, axis=1), grid[0] * grid[1], 1)
+            heights = g.op("Add", flat, [[SLOPE * own["limit"]]])
+            cap = g.op("Max", g.op("Mul", g.op("ReduceMax", heights, [1]), [[0.5]]), [[SLOPE * KIND_CAP]])
+            weights = g.reshape(g.op("Softmax", g.op("Min", heights, cap), axis=1), grid[0] * grid[1], 1)
             features = g.op("Flatten", g.op("MatMul", cells, weights))
         parts.append(g.op("LogSoftmax", g.op("Gemm", features, head[side], chain.head_bias[side], transB=1), axis=1))
         columns.append(np.eye(len(head), dtype=bool)[side])

@@ -138,7 +138,7 @@ def export(
 
     passed = {"fp32": _passing(graphs, gate, device, "fp32")}
     if precision != "fp32":
-        reduced = _with_metadata(_reduce_precision(network, passed["fp32"], precision, images), metadata)
+        reduced = _with_metadata(_reduce_precision(network, passed["fp32"], precision, images, targets), metadata)
         if isinstance(network, Inspector) and precision == "int8":
             ordinary = images[np.isin(targets, network.good)]
             reduced = {name: recentred(graph, network, ordinary) for name, graph in reduced.items()}
@@ -220,14 +220,21 @@ def _passing(graphs: Mapping[Form, Graph], gate: Gate, device: str, precision: P
 
 
 def _reduce_precision(
-    network: Network, exact: Mapping[Form, Candidate], precision: Precision, images: NDArray[np.uint8]
+    network: Network,
+    exact: Mapping[Form, Candidate],
+    precision: Precision,
+    images: NDArray[np.uint8],
+    targets: NDArray[np.int64],
 ) -> dict[Form, Graph]:
     """Return each of the `exact` forms in fp16 or int8. The run's sample `images` calibrate int8."""
     graphs = {form: candidate.graph for form, candidate in exact.items()}
     if precision == "fp16":
         return {form: to_fp16(graph) for form, graph in graphs.items()}
     # Held-out images come first. Calibrating on the second half leaves the gate images that nothing was fitted to.
-    calibration = images[len(images) // 2 :]
+    chosen = np.arange(len(images)) >= len(images) // 2
+    if isinstance(network, Inspector):  # Its few defects all come early, and would be clipped by the others' ranges.
+        chosen |= np.isin(targets, network.bad)
+    calibration = images[chosen]
     if not any(graph.traced for graph in graphs.values()):
         prepared = rounded(equalised(network, calibration), calibration)
         graphs = {form: build(prepared, form) for form in graphs}

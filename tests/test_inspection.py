@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+import torch
 from fastapi.testclient import TestClient
 from PIL import Image
 
@@ -23,12 +24,14 @@ from kcnn.metadata import DEFECT_MAP
 from kcnn.rejecting import MISSES_UNKNOWN
 from kcnn.serve import create_app
 from kcnn.trainer import Run, suggest, train, tune
+from kcnn.trainer.judging.estimate import Measured
+from kcnn.trainer.judging.inspecting import set_limit
 from kcnn.trainer.review import audit
 from tests.core.images.samples import encode
 from tests.parts import QUICK, SIDE, pixels_of, plate, plates
 from tests.trainer.interruption import train_until
 from tests.trainer.shapes import QUICK as CLASSIFYING
-from tests.trainer.shapes import examples, same_weights
+from tests.trainer.shapes import examples, same_weights, task_of
 
 pytestmark = pytest.mark.report
 BRIEF = QUICK | {"steps": 4}
@@ -155,6 +158,33 @@ def test_a_run_with_labelled_defects_counts_its_misses(with_kinds):
     assert with_kinds.metrics["inspection"]["missed"]["of"] == 12
     assert with_kinds.metrics["estimate"]["count"] + with_kinds.metrics["inspection"]["suspects"] == 52
     assert MISSES_UNKNOWN not in (with_kinds.folder / "report.html").read_text()
+
+
+def test_a_defect_is_named_by_all_of_its_cells_whatever_the_limit(with_kinds):
+    network, last = with_kinds.network(), torch.eye(16).view(1, 16, 4, 4)
+    measures = torch.tensor([20.0, 15, 11, 6, *[0] * 12]).view(1, 4, 4)
+    for limit in (1, 5):
+        network.limit.fill_(limit)
+        under = network.head_features(last, 3 * (measures - limit))[1] / network.body.feature_scale
+        np.testing.assert_allclose(under[0], [1 / 3] * 3 + [0] * 13, atol=1e-3)
+
+
+def test_int8_does_not_clip_the_labelled_defects(with_kinds, tmp_path):
+    export(with_kinds, model := tmp_path / "model.onnx", precision="int8", form="folded")
+    images, targets = with_kinds.samples()
+    defects = images[np.isin(targets, with_kinds.network().bad)]
+    found = Classifier(model, "cpu").session.outputs(defects)["defect_map"].max((1, 2))
+    np.testing.assert_allclose(found, with_kinds.network().maps_of(defects).amax((1, 2)), rtol=0.1)
+
+
+def test_a_bad_part_that_is_not_suspected_does_not_set_the_threshold(with_kinds):
+    """Of 60 good labels, two are suspects, and a third bad part scores between them and the good parts."""
+    network, odds = with_kinds.network(), torch.cat([torch.linspace(-3, 3, 57), torch.tensor([6.0, 30, 40])])
+    margins = torch.stack([torch.zeros(60), odds, torch.full([60], -99), torch.full([60], -99)], 1)
+    corpus = task_of(plates(60, "dark") + plates(1, "line") + plates(1) + plates(1, "spot")).corpus
+    network.limit.fill_(100)  # The final network raises no score.
+    limit = set_limit(network, Measured("cross-validation", corpus, np.flatnonzero(corpus.targets == 0), margins))
+    assert limit.figures["suspects"] == 2 and 2.5 < 3 * (network.limit - 100) < 3
 
 
 def test_bad_parts_among_the_good_ones_do_not_blind_it_and_the_audit_lists_them(tmp_path):

@@ -24,6 +24,9 @@ MARKS_SCALE = 0.3
 """The last layer's output is multiplied by this, so that the head for marks learns at the rate of the other heads."""
 SLOPE = 3.0
 """The map's log-odds rise by this much for each unit of the measures. See `Inspector.scales`."""
+KIND_CAP = 3.0
+"""Cells count equally in naming a defect if their measure is over this and over half of the highest, so that the whole
+defect is seen and not just its peak. The cap is not relative to the limit, or moving the limit would change names."""
 
 
 class Inspector(Network):
@@ -86,7 +89,9 @@ class Inspector(Network):
 
     def head_features(self, last: Tensor, defect_map: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features [batch, q] of the whole image, and those under the defect."""
-        under = last.flatten(2) @ defect_map.flatten(1).softmax(1)[:, :, None]
+        heights = defect_map.flatten(1) + SLOPE * self.limit
+        weights = heights.minimum((heights.amax(1, keepdim=True) / 2).clamp(min=SLOPE * KIND_CAP)).softmax(1)
+        under = last.flatten(2) @ weights[:, :, None]
         return last.mean((2, 3)) * self.body.feature_scale, under[:, :, 0] * self.body.feature_scale
 
     def margins(self, pixels: Tensor) -> Tensor:
