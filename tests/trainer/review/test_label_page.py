@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
 
 from kcnn.trainer.review.labelling import labels, server
 from tests.serve.clients import until
@@ -365,3 +366,81 @@ def test_on_a_small_phone_both_buttons_of_a_tile_lie_within_it(start):
         page.browser.execute_script("document.querySelector('figure').style.width = '64px'")
         tile, zoom, like = (page.box(f"figure {each}") for each in ("", ".zoom", ".like"))
         assert tile["left"] <= zoom["left"] < zoom["right"] <= like["left"] < like["right"] <= tile["right"]
+        assert page.browser.execute_script(
+            "return [...document.querySelectorAll('figure .like')].every((e) => e.scrollWidth <= e.clientWidth)"
+        )
+
+
+@pytest.mark.parametrize("view", ["Clusters", "By guess"])
+def test_back_undoes_a_skip_in_a_grid_and_never_leaves_the_view(start, view):
+    page = start()
+    page.look()
+    page.press("1")
+    page.look()
+    page.control("z")
+    page.click("nav button", view)
+    first = page.look()
+    assert not page.find("#back").is_enabled()
+    page.click("figure > button")
+    page.press(Keys.RIGHT)
+    second = page.look()
+    page.press(Keys.LEFT)
+    assert page.look() == first != second and page.crossed_out() == first[:1]
+    page.press(Keys.RIGHT)
+    assert page.look() == second and not page.new()
+
+
+def test_back_and_skip_walk_through_single_images_and_a_skipped_one_stays_skipped(start):
+    page, names = start(), []
+    for key in (Keys.RIGHT, "1", Keys.LEFT, Keys.LEFT, Keys.RIGHT, Keys.RIGHT, "1"):
+        names += page.look()
+        page.press(key)
+    skipped, labelled, last = names[:3]
+    assert names[3:] == [labelled, skipped, labelled, last] and page.look()[0] not in names
+
+
+def test_the_labelled_view_has_pages_and_stops_on_the_last(start):
+    page = start()
+    for row in range(1, 9):
+        give(page.selector, row, "red")
+    page.click("nav button", "Labelled")
+    pages = [page.look()]
+    while page.find("#skip", "Next page").is_enabled():
+        page.click("#skip")
+        pages.append(page.look())
+    page.press(Keys.RIGHT)
+    assert page.look() == pages[-1] and len(pages) > 1 and len({name for each in pages for name in each}) == 9
+    page.press(Keys.LEFT)
+    assert page.look() == pages[-2]
+    page.click("figure > button")
+    page.press(Keys.LEFT)
+    page.press(Keys.RIGHT)
+    assert page.look() == pages[-1]
+
+
+def test_any_class_can_be_renamed_from_the_opening_view_and_zoom_names_the_file(start):
+    page = start()
+    (name,) = page.look()
+    page.click("#rename")
+    Select(page.find("#dialog select")).select_by_visible_text("green")
+    page.find("#dialog input").send_keys("ish")
+    page.answer("Rename")
+    page.wait("done.length === 1")
+    assert page.look() == [name] and page.selector.labels.classes == ["red", "greenish", ODD]
+    page.click("figure .zoom")
+    assert page.find("#zoom p").text == f"pile/{name}"
+
+
+def test_the_status_says_why_one_label_can_add_several_to_the_random_sample(start):
+    page = start()
+    (name,) = page.look()
+    order = [row for row in page.selector.worker.embedder.shuffled.tolist() if page.selector.labels.targets[row] < 0]
+    for row in order[:2]:
+        give(page.selector, row, "red")
+    page.load()
+    assert page.look() != [name] and "measure accuracy has 1." in page.text("#status")
+    page.browser.execute_script("act('', () => show({ kind: 'random' }))")
+    page.look()
+    page.press("1")
+    count = [*saved(page.selector, "chosen").values()].count("random")
+    assert count >= 3 and f"has {count}. It draws from labelled images too." in page.text("#status")

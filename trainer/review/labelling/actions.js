@@ -2,7 +2,8 @@
 
 const RANDOM_AFTER_GRID = 3, POLL_MS = 2000;
 const SINGLE_KINDS = ["next", "random", "these"];
-// `visited` lists the images that were shown singly, for Back. `skipped` holds each view's skipped or dropped images.
+// `visited` holds a snapshot of each screen since the user picked a view, for Back. `skipped` holds each view's skipped
+// or dropped images.
 const visited = [], skipped = new Map();
 // `home` is the view that the user picked. The page returns to it after each choice.
 let home = { kind: "next" }, visitedIndex = 0, randomDue = 0;
@@ -19,13 +20,13 @@ const load = (view) => request("show", view).catch((error) => {
   throw Object.assign(error, { isAfterChange: true });
 });
 
-// Draw a view, and add a single image to those that Back goes through.
+// Draw a view, and add it to the screens that Back goes through, unless it is empty.
 function present(view, isBack = false) {
+  const contents = ({ single, cards }) => `${single} ${cards.map(({ row }) => row)}`;
   shown = view;
-  const row = shown.single ? shown.cards[0]?.row : undefined;
   if (!isBack) {
-    if (row !== undefined && visited.at(-1) !== row) visited.push(row);
-    visitedIndex = row === undefined ? visited.length : visited.length - 1;
+    if (visited.length && contents(visited.at(-1).shown) === contents(shown)) visited.pop();
+    visitedIndex = shown.cards.length ? visited.push(snapshot()) - 1 : visited.length;
   }
   draw();
 }
@@ -46,22 +47,27 @@ function advance() {
 // Run an action that leaves the images on the screen. A name that was typed for them goes too.
 const move = (action) => act("", () => {
   setTyped("");
+  visited[visitedIndex] &&= snapshot();  // The user may have crossed out tiles since the screen was drawn.
   return action();
 });
-const revisit = (step) => show({ kind: "these", rows: [visited[visitedIndex += step]] }, true);
+const revisit = (step) => restore(visited[visitedIndex += step], true);
 const open = (row) => move(() => show({ kind: "these", rows: [row] }));
 const back = () => move(() => visitedIndex > 0 && revisit(-1));
 
 const switchView = (view) => move(() => {
-  [home, randomDue] = [view, 0];
+  [home, randomDue, visited.length] = [view, 0, 0];
   if (!["guessed", "cluster"].includes(view.kind) || !shown.cards.length) skippedIn(view).length = 0;
   return show(home);
 });
 
 const skip = () => move(() => {
-  if (visitedIndex < visited.length - 1) return revisit(1);
+  if (isLastPage()) return;
   if (!shown.cards.length) skippedIn(home).length = 0;
-  if (!["these", "cluster"].includes(shown.kind)) skippedIn(shown.single ? shown : home).push(...shown.cards.map(({ row }) => row));
+  if (!["these", "cluster"].includes(shown.kind) && !isSettled()) {
+    skippedIn(shown.single ? shown : home).push(...shown.cards.map(({ row }) => row));
+  }
+  if (shown.single && visitedIndex < visited.length - 1) return revisit(1);
+  visited.splice(visitedIndex + 1);
   return advance();
 });
 
@@ -85,6 +91,7 @@ async function choose({ name, isNew = false }, event) {
     if (!shown.single) {
       skippedIn(home).push(...shown.cards.filter(({ dropped }) => dropped).map(({ row }) => row));
       randomDue = RANDOM_AFTER_GRID;
+      visited.splice(visitedIndex);  // Only Undo brings a saved grid back.
     }
     await advance();
   });
@@ -95,29 +102,31 @@ async function choose({ name, isNew = false }, event) {
 
 // Handle Enter: save the highlighted or the offered class, or move on from an image whose label is not in doubt.
 function accept(event) {
-  const [card] = shown.cards;
   event.preventDefault();
   if (!isIdle()) return setTyped("");  // The name was typed for images that are being replaced.
   if (highlighted()) return choose(highlighted(), event);
-  if (shown.single && card?.label && !card.doubtful) return skip();
+  if (isSettled()) return skip();
   if (offeredLabel()) choose({ name: offeredLabel() }, event);
 }
 
 $("rename").onclick = () => act("The class was not changed.", async () => {
-  const old = home.label, field = element("input", { value: old, ariaLabel: "The new name", maxLength: $("name").maxLength });
+  const menu = element("select", { ariaLabel: "The class to change" }, ...classOptions(home.label ?? offeredLabel()));
+  const field = element("input", { value: menu.value, ariaLabel: "The new name", maxLength: $("name").maxLength, autofocus: true });
+  menu.onchange = () => { field.value = menu.value; };
   field.onkeydown = (event) => {
     if (event.key !== "Enter" || event.isComposing) return;
     cancelEvent(event);
     $("dialog").querySelector("button").click();
   };
-  const asked = ask(`Give “${old}” a new name, or the name of the class to merge it into.`, [["Rename", true]], field);
+  const asked = ask("Pick a class. Type its new name, or the name of the class to merge it into.", [["Rename", true]], menu, field);
   field.select();
   if (!await asked) return;
-  const typed = field.value.normalize().trim(), merge = ![undefined, old].includes(classNamed(typed)?.name);
+  const old = menu.value, typed = field.value.normalize().trim(), merge = ![undefined, old].includes(classNamed(typed)?.name);
   const label = merge ? classNamed(typed).name : typed, { count } = state.classes.find(({ name }) => name === old);
   if (label === old || (merge && !await ask(`Merge “${old}”, with its ${images(count)}, into “${label}”?`, [["Merge", true]]))) return;
   await change("rename", { old, label, merge }, merge ? `Merged ${old} into ${label}` : `Renamed ${old} to ${label}`);
-  await restore({ ...snapshot(), home: { ...home, label } }, shown.label && label);
+  for (const each of [{ home, shown }, ...visited].flatMap((view) => [view.home, view.shown])) if (each.label === old) each.label = label;
+  await restore(snapshot(), true);
 });
 
 $("finish").onclick = () => act("", async () => ask(

@@ -56,7 +56,7 @@ function zoom(card, click) {
     image.width = image.naturalWidth * scale;
     $("zoom").scrollTo((x + 0.5) * image.width - innerWidth / 2, (y + 0.5) * image.height - innerHeight / 2);
   };
-  act("", () => showDialog($("zoom"), image, element("button", { onclick: close }, hint("Esc"), "Close")));
+  act("", () => showDialog($("zoom"), image, element("button", { onclick: close }, hint("Esc"), "Close"), element("p", {}, card.name)));
 }
 
 // Return the pieces of the heading that tells the user what to decide.
@@ -76,6 +76,10 @@ function question() {
 // Return the label that Enter saves: the image's own label if it has one, and otherwise the best guess.
 const offeredLabel = () => shown.single ? shown.cards[0]?.label ?? shown.cards[0]?.likely[0]?.name : shown.label;
 const canLabel = () => shown.kind !== "labelled" && selectedCards().length > 0;
+// Return whether the screen shows one image, whose label is not in doubt.
+const isSettled = () => shown.single && shown.cards[0]?.label && !shown.cards[0].doubtful;
+const isLastPage = () => shown.kind === "labelled" && !(shown.left > shown.cards.length);
+const classOptions = (picked) => state.classes.map(({ name }) => new Option(name, name, false, name === picked));
 
 // Return what Enter will do, in words, or "" if it will do nothing.
 function enterText() {
@@ -91,6 +95,7 @@ function drawChoices() {
   $("accept").replaceChildren(...(text ? [hint("Enter"), text] : [disabled ? "Nothing to save" : "Choose a class below"]));
   Object.assign($("accept"), { disabled: !text, title: text });
   $("name").disabled = disabled;
+  $("rename").disabled = !state.classes.length;
   const others = shown.single && state.classes.length > DIGITS ? card?.likely.filter(({ name }) => name !== offeredLabel()) : [];
   $("likely").replaceChildren(...(others ?? []).map((guess) => Object.assign(button(guess, guess.name), { title: guess.name })));
   // A fixed height keeps the class buttons below from moving.
@@ -106,11 +111,11 @@ function drawChoices() {
 
 function drawStatus({ labelled, total, random, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
-    labelled === total ? `All ${images(total)} are labelled.`
-      : `${labelled.toLocaleString("en")} of ${images(total)} labelled (${random} random, to measure accuracy).`,
+    labelled === total ? `All ${images(total)} are labelled.` : `${labelled.toLocaleString("en")} of ${images(total)} labelled.`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
     problem ?? (seen < total ? `Guesses are ready for ${seen.toLocaleString("en")} so far.` : ""),
-  ].join(" ").trim();
+    labelled < total && `The random sample to measure accuracy has ${random}. It draws from labelled images too.`,
+  ].filter(Boolean).join(" ");
 }
 
 function gridCaption() {
@@ -136,8 +141,10 @@ function draw() {
   $("question").replaceChildren(...question());
   $("remove").hidden = !(shown.single && card?.removable);
   $("back").disabled = !visited.slice(0, visitedIndex).length;
+  $("skip").replaceChildren(hint("→"), shown.kind === "labelled" ? "Next page" : "Skip");
+  $("skip").disabled = isLastPage();
   for (const tab of document.querySelectorAll("[data-kind]")) tab.ariaCurrent = tab.dataset.kind === home.kind;
-  $("of-class").hidden = !["guessed", "labelled"].includes(home.kind) || !home.label;
-  $("of").replaceChildren(...state.classes.map(({ name }) => new Option(name, name, false, name === home.label)));
+  $("of").hidden = !["guessed", "labelled"].includes(home.kind) || !home.label;
+  $("of").replaceChildren(...classOptions(home.label));
   drawChoices();
 }

@@ -15,18 +15,18 @@ function snapshot() {
 }
 
 // Bring a view back. A tile whose label another tab has changed is crossed out, so that a second try leaves it alone.
-async function restore(view, label = view.shown.label) {
+async function restore(view, isBack = false) {
   const before = view.shown, rows = before.cards.map(({ row }) => row);
   [home, randomDue] = [{ ...view.home }, view.randomDue];
-  if (!rows.length || before.kind === "labelled") return show(home);
+  const skips = skippedIn(before.single ? before : home);
+  skips.splice(0, Infinity, ...skips.filter((row) => !rows.includes(row)));
+  if (!rows.length || before.kind === "labelled") return show(home, isBack);
   const reply = await load({ kind: "these", rows });
   const cards = reply.cards.map((card, index) => {
     const { how, label: was, dropped } = before.cards[index];
     return { ...card, how, dropped: !before.single && (dropped || card.label !== was) };
   });
-  const skips = skippedIn(before.single ? before : home);
-  skips.splice(0, Infinity, ...skips.filter((row) => !rows.includes(row)));
-  present({ ...before, cards, label: state.classes.find(({ name }) => name === label)?.name });
+  present({ ...before, cards, label: state.classes.find(({ name }) => name === before.label)?.name }, isBack);
 }
 
 // Store this tab's changes for a reload, and show `text` beside the buttons.

@@ -106,7 +106,9 @@ def _grid(selector: Selector, view: View) -> Json:
             rows = np.flatnonzero((labels.targets == labels.number(label)) & selector.offerable(view.without))
     if view.kind == "guessed" and not selector.guesser.head:
         why = "There are guesses once two classes have labels."
-    elif view.kind != "labelled" and not selector.worker.processed.all():
+    elif view.kind == "labelled":
+        why = "No more images have this label." if view.without else "No image has this label."
+    elif not selector.worker.processed.all():
         why = "Nothing here yet. kcnn is still looking through the images."
     else:
         why = "No more images in this view." + " Skip shows the skipped ones again." * bool(view.without)
