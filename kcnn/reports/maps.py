@@ -26,6 +26,9 @@ def with_map(picture: Image.Image, defect_map: NDArray[np.float32], recipe: Reci
     if frame:
         scales = (picture.width / recipe.width, picture.height / recipe.height) * 2
         left, top, right, bottom = (edge * scale for edge, scale in zip(where(defect_map, recipe), scales, strict=True))
+        # The frame lies 3 pixels round the box, so a box at the picture's edge must give up that much.
+        left, top = max(3, min(left, picture.width - 4)), max(3, min(top, picture.height - 4))
+        right, bottom = max(left + 1, min(right, picture.width - 3)), max(top + 1, min(bottom, picture.height - 3))
         for margin, colour in ((3, "white"), (2, frame)):
             box = (left - margin, top - margin, right - 1 + margin, bottom - 1 + margin)
             ImageDraw.Draw(tinted).rectangle(box, outline=colour, width=2)

@@ -57,6 +57,15 @@ def test_the_tint_lies_on_the_peak_of_a_map_whose_last_cells_are_cut_off():
     np.testing.assert_allclose(ndimage.center_of_mass(red), (2 * 24 - 0.5, 2 * 56 - 0.5), atol=1)
 
 
+@pytest.mark.parametrize("cells", [np.s_[0, 0], np.s_[2, 4], np.s_[:, 3:], np.s_[:, :]])
+def test_a_frame_at_the_edge_keeps_all_four_sides(cells):
+    values = np.full((3, 5), -9, np.float32)
+    values[cells] = 9
+    blue = (np.asarray(with_map(Image.new("L", (66, 33)), values, Recipe(33, 66), "blue")) == (0, 0, 255)).all(2)
+    (box,) = ndimage.find_objects(blue.astype(int))
+    assert blue[box][[0, -1]].all() and blue[box][:, [0, -1]].all()
+
+
 @pytest.mark.parametrize("kind", ["normal", "exponential", "lognormal"])
 @pytest.mark.parametrize(("count", "share"), [(19, 0.045), (60, 0.045), (60, 0.3), (200, 0.018), (60, 0.005)])
 def test_a_new_score_passes_the_limit_about_as_often_as_was_asked(kind, count, share):
