@@ -48,11 +48,18 @@ function stopCamera() {
   byId("camera").textContent = "Use the camera";
 }
 
-// Classify the camera's newest frame, one request at a time, so that the answer never falls behind.
+// Classify the camera's newest frame, one request at a time, so that the answer never falls behind. While an answer
+// shows, the picture that it is about covers the live video, because the part may have moved since.
 async function classifyStream(stream) {
   const video = Object.assign(element("video", "picture"), { muted: true, playsInline: true }), canvas = element("canvas");
   const card = cardAround(video, "Camera");
+  const judged = Object.assign(element("canvas", "picture"), { hidden: true });
+  const showProblem = (text) => {
+    judged.hidden = true;
+    showText(Object.assign(card, { name: "Camera, live" }), text, "error");
+  };
   let expiry;
+  video.after(judged);
   byId("camera-view").append(Object.assign(card.article, { id: "live" }));
   video.srcObject = stream;
   video.play().catch(() => {});  // Playing fails if the camera is stopped first.
@@ -66,14 +73,15 @@ async function classifyStream(stream) {
       if (camera !== stream) return;
       clearTimeout(expiry);
       if (answer.error) {
-        showText(card, answer.error.message, "error");
+        showProblem(answer.error.message);
         pause = new Promise((resolve) => setTimeout(resolve, RETRY_MS));
       } else if (performance.now() - taken > STALE_MS) {
-        showText(card, `The answer took ${((performance.now() - taken) / 1000).toFixed(1)} seconds, too long for it to be about this picture.`, "error");
+        showProblem(`The answer took ${((performance.now() - taken) / 1000).toFixed(1)} seconds, too long for it to be about this picture.`);
       } else {
-        showPrediction(Object.assign(card, { name: `Camera, ${canvas.width} × ${canvas.height}` }), answer);
+        Object.assign(judged, { width: canvas.width, height: canvas.height, hidden: false }).getContext("2d").drawImage(canvas, 0, 0);
+        showPrediction(Object.assign(card, { name: `Camera, ${canvas.width} × ${canvas.height}, the last picture that was judged` }), answer);
         showBox(card, answer.reply.where, [canvas.width, canvas.height]);
-        expiry = setTimeout(() => showText(card, "Waiting for the server. This picture has not been judged.", "error"), STALE_MS);
+        expiry = setTimeout(() => showProblem("Waiting for the server. This picture has not been judged."), STALE_MS);
       }
     }
     await pause;

@@ -27,7 +27,7 @@ function flagSentences(reply, rules) {
   const sentences = [], rule = rules?.reject, isUnder = reply.score < rules?.threshold;
   if (rule && "defect_score" in reply) {
     if (reply.where || !reply.reject) sentences.push(`The defect score is ${reply.defect_score.toFixed(2)}. The model rejects at ${rule.threshold} or more.`);
-    if (reply.where) sentences.push(`In the file's pixels, the worst place is from x ${reply.where[0]}, y ${reply.where[1]} to x ${reply.where[2]}, y ${reply.where[3]}.`);
+    if (reply.where) sentences.push(`In the pixels of the image that was sent, the worst place is from x ${reply.where[0]}, y ${reply.where[1]} to x ${reply.where[2]}, y ${reply.where[3]}.`);
   } else if (rule && reply.reason !== "unfamiliar" && reply.reason !== "out_of_range") {
     const bad = reply.top.filter(({ label }) => rule.classes.includes(label)).reduce((sum, { score }) => sum + score, 0);
     const chance = bad < 0.001 && rule.threshold < 0.001 ? percent(bad) : scoreText(bad);

@@ -415,7 +415,7 @@ def test_a_defect_is_framed_where_it_lies_in_the_picture(browser, tmp_path):
     expected = shown["x"] + scale * (left + right) / 2, shown["y"] + scale * (64 + (top + bottom) / 2)
     assert (frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2) == pytest.approx(expected, abs=2)
     assert texts(browser, ".flags")[0].startswith("The defect score is") and "chance" not in texts(browser, ".flags")[0]
-    assert not texts(browser, ".bar")
+    assert not texts(browser, ".bar") and "pixels of the image that was sent" in texts(browser, ".flags")[0]
 
 
 def test_the_cameras_frame_lies_over_the_same_place_in_the_live_picture(browser, server):
@@ -434,3 +434,30 @@ def test_the_cameras_frame_lies_over_the_same_place_in_the_live_picture(browser,
     axes = ("x", "width"), ("y", "height")
     offset = [frame[start] + frame[size] / 2 - video[start] - video[size] / 2 for start, size in axes]
     assert offset == pytest.approx([scale * (56 - 32), scale * (6 - 24)], abs=2)
+
+
+def test_the_camera_shows_the_picture_that_was_judged_and_the_live_one_without_an_answer(browser, tmp_path):
+    """Each answer is held back until the camera shows the other colour."""
+    with running(write_model(tmp_path / "line.onnx")) as port:
+        visit(browser, port)
+        start_camera(browser, port)
+        label, shown, boxes = browser.execute_async_script("""const [done] = arguments, ask = predict;
+            const [video, judged] = byId("live").querySelectorAll(".picture"), now = performance.now();
+            const colour = (picture) => {
+              const context = new OffscreenCanvas(1, 1).getContext("2d");
+              context.drawImage(picture, 0, 0, 1, 1);
+              return context.getImageData(0, 0, 1, 1).data[0] > 128 ? "red" : "blue";
+            };
+            performance.now = () => now;
+            predict = async (...given) => {
+              const answer = await ask(...given);
+              while (colour(video) === answer.reply.label) await new Promise((go) => setTimeout(go, 10));
+              const boxes = () => [video, judged].map((each) => each.getBoundingClientRect().toJSON());
+              setTimeout(() => done([byId("live").querySelector("h2").innerText, colour(judged), boxes()]));
+              predict = () => new Promise(() => {});
+              return answer;
+            };""")
+        assert label == shown and boxes[0] == boxes[1]
+        until(lambda: texts(browser, "#live .note") == ["Camera, live"])
+        assert not browser.find_element(By.CSS_SELECTOR, "#live canvas").is_displayed()
+        browser.get("about:blank")
