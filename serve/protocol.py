@@ -10,13 +10,13 @@ from pydantic_core import to_json
 from kcnn import __version__
 from kcnn.decision import FLAGS, Prediction
 from kcnn.errors import KcnnError
-from kcnn.metadata import INPUT_NAME
+from kcnn.metadata import INPUT_NAME, OUTPUT_NAME
 from kcnn.serve import tensors
 from kcnn.serve.errors import RequestError, status_of
 from kcnn.serve.model import ServedModel
 from kcnn.serve.options import from_query
 from kcnn.serve.replies import json_reply
-from kcnn.serve.schemas import INFER_REQUEST
+from kcnn.serve.schemas import INFER_REQUEST, example_reply
 from kcnn.serve.service import service_of
 from kcnn.serve.status import health
 from kcnn.serve.uploads import Upload
@@ -33,17 +33,45 @@ VERDICT: dict[str, tuple[str, tuple[Any, ...]]] = {
 """These keys of a prediction are outputs too, if the model has them. Each has its datatype, and the values that stand
 for it in a prediction that lacks the key."""
 
+_SERVER = {
+    "name": "kcnn",
+    "version": __version__,
+    "extensions": ["binary_tensor_data", "classification", "model_configuration"],
+}
+_EXAMPLE_METADATA = {
+    "name": "parts",
+    "versions": ["1f9a92d0…"],
+    "platform": "onnx_onnxv1",
+    "inputs": [{"name": INPUT_NAME, "datatype": "UINT8", "shape": [-1, 64, 64, 3]}],
+    "outputs": [{"name": OUTPUT_NAME, "datatype": "FP32", "shape": [-1, 2]}],
+}
+_EXAMPLE_CONFIG = {
+    "name": "parts",
+    "platform": "onnxruntime_onnx",
+    "backend": "onnxruntime",
+    "max_batch_size": 256,
+    "input": [{"name": INPUT_NAME, "data_type": "TYPE_UINT8", "format": "FORMAT_NHWC", "dims": [64, 64, 3]}],
+    "output": [{"name": OUTPUT_NAME, "data_type": "TYPE_FP32", "dims": [2]}],
+}
+_EXAMPLE_OUTPUTS = {
+    "model_name": "parts",
+    "model_version": "1f9a92d0…",
+    "outputs": [
+        {"name": OUTPUT_NAME, "datatype": "FP32", "shape": [1, 2], "data": [0.97, 0.03]},
+        {"name": "reject", "datatype": "BOOL", "shape": [1, 1], "data": [True]},
+    ],
+}
+
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
 
-@router.get("")
+@router.get("", responses=example_reply(_SERVER))
 async def server_metadata() -> dict[str, Any]:
     """Return the server's name and version, and the protocol extensions that it supports."""
-    extensions = ["binary_tensor_data", "classification", "model_configuration"]
-    return {"name": "kcnn", "version": __version__, "extensions": extensions}
+    return _SERVER
 
 
-@router.get(MODEL_PATH)
+@router.get(MODEL_PATH, responses=example_reply(_EXAMPLE_METADATA))
 @router.get(VERSION_PATH, include_in_schema=False)
 async def model_metadata(request: Request, name: str) -> dict[str, Any]:
     """Return the model's version, and the names, types and shapes of its input and outputs."""
@@ -60,7 +88,7 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
     }
 
 
-@router.get(MODEL_PATH + "/config")
+@router.get(MODEL_PATH + "/config", responses=example_reply(_EXAMPLE_CONFIG))
 @router.get(VERSION_PATH + "/config", include_in_schema=False)
 async def model_config(request: Request, name: str) -> dict[str, Any]:
     """Return Triton's model configuration. Its shapes leave out the batch, and `max_batch_size` bounds one request."""
@@ -79,7 +107,7 @@ async def model_config(request: Request, name: str) -> dict[str, Any]:
     }
 
 
-@router.get(MODEL_PATH + "/ready")
+@router.get(MODEL_PATH + "/ready", responses=example_reply({"name": "parts", "ready": True}))
 @router.get(VERSION_PATH + "/ready", include_in_schema=False)
 async def model_ready(request: Request, name: str) -> dict[str, Any]:
     """Answer 200 if the model exists and the server is ready."""
@@ -88,7 +116,7 @@ async def model_ready(request: Request, name: str) -> dict[str, Any]:
     return {"name": name, "ready": True}
 
 
-@router.post(MODEL_PATH + "/infer", openapi_extra=INFER_REQUEST)
+@router.post(MODEL_PATH + "/infer", openapi_extra=INFER_REQUEST, responses=example_reply(_EXAMPLE_OUTPUTS))
 @router.post(VERSION_PATH + "/infer", include_in_schema=False)
 async def infer(request: Request, name: str) -> Response:
     """Run the model on UINT8 pixels or BYTES image files, and return its outputs as JSON or as binary tensors."""

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from kcnn.metadata import INPUT_NAME
+from kcnn.recipe import Recipe
 from kcnn.rejecting import Reject
 from kcnn.serve.options import DEFAULT_TOP
 
@@ -95,6 +96,11 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
+def example_reply(reply: object, media_type: str = "application/json") -> dict[int | str, dict[str, Any]]:
+    """Return a route's `responses` with this example, for a reply that has no schema of its own."""
+    return {"200": {"content": {media_type: {"example": reply}}}}
+
+
 def _without_defaults(schema: dict[str, Any]) -> None:
     for field in schema["properties"].values():
         field.pop("default", None)
@@ -138,7 +144,10 @@ class Prediction(Score):
         False, description="Most pixels of a 16-bit or float image are beyond the trained range."
     )
     calibrated: bool = Field(
-        True, examples=[False], description="Present, and false, only if the scores are not chances."
+        True,
+        examples=[False],
+        description="Present, and false, only if training had no unseen images to fit the scores to. They are then not "
+        "chances. Scores that come with a `defect_score` are never chances, even without this key.",
     )
 
 
@@ -174,14 +183,36 @@ class ModelInfo(BaseModel):
     name: str
     sha256: str
     version: str = Field(description="Its run and checksum, or else the start of its hash.")
-    provenance: dict[str, Any] = Field(description="The run, the data and the estimate that it came from.")
+    provenance: dict[str, Any] = Field(
+        description="Where the model came from: the names of its `run`, `network` and `data`, the hashes "
+        "`weights_sha256` and `data_hash`, the number of training `images`, and how many were `labelled`. "
+        "`estimate` is the accuracy that training measured on unseen images, or null: the `mean_class_accuracy`, "
+        "its 95% `interval`, and the `count` of those images.",
+        examples=[{"run": "run", "network": "compact", "data": "photos", "images": 900, "labelled": 60}],
+    )
     provider: str = Field(description="What runs the model, in ONNX Runtime's words: the CPU or a GPU.")
     labels: list[str]
-    recipe: dict[str, Any] = Field(description="How an image becomes the model's input.")
+    recipe: dict[str, Any] = Field(
+        description="How the server turns a file into the model's input. You need it only to send pixels to `/v2`.\n\n"
+        "- `height`, `width`: the input's size in pixels.\n"
+        "- `channels`: 3 for RGB, or 1 for grey.\n"
+        "- `fit`: whether to `stretch`, `crop` or `pad` an image of other proportions.\n"
+        "- `region`: the left, top, right and bottom of the area to use, as shares of the sides, or null for all.\n"
+        "- `levels`: the values that become 0 and 255 in an image of over 8 bits, or null for its type's range.\n"
+        "- `background`: the colour of padding and of transparent pixels.\n"
+        "- `jpeg_reduction`: a large JPEG may be decoded up to this many times smaller.\n"
+        "- `bands`: which of a file's channels to use, counted from 1, if it has extra ones.\n"
+        "- `orientation`, `colour_space`, `resample`: an image is turned upright by its EXIF tag, converted to sRGB, "
+        "and resized with a bilinear filter that smooths.",
+        examples=[Recipe(64, 64).to_dict()],
+    )
     threshold: float | None = Field(description="An answer that scores under this is flagged as `uncertain`.")
     reject: Reject | None = Field(description="The model's own reject rule.")
     false_rejects: float | None = Field(description="The share of good parts that a `--good` model is set to reject.")
-    calibrated: bool = Field(description="Whether the scores were fitted to images that the model had not seen.")
+    calibrated: bool = Field(
+        description="Whether the scores were fitted to images that the model had not seen. If so they are chances, "
+        "unless the model has `false_rejects`: its scores were fitted to reject that share of good parts."
+    )
     outputs: list[str] = Field(
         description="The ONNX file's outputs: `probabilities`, then any of `defect_map` (how defective "
         "each place looks), `unfamiliarity` (over 1 if the image is unfamiliar) and `embedding` (numbers that are "

@@ -6,21 +6,21 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from kcnn.serve.errors import RequestError, gpu_lost_error
-from kcnn.serve.schemas import Error, ModelList
+from kcnn.serve.schemas import Error, ModelList, example_reply
 from kcnn.serve.service import service_of
 
 RECOVERY_SECONDS = 120
 """If the GPU is not back after this long, the liveness check fails, so that the server gets restarted."""
 
-_DEAD: dict[int | str, dict[str, Any]] = {
-    "503": {"model": Error, "description": "The GPU is lost. Restart the server."}
-}
+_READY = example_reply({"ready": True, "live": True})
+_LIVE = example_reply({"live": True}) | {"503": {"model": Error, "description": "The GPU is lost. Restart the server."}}
+_METRICS = example_reply('kcnn_images_total{model="parts",outcome="ok"} 120.0', "text/plain")
 
 router = APIRouter(tags=["Status"])
 
 
-@router.get("/health")
-@router.get("/v2/health/ready")
+@router.get("/health", responses=_READY)
+@router.get("/v2/health/ready", responses=_READY)
 async def health(request: Request) -> dict[str, bool]:
     """Report readiness: 200 once every model is loaded, and 503 while the GPU has failed or the server is stopping."""
     service = service_of(request)
@@ -31,8 +31,8 @@ async def health(request: Request) -> dict[str, bool]:
     return {"ready": True, "live": True}
 
 
-@router.get("/health/live", responses=_DEAD)
-@router.get("/v2/health/live", responses=_DEAD)
+@router.get("/health/live", responses=_LIVE)
+@router.get("/v2/health/live", responses=_LIVE)
 async def live(request: Request) -> dict[str, bool]:
     """Report liveness: 200 even when busy or stopping, and 503 if the server cannot get a failed GPU back."""
     if (service_of(request).models.seconds_without_gpu() or 0) > RECOVERY_SECONDS:
@@ -59,7 +59,7 @@ async def models(request: Request) -> dict[str, Any]:
     }
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=PlainTextResponse, responses=_METRICS)
 async def metrics(request: Request) -> Response:
     """Return the Prometheus metrics, summed over the workers."""
     return Response(service_of(request).metrics.exposition(), media_type="text/plain; version=0.0.4")

@@ -242,3 +242,27 @@ def test_a_thumbnail_keeps_the_picture_and_the_servers_limits(client):
 
 def test_a_thumbnail_needs_the_key(proxied):
     assert "API key" in refusal(proxied.client.post("/predict/thumbnail", content=WHITE), 401)
+
+
+def test_every_reply_without_a_schema_has_an_example_with_its_real_keys(client):
+    name, checked = client.post("/predict", content=WHITE).json()["model"], 0
+    for path, methods in client.get("/openapi.json").json()["paths"].items():
+        ((method, operation),) = methods.items()
+        ((kind, content),) = operation["responses"]["200"]["content"].items()
+        if "$ref" not in content["schema"]:
+            body = {"inputs": [tensor()]} if method == "post" else None
+            real, checked = client.request(method, path.format(name=name), json=body), checked + 1
+            if kind == "application/json":
+                assert content["example"].keys() == real.json().keys()
+            else:
+                assert content["example"].replace("parts", name).split()[0] in real.text
+    assert checked == 10
+
+
+def test_the_api_explains_each_key_of_a_recipe_and_never_calls_an_inspectors_scores_chances(client):
+    schemas = client.get("/openapi.json").json()["components"]["schemas"]
+    model, reply = (schemas[name]["properties"] for name in ("ModelInfo", "Predicted"))
+    assert all(f"`{key}`" in model["recipe"]["description"] for key in Recipe(8, 8).to_dict())
+    assert "`estimate` is the accuracy" in model["provenance"]["description"]
+    assert "`defect_score` are never chances, even without this key" in reply["calibrated"]["description"]
+    assert "unless the model has `false_rejects`" in model["calibrated"]["description"]
