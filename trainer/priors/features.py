@@ -1,5 +1,6 @@
 """The value that the priors stage gives to the later stages: the kernels whose features have been computed."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -18,6 +19,8 @@ from kcnn.trainer.priors.factors import Factorisation
 from kcnn.trainer.priors.kernels import kernel_named
 from kcnn.trainer.priors.kernels.base import Kernel
 from kcnn.trainer.priors.store import OutOfTimeError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,5 +63,6 @@ class Features:
                     raise
                 missed.append(str(error))
         if late:
-            missed.append(f"A larger --minutes would leave time for the parts named {', '.join(late)}.")
+            log.debug("There was no time for these kernels: %s", ", ".join(late))
+            missed.append("Time ran out before it was ready. To include it, train again with a larger --minutes.")
         return done, missed

@@ -57,8 +57,11 @@ def test_a_kernel_that_does_not_fit_is_left_out_with_a_warning(tmp_path, clock, 
     monkeypatch.setattr(kernels, "hand_made", lambda corpus, has_pretrained: ["hog", "patches", "texture"])
     clock.charge(Builder, "_extract", 60 * budget.KERNELS_SHARE / 3.5)  # Once for hog, and 5 times for patches.
     clock.charge(MiniBatch, "step", 1)
+    caplog.set_level("DEBUG", "kcnn")
     run = train(examples(20, 30), tmp_path / "run", **MINUTE | {"kernel": "auto"})
-    assert "less accurate. A larger --minutes would leave time for the parts named patches, texture" in caplog.text
+    assert "less accurate. Time ran out before it was ready. To include it, train again with a larger" in caplog.text
+    assert "no time for these kernels: patches, texture" in caplog.text
+    assert "patches" not in " ".join(run.metrics["warnings"])
     assert list(run.metrics["prior"]["candidates"]) == ["hog"]
     assert clock.now <= 60
 
