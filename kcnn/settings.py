@@ -39,7 +39,7 @@ class TrainSettings(DataSettings):
     freeze: bool = False
     """Train only the head, on the features of a pretrained network or of --init's. It takes no steps and no kernel."""
     folds: int = 4
-    """Split the labelled images into this many parts, and test each on a copy of the network that trained without it.
+    """Split the labelled images into this many sets, and test each on a copy of the network that trained without it.
     0 for no such test. If you set images aside for testing, they are used instead."""
     steps: int | None = None
     """How many steps to train for."""

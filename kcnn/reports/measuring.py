@@ -104,7 +104,8 @@ def measure(
             "seen_in_training": sum(each[row].match is not None for row in seen) if metadata.trained_on else None,
             "left_out": left_out,
         }
-        predictions = [got.prediction for got in own]
+        bad = np.isin(metadata.labels, metadata.reject.classes if metadata.reject else ())
+        predictions = [got.prediction | {"chance_of_bad": float(got.probabilities[bad].sum())} for got in own]
         evaluations.append(
             Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures, model.model, renamed)
         )

@@ -30,12 +30,12 @@ def test_every_cell_matches_counting_by_hand():
     scores, answers = predictions(margins, 0.2)
     right, cuts = answers == targets, [0, *(float(row[0]) for row in overall[1:])]
 
-    assert [row[1] for row in overall] == ["100%", "90%", "75%", "50%", "25%"]
+    assert [row[1] for row in overall] == ["100.0%", "90.0%", "75.0%", "50.0%", "25.0%"]
     for row, kept in zip(overall, (scores >= cut for cut in cuts), strict=True):
         assert row[2:] == [percent(right[kept].mean()), f"{(~right[kept]).sum()} of {kept.sum()}"]
     for target, threshold, coverage in by_target[:3]:
         kept = scores >= float(threshold)
-        assert right[kept].mean() >= int(target[:-1]) / 100 and coverage == percent(kept.mean(), 0)
+        assert right[kept].mean() >= int(target[:-1]) / 100 and coverage == percent(kept.mean())
     assert len(by_class) == 12 and "1 of the 13 classes was never predicted" in html
     for label, *cells in by_class:
         among = [(answers == list(map(escape, labels)).index(label)) & (scores >= cut) for cut in cuts]
@@ -47,7 +47,7 @@ def test_every_cell_matches_counting_by_hand():
 def test_one_image_and_a_threshold_that_flags_everything():
     html = fragment(Answers(torch.tensor([[1.0, 0.0]]), np.array([0]), ("a", "b")), 1.0, 1.001)
     overall, _, by_target = tables(html)
-    assert overall[1:] == [["none", "100%", "100.0%", "0 of 1"]]
+    assert overall[1:] == [["none", "100.0%", "100.0%", "0 of 1"]]
     assert by_target[-1][1] == "needs about 99 test images in all"
     assert "Every prediction is flagged" in html and "1.001" not in html
 

@@ -38,6 +38,7 @@ def fragment(unseen: Answers, temperature: float, threshold: float | None = None
         "A threshold is a score from 0 to 1, so 0.9 means 90%. It is not the threshold for rejecting, further down. "
         f"{'' if threshold is None else describe(threshold)}</p>",
         _plot([overall], "Over all classes", threshold),
+        '<p class="note">At the right, no image is flagged. Further left the threshold is higher, so more are.</p>',
         _table(("Threshold", "Coverage", "Precision", "Mistakes"), (_overall_row(overall, cut) for cut in cuts)),
         *_class_parts(classes, cuts, len(unseen.labels)),
         "<p>To flag by a threshold, give <code>kcnn export</code> a target, as in <code>--target-precision 0.9</code> "
@@ -71,7 +72,7 @@ def _overall_row(overall: Evidence, threshold: float) -> list[str]:
     kept, mistakes = int(overall.kept(threshold)), int(overall.mistakes(threshold))
     return [
         f"{threshold:g}" if threshold else "none",
-        percent(kept / overall.count(), 0),
+        percent(kept / overall.count()),
         percent(1 - mistakes / kept),
         f"{mistakes:,} of {kept:,}",
     ]
@@ -81,7 +82,7 @@ def _target_row(overall: Evidence, share: float) -> list[str]:
     """Return a table's row with the threshold that reaches the precision `share`, or the reason why none does."""
     with suppress(KcnnError):
         threshold = threshold_for_precision(overall, share)
-        return [f"{share:.0%}", f"{threshold:g}", percent(int(overall.kept(threshold)) / overall.count(), 0)]
+        return [f"{share:.0%}", f"{threshold:g}", percent(int(overall.kept(threshold)) / overall.count())]
     curve = Curve.precision(overall)
     if curve.lowest(share) is not None:
         return [f"{share:.0%}", "would flag nearly every image", "-"]
@@ -116,7 +117,11 @@ def _class_parts(classes: dict[str, Evidence], cuts: Sequence[float], total: int
         table = f"<details><summary>The table of {len(classes)} classes</summary>{table}</details>"
     if never := total - len(classes):
         text += f" {never:,} of the {total:,} classes {'was' if never == 1 else 'were'} never predicted."
-    plot = [_plot(plotted.values(), "By predicted class"), f"<p>{legend}</p>"] if plotted else []
+    caption = (
+        '<p class="note">Each line is for the images that the model took for one class. As the threshold rises, fewer '
+        "of them stay unflagged, and the line runs to the left. Its height is the share of those that are right.</p>"
+    )
+    plot = [_plot(plotted.values(), "By predicted class"), f"<p>{legend}</p>", caption] if plotted else []
     return [f"<p>{text}</p>", table, *plot]
 
 

@@ -10,11 +10,27 @@ from kcnn.trainer.request import Request
 
 log = logging.getLogger(__name__)
 
+DESIGNS = {
+    "compact": "a small, fast network that starts untrained",
+    "mobile-whole": "a ready-made network for photos, adjusted to your images. It judges the picture as a whole",
+    "mobile-detail": "the first half of a ready-made network, adjusted to your images. It looks for small marks",
+    "mobile": "a shortened copy of a ready-made network for photos",
+    "dino": "a large, ready-made network, of which only the last layer learns",
+    "paper": "a network from the paper that kcnn's method comes from",
+    "hf:": "a ready-made network of your choice",
+}
+"""A network is described by the first key that its name starts with."""
+
 
 class NetworkFacts(NamedTuple):
     ms: float | None
     """The time from a file's bytes to its label, or None if it could not be measured."""
     why: str
+
+
+def design(arch: str) -> str:
+    """Return a description of the network that `--arch` calls `arch`."""
+    return next((f"This design is {words}." for start, words in DESIGNS.items() if arch.startswith(start)), "")
 
 
 def network_facts(request: Request, choice: Choice, timer: Timer) -> NetworkFacts:

@@ -18,7 +18,7 @@ from kcnn.trainer.loop.fitting import Trained
 from kcnn.trainer.report import coverage, rejecting, terminal
 from kcnn.trainer.report.advice import Step
 from kcnn.trainer.report.commands import export_words
-from kcnn.trainer.report.network import NetworkFacts
+from kcnn.trainer.report.network import NetworkFacts, design
 from kcnn.trainer.report.pictures import curves, filter_picture, race_picture
 from kcnn.trainer.report.settings import given_flags, without_absolute_path
 from kcnn.trainer.report.teacher import ways_of
@@ -56,6 +56,7 @@ def write(
         rejecting=measured and rejecting.fragment(measured.answers, verdict.temperature, export_command, checked),
         architecture=run.architecture,
         network=network,
+        design=design,
         not_measured=terminal.NOT_MEASURED,
         steps=[(step.reason, beside_run(*step.words)) for step in steps],
         curves=curves(trained.position, held_out_figures["accuracy"] if held_out_figures else None),

@@ -40,6 +40,7 @@ def fragment(unseen: Answers, temperature: float, export_command: Callable[..., 
         return {
             "title": title,
             "rows": rows,
+            "has_ties": len({(row["missed"]["count"], row["false_rejects"]["count"]) for row in rows}) < len(rows),
             "command": export_command(next(stems), *flags, *(("--target-recall", target) if target else ())),
             "threshold": usable and usable[0]["threshold"],
             "next_target": next_target,

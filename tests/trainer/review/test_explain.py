@@ -115,4 +115,4 @@ def test_only_faint_marks_are_said_not_to_matter(strongest, spots_run, tmp_path,
     explainer.write(tmp_path / "a.html", [found])
     offline_browser.get((tmp_path / "a.html").as_uri())
     tint = np.ptp(np.asarray(overlay(found.picture, found.evidence), int), axis=2).max()
-    assert ("no one part matters much" in texts(offline_browser, "figcaption")[1]) == (tint < 32)
+    assert ("no one area matters much" in texts(offline_browser, "figcaption")[1]) == (tint < 32)

@@ -8,19 +8,24 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from kcnn import Classifier
+from kcnn.export import export
 from kcnn.text import percent
 from kcnn.trainer import pipeline, train
 from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.auto.picking import RaceScore
 from kcnn.trainer.head.calibration import Answers
 from kcnn.trainer.judging.estimate import Measured, TeacherLogits, differs_from_teacher
+from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.priors.kernels import KERNELS
-from kcnn.trainer.report import pictures, rejecting
+from kcnn.trainer.report import coverage, pictures, rejecting
+from kcnn.trainer.report.network import design
 from kcnn.trainer.report.teacher import ways_of
 from tests.core.test_predict_and_eval import write
-from tests.models import write_model
+from tests.models import EVIDENCE, write_model
+from tests.parts import QUICK, SIDE, plates
 from tests.trainer.review.pages import assert_sound, texts
 from tests.trainer.review.spots import each_class, write_spots
 
@@ -83,6 +88,9 @@ def test_the_top_names_the_network_its_time_and_why_and_the_race_marks_it(raced,
     assert "of the design compact, and sees each image at 32 × 32 pixels" in said and "0.21 ms an image" in said
     assert "tried 2 networks briefly, and it needs the least computing of those within 2 percentage points" in said
     assert texts(offline_browser, ".race .marked td:first-child") == ["compact at 32 x 32 (picked)"]
+    assert texts(offline_browser, "#designs dt") == ["compact", "mobile-detail"]
+    own, other = texts(offline_browser, "#designs dd")
+    assert "starts untrained" in own and own in said and "small marks" in other
     offline_browser.get((spots_run.folder / "report.html").as_uri())
     (said,) = texts(offline_browser, ".verdict #network")
     assert "ms an image" in said and "no trial of others" in said
@@ -168,8 +176,14 @@ def test_the_eval_page_counts_unfamiliar_images_and_names_what_flagged_an_image(
     said = texts(offline_browser, "#uncertain")[0]
     assert (
         "under 0.4 is flagged as uncertain. That flags 0.0%" in said
-        and "A further 40.0% of the images were most likely good" in said
+        and "A further 40.0% of the images were rejected although the model's first choice" in said
+        and "not the count of rejected good images" in said
     )
+    assert texts(offline_browser, ".missed figcaption")[0].startswith(
+        "Passed. Labelled green. The chance of green is 0.19%. The model rejects at 50.0% or more."
+    )
+    assert texts(offline_browser, ".wasted figcaption")[0].startswith("Rejected as unfamiliar. Labelled red. red/")
+    assert all("." in cell for cell in texts(offline_browser, ".classes td") if "%" in cell)
     assert offline_browser.execute_script(NARROWEST_GAP) >= 10
     assert_sound(offline_browser)
     command = texts(offline_browser, "pre")[0]
@@ -189,7 +203,7 @@ def test_the_roc_curve_looks_for_the_bad_class(labels, tmp_path, offline_browser
 def test_the_details_say_what_the_teacher_looks_at_and_what_each_given_flag_means(spots_run, offline_browser):
     offline_browser.get((spots_run.folder / "report.html").as_uri())
     offline_browser.execute_script("specialists.open = true")
-    assert texts(offline_browser, "#ways td")[::2] == ["Which colours the image has colour", "100%"]
+    assert texts(offline_browser, "#ways td")[::2] == ["Which colours the image has colour", "100.0%"]
     flags = dict(zip(*(texts(offline_browser, f".settings {tag}") for tag in ("dt", "dd")), strict=True))
     assert [*flags] == ["--kernel colour", "--folds 2", "--steps 60", "--device cpu", "--no-flip", "--batch-size 16"]
     assert flags["--steps 60"] == "How many steps to train for." and all(flags.values())
@@ -201,3 +215,61 @@ def test_every_kernel_has_its_own_words_and_the_shares_make_a_whole():
     ways = ways_of(mix)
     assert [way.name for way in ways if "--kernel" in way.looks_at] == ["mine.npz"] == [ways[-1].name]
     assert ways[0].name == "tuned compact" and sum(way.share for way in ways) == pytest.approx(1)
+
+
+def test_every_classifiers_design_has_its_own_words():
+    names = [name for family in FAMILIES.values() for name in family.presets if not name.startswith("inspect")]
+    assert all(map(design, names))
+    assert len({design(name) for name in ("compact", "mobile", "mobile-whole", "mobile-detail")}) == 4
+
+
+@pytest.mark.parametrize(("between", "ties"), [(-9.0, 1), (-0.3, 0)])
+def test_the_reject_table_says_how_expect_is_got_and_why_two_rows_have_the_same_counts(
+    between, ties, tmp_path, offline_browser
+):
+    logits = torch.tensor([-4.0, -3, -1, *np.linspace(1, 4, 12), *[-9] * 14, between])
+    answers = Answers(torch.stack([logits, 0 * logits], 1), np.repeat([0, 1], 15), ("defect", "good"))
+    (page := tmp_path / "a.html").write_text(rejecting.fragment(answers, 1.0, lambda *flags: ""), "utf-8")
+    offline_browser.get(page.as_uri())
+    assert texts(offline_browser, ".tradeoff tbody tr:last-child td")[1].startswith("expect 25%3 of 15")
+    assert "3 of 15 becomes 4 of 16, or 25%" in texts(offline_browser, "#rejecting + p + p")[0]
+    assert len(texts(offline_browser, ".ties")) == ties
+
+
+def test_each_plot_of_coverage_has_a_caption(tmp_path, offline_browser):
+    logits = torch.linspace(-4, 4, 40)
+    answers = Answers(torch.stack([logits, 0 * logits], 1), np.arange(40) % 2, ("defect", "good"))
+    (page := tmp_path / "a.html").write_text(coverage.fragment(answers, 1.0), "utf-8")
+    offline_browser.get(page.as_uri())
+    overall, by_class = texts(offline_browser, ".plot + .note, .plot + p + .note")
+    assert "no image is flagged" in overall and "took for one class" in by_class
+
+
+@pytest.mark.report
+def test_an_inspectors_pages_agree_with_what_they_show(kcnn, offline_browser):
+    def read(page, selector):
+        offline_browser.get(Path(page).absolute().as_uri())
+        return " ".join(texts(offline_browser, selector))
+
+    export(train(plates(24) + plates(6, "spot", "spot"), "run", **QUICK), "model.onnx", form="plain")
+    for each in plates(3, seed=1) + plates(3, "spot", "spot", 1):
+        (path := Path("new", each.name)).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(each.source).save(path)
+    Image.new("L", (SIDE, SIDE)).save("black.png")
+    assert kcnn("eval", "model.onnx", "new", "--report", "eval.html", "--include-seen")[0] == 0
+    assert kcnn("explain", "model.onnx", "black.png")[0] == 0
+
+    report, measured = read("run/report.html", "p"), read("eval.html", "p")
+    assert "had not trained on that image" in report and "that part" not in report and "--group-pattern" in report
+    assert all("A good part is rarely unfamiliar" in page and "is usual" not in page for page in (report, measured))
+    assert read("explain.html", "h2").startswith("Rejected as unfamiliar (defect score ")
+    assert "defect score reaches the threshold, a frame" in read("explain.html", ".verdict")
+
+
+def test_the_eval_page_credits_only_a_targets_threshold_to_that_target(kcnn, tmp_path, offline_browser):
+    write_model(tmp_path / "model.onnx", evidence=EVIDENCE)
+    write(tmp_path / "data", {"red/a.png": (200, 0, 0), "green/a.png": (0, 200, 0)})
+    assert kcnn("eval", "model.onnx", "data", "--reject", "green", "--report", "a.html")[0] == 0
+    offline_browser.get((tmp_path / "a.html").as_uri())
+    (note,) = texts(offline_browser, ".scroll:has(.tradeoff) + .note")
+    assert note.startswith("A threshold for a target recall is the one that kcnn export --target-recall would choose")
