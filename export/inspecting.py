@@ -38,7 +38,7 @@ def with_false_rejects(network: Inspector, run: Run, metadata: Metadata, share: 
     if (count := int(np.isin(answers.targets, network.good).sum()) + suspects) < (needed := fewest_images(1 - share)):
         raise KcnnError(
             f"The run was measured on {counted(count, 'good image')}, too few to show that only {100 * share:.10g}% of "
-            f"good parts are rejected. That takes at least {needed:,}. Train again with more, or give "
+            f"good parts are rejected. That takes at least {needed:,}. Train again with more, or export with "
             f"--false-rejects {np.ceil(1000 / (count + 1)) / 1000:g} or more."
         )
     moved = replace(answers, margins=answers.margins + move_limit(network, answers, share))

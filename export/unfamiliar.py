@@ -131,7 +131,7 @@ def without_foreign(images: ImageFeatures, labelled: int, rank: int) -> ImageFea
     familiar = Distance.fit(own, rank).score(pool, calibrated_weights(own, rank)) <= 1
     if (far := int((~familiar).sum())) > MANY_FOREIGN * len(pool):
         log.warning(
-            "%d of the run's %s are unlike the labelled ones, and the model will call such images unfamiliar. "
+            "%d of the run's %s are unlike the labelled ones, and the model may call such images unfamiliar. "
             "If they belong, label some of them and train again.",
             far,
             counted(len(pool), "unlabelled sample"),
