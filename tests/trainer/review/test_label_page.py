@@ -1,5 +1,6 @@
 """The page of `kcnn label` in a real browser: it never saves a label that the user did not mean."""
 
+import random
 import threading
 from contextlib import ExitStack
 
@@ -431,16 +432,49 @@ def test_any_class_can_be_renamed_from_the_opening_view_and_zoom_names_the_file(
     assert page.find("#zoom p").text == f"pile/{name}"
 
 
-def test_the_status_says_why_one_label_can_add_several_to_the_random_sample(start):
+def test_the_status_gives_only_the_progress(start):
     page = start()
-    (name,) = page.look()
-    order = [row for row in page.selector.worker.embedder.shuffled.tolist() if page.selector.labels.targets[row] < 0]
-    for row in order[:2]:
-        give(page.selector, row, "red")
-    page.load()
-    assert page.look() != [name] and "measure accuracy has 1." in page.text("#status")
-    page.browser.execute_script("act('', () => show({ kind: 'random' }))")
     page.look()
     page.press("1")
-    count = [*saved(page.selector, "chosen").values()].count("random")
-    assert count >= 3 and f"has {count}. It draws from labelled images too." in page.text("#status")
+    assert page.text("#status") == "4 of 48 images labelled."
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_after_any_walk_back_shows_the_image_just_saved_and_no_image_twice(start, seed):
+    page, moves = start(), [Keys.RIGHT, Keys.LEFT, "save", "undo"]
+    walk = [moves[k] for k in (0, 0, 1, 1, 2, 0, 2, 3, 0)] + random.Random(seed).choices(moves, k=12)
+    for move in walk:
+        (name,) = page.look()
+        if move == "save":
+            page.press("2" if page.new().get(name) == "red" else "1")
+            page.look()
+            page.press(Keys.LEFT)
+            assert page.look() == [name] and page.text("#saved").startswith(f"Saved {name} as")
+            page.press(Keys.RIGHT)
+        elif move == "undo":
+            page.control("z")
+        else:
+            page.press(move)
+    names = page.look()
+    while page.find("#back").is_enabled():
+        page.press(Keys.LEFT)
+        names += page.look()
+    assert len(set(names)) == len(names) > 1
+
+
+@pytest.mark.parametrize(("view", "other"), [("By guess", "Clusters"), ("Clusters", "By guess")])
+def test_a_cross_outlasts_a_visit_to_another_view_and_back_leaves_more_like_this(start, view, other):
+    page = start()
+    page.click("nav button", view)
+    grid = page.look()
+    page.click("figure > button")
+    page.click("figure .like")
+    assert page.look() and not page.crossed_out()
+    page.click("#back")
+    assert page.look() == grid and page.crossed_out() == grid[:1] and page.text("nav [aria-current=true]") == view
+    for crossed in (grid[:1], []):
+        page.click("nav button", other)
+        assert page.look() and not page.crossed_out()
+        page.click("nav button", view)
+        assert page.look() == grid and page.crossed_out() == crossed
+        page.click("figure > button")

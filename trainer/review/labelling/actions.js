@@ -3,8 +3,8 @@
 const RANDOM_AFTER_GRID = 3, POLL_MS = 2000;
 const SINGLE_KINDS = ["next", "random", "these"];
 // `visited` holds a snapshot of each screen since the user picked a view, for Back. `skipped` holds each view's skipped
-// or dropped images.
-const visited = [], skipped = new Map();
+// or dropped images, and `crosses` holds the images that were crossed out for each class.
+const visited = [], skipped = new Map(), crosses = new Map();
 // `home` is the view that the user picked. The page returns to it after each choice.
 let home = { kind: "next" }, visitedIndex = 0, randomDue = 0;
 
@@ -14,18 +14,33 @@ function skippedIn({ kind, label, row }) {
   return skipped.get(key) ?? skipped.set(key, []).get(key);
 }
 
+// Return the images that were crossed out for a class. The clusters, and the neighbours of an unlabelled image, have no
+// class, so they keep crosses of their own.
+function crossedFor(label) {
+  const key = JSON.stringify(label ?? [home.kind, home.row]);
+  return crosses.get(key) ?? crosses.set(key, new Set()).get(key);
+}
+
+// Cross a tile out or put it back, and remember that for the next grid that offers its image for the same class.
+function cross(card, dropped) {
+  card.dropped = dropped;
+  if (!card.label) crossedFor(shown.label)[dropped ? "add" : "delete"](card.row);
+}
+
 // Fetch a view's images. If that fails, the old images go, since they may have their labels already.
 const load = (view) => request("show", view).catch((error) => {
   present({ cards: [], why: "The images could not be loaded. Skip tries again.", gridSize: gridSize() });
   throw Object.assign(error, { isAfterChange: true });
 });
 
-// Draw a view, and add it to the screens that Back goes through, unless it is empty.
+// Draw a view. A new screen comes right after the one that it replaces, as in a browser's history, so Back returns to
+// that one. The history holds no screen twice, and no empty one.
 function present(view, isBack = false) {
-  const contents = ({ single, cards }) => `${single} ${cards.map(({ row }) => row)}`;
+  const contents = ({ single, kind, cards }) => `${single || kind} ${cards.map(({ row }) => row)}`;
   shown = view;
+  if (!shown.single) for (const card of shown.cards) cross(card, card.dropped || (!card.label && crossedFor(shown.label).has(card.row)));
   if (!isBack) {
-    if (visited.length && contents(visited.at(-1).shown) === contents(shown)) visited.pop();
+    visited.splice(0, Infinity, ...visited.slice(0, visitedIndex + 1).filter((each) => contents(each.shown) !== contents(shown)));
     visitedIndex = shown.cards.length ? visited.push(snapshot()) - 1 : visited.length;
   }
   draw();
@@ -55,7 +70,8 @@ const open = (row) => move(() => show({ kind: "these", rows: [row] }));
 const back = () => move(() => visitedIndex > 0 && revisit(-1));
 
 const switchView = (view) => move(() => {
-  [home, randomDue, visited.length] = [view, 0, 0];
+  [home, randomDue] = [view, 0];
+  if (view.kind !== "like") visited.length = 0;  // "More like this" has no tab, so Back leads out of it.
   if (!["guessed", "cluster"].includes(view.kind) || !shown.cards.length) skippedIn(view).length = 0;
   return show(home);
 });
@@ -67,7 +83,6 @@ const skip = () => move(() => {
     skippedIn(shown.single ? shown : home).push(...shown.cards.map(({ row }) => row));
   }
   if (shown.single && visitedIndex < visited.length - 1) return revisit(1);
-  visited.splice(visitedIndex + 1);
   return advance();
 });
 
@@ -90,6 +105,7 @@ async function choose({ name, isNew = false }, event) {
     });
     if (!shown.single) {
       skippedIn(home).push(...shown.cards.filter(({ dropped }) => dropped).map(({ row }) => row));
+      if (!shown.label) for (const { row } of shown.cards) crossedFor(null).delete(row);  // They differed only from the saved ones.
       randomDue = RANDOM_AFTER_GRID;
       visited.splice(visitedIndex);  // Only Undo brings a saved grid back.
     }
@@ -126,6 +142,7 @@ $("rename").onclick = () => act("The class was not changed.", async () => {
   if (label === old || (merge && !await ask(`Merge “${old}”, with its ${images(count)}, into “${label}”?`, [["Merge", true]]))) return;
   await change("rename", { old, label, merge }, merge ? `Merged ${old} into ${label}` : `Renamed ${old} to ${label}`);
   for (const each of [{ home, shown }, ...visited].flatMap((view) => [view.home, view.shown])) if (each.label === old) each.label = label;
+  for (const row of crossedFor(old)) crossedFor(label).add(row);
   await restore(snapshot(), true);
 });
 

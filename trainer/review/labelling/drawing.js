@@ -27,7 +27,8 @@ function tile(card) {
   card.image = element("img", { alt: card.name, src: `${shown.single ? "large" : "small"}/${card.row}` });
   watch(card.image);
   const drop = (dropped) => {
-    figure.classList.toggle("dropped", (card.dropped = dropped));
+    cross(card, dropped);
+    figure.classList.toggle("dropped", dropped);
     drawChoices();
   };
   const click = (event) => shown.single ? zoom(card, event) : shown.kind === "labelled" ? open(card.row) : isIdle() && drop(!card.dropped);
@@ -37,7 +38,7 @@ function tile(card) {
     element("button", { className: "like", onclick: () => switchView({ kind: "like", row: card.row }) }, "More like this")));
   card.image.onerror = () => {
     card.image.alt = `${card.name} cannot be loaded.`;
-    if (!shown.single) drop(true);
+    if (!shown.single && shown.cards.includes(card)) drop(true);
   };
   return figure;
 }
@@ -109,12 +110,11 @@ function drawChoices() {
   $("classes").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
 }
 
-function drawStatus({ labelled, total, random, seen, doubts, problem }) {
+function drawStatus({ labelled, total, seen, doubts, problem }) {
   $("status").textContent = $("status").title = [
     labelled === total ? `All ${images(total)} are labelled.` : `${labelled.toLocaleString("en")} of ${images(total)} labelled.`,
     doubts ? `Doubtful labels left: ${doubts}.` : "",
     problem ?? (seen < total ? `Guesses are ready for ${seen.toLocaleString("en")} so far.` : ""),
-    labelled < total && `The random sample to measure accuracy has ${random}. It draws from labelled images too.`,
   ].filter(Boolean).join(" ");
 }
 

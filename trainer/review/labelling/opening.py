@@ -130,7 +130,7 @@ def _open_labels(
     """Open the CSV of labels, and refuse one that cannot be written or that belongs to another project."""
     sheet = options.sheet
     if not any(path_of(example.source) for example in examples):
-        raise KcnnError("Images inside IDX files have no paths for a CSV. Give image files with --unlabeled.")
+        raise KcnnError("Images in MNIST-style IDX files have no paths for a CSV. Give image files with --unlabeled.")
     sheet.parent.mkdir(parents=True, exist_ok=True)
     if not all(os.access(path, os.W_OK) for path in (sheet.parent, sheet) if path.exists()):
         raise KcnnError(f"{sheet} cannot be written. Choose another place for the labels with --out.")

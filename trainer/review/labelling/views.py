@@ -59,7 +59,6 @@ def state_of(selector: Selector) -> Json:
         "classes": [{"name": name, "key": key, "count": count} for name, key, count in rows if name],
         "labelled": sum(counts),
         "total": len(targets),
-        "random": selector.counts_by_choice()["random"],
         "doubts": len(selector.doubts()),
         "seen": int(selector.worker.processed.sum()),
         "problem": " ".join(filter(problems.get, problems)) or None,
