@@ -151,10 +151,17 @@ class Prediction(Score):
     )
 
 
+_VERSION = (
+    "A short name for this export of the model. Log it to know later which model gave an answer. It is the training "
+    "run's name and the first 8 characters of the checksum that `kcnn export` stored in the file. That checksum covers "
+    "the network, its weights and its settings, such as thresholds, so it is neither `sha256` nor `weights_sha256`."
+)
+
+
 class Provenance(Reply):
     model: str
     sha256: str = Field(description="The hash of the model file that answered.")
-    version: str = Field("", description="Its run and checksum. Absent if the file has no checksum.")
+    version: str = Field("", description=f"{_VERSION} Absent if the file stores no checksum.")
     threshold: float = Field(
         0,
         description="The threshold for rejecting if the request set the reject rule, and otherwise that for "
@@ -182,7 +189,7 @@ class PredictedBatch(Provenance):
 class ModelInfo(BaseModel):
     name: str
     sha256: str
-    version: str = Field(description="Its run and checksum, or else the start of its hash.")
+    version: str = Field(description=f"{_VERSION} If the file stores no checksum, this is the start of `sha256`.")
     provenance: dict[str, Any] = Field(
         description="Where the model came from: the names of its `run`, `network` and `data`, the hashes "
         "`weights_sha256` and `data_hash`, the number of training `images`, and how many were `labelled`. "

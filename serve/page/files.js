@@ -1,6 +1,6 @@
 // This file classifies the images that are dropped, pasted or chosen.
 
-const MOST_FROM_FOLDERS = 200;
+const MOST_FROM_FOLDERS = 200, MOST_NAMED = 3;
 const IMAGE_NAME = /\.(jpe?g|jpe|jfif|mpo|a?png|gif|bmp|webp|avifs?|hei[cf]|hif|tiff?|p[bgpnf]m)$/i;
 let working = false;
 const waiting = [];
@@ -20,10 +20,24 @@ function showPicture(card, blob) {
 
 function newCard(file, name) {
   const card = { ...cardAround(element("div", "picture"), name), file, button: element("button", "", "Try again") };
+  card.article.dataset.name = name;
   card.text.append(card.button);
   card.button.onclick = () => enqueue([card]);
   card.shown = showPicture(card, file);
   return card;
+}
+
+// Count the rejected cards, and name those with no verdict, so that a file that failed or still waits is not taken to have passed.
+function updateTally() {
+  const cards = (kind) => [...byId("results").querySelectorAll(`article${kind}`)];
+  const total = cards("").length, unjudged = cards(".rejected.unjudged").length;
+  const names = cards(":not(.rejected, .passed)").map(({ dataset }) => dataset.name), more = names.length - MOST_NAMED;
+  byId("tally").textContent = [
+    `Rejected: ${cards(".rejected").length} of the ${total} images below.`,
+    unjudged && `Of those rejected, ${unjudged} could not be judged.`,
+    names.length && `Not inspected: ${names.length} (${names.slice(0, MOST_NAMED).join(", ")}${more > 0 ? ` and ${more} more` : ""}).`,
+  ].filter(Boolean).join(" ");
+  byId("summary").hidden = total < 2 || names.length === total;
 }
 
 async function classify(card) {
@@ -34,9 +48,7 @@ async function classify(card) {
   if (!card.file.size) throw new Failure("This file is empty.", 400);
   const answer = await predict(card.model, card.file);
   showPrediction(card, answer);
-  const count = (kind) => byId("results").querySelectorAll(kind).length, unjudged = count(".rejected.unjudged");
-  byId("tally").textContent = `Rejected: ${count(".rejected")} of the ${count(".rejected, .passed")} images below.${unjudged ? ` Of those rejected, ${unjudged} could not be judged.` : ""}`;
-  byId("summary").hidden = count(".rejected, .passed") < 2;
+  updateTally();
   if (await card.shown) {
     const { naturalWidth, naturalHeight } = card.picture.firstChild;
     showBox(card, answer.reply.where, [naturalWidth, naturalHeight]);
@@ -66,6 +78,7 @@ async function enqueue(cards) {
     waiting.push(card);
   }
   updateRetryButton();
+  updateTally();
   if (working) return;
   working = true;
   while (waiting.length) {

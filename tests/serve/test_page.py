@@ -461,3 +461,19 @@ def test_the_camera_shows_the_picture_that_was_judged_and_the_live_one_without_a
         until(lambda: texts(browser, "#live .note") == ["Camera, live"])
         assert not browser.find_element(By.CSS_SELECTOR, "#live canvas").is_displayed()
         browser.get("about:blank")
+
+
+def test_the_tally_counts_and_names_the_files_that_were_not_inspected(browser, tmp_path):
+    with running(write_model(tmp_path / "line.onnx", reject=Reject(("blue",), 0.5))) as port:
+        visit(browser, port)
+        browser.execute_script(HAND_OVER, "paste", "bad.jpg", list(b"some text"))
+        hand_over(browser, "red", "red")
+        until(lambda: len(texts(browser, ".passed")) == 2)
+        assert browser.find_element(By.ID, "tally").text == (
+            "Rejected: 0 of the 3 images below. Not inspected: 1 (bad.jpg)."
+        )
+        for name in "abc":
+            browser.execute_script(HAND_OVER, "paste", f"{name}.jpg", [])
+        assert texts(browser, "#tally")[0].endswith(
+            "6 images below. Not inspected: 4 (c.jpg, b.jpg, a.jpg and 1 more)."
+        )

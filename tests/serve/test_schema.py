@@ -9,6 +9,8 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
+from kcnn.serve.schemas import ModelInfo, Provenance
+
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 QUICK = settings(
     max_examples=40,
@@ -33,3 +35,9 @@ def test_no_request_gets_a_500_or_an_undocumented_reply(server):
         for mode in GenerationMode if operation.method.upper() == "POST" else [GenerationMode.POSITIVE]:
             QUICK(given(operation.as_strategy(generation_mode=mode))(send))()
     assert {("/predict", 400), ("/predict/batch", 200), ("/v2/models/{name}/infer", 400), ("/models", 200)} <= reached
+
+
+def test_each_version_says_what_it_is_made_of_and_what_it_is_for():
+    for schema in (Provenance, ModelInfo):
+        said = schema.model_json_schema()["properties"]["version"]["description"]
+        assert "which model gave an answer" in said and "neither `sha256` nor `weights_sha256`" in said
