@@ -33,13 +33,13 @@ def evidence_map(logits_of: Logits, image: Pixels, target: int, average: NDArray
     down, across = (_offsets(side, step) for side in (height, width))
     fills = (np.median(image.reshape(-1, channels), 0), average)
     falls = torch.zeros(len(down), len(across))
-    whole = _log_odds(logits_of, image[None], target)
+    whole = log_odds(logits_of(image[None]), target)
     for row, offsets in enumerate(down):
         squares = offsets[None, :, None] ** 2 + across[:, None, :] ** 2
         covers = np.exp(-((squares / (RADIUS * step) ** 2) ** 2))[..., None]  # A hard edge would be a feature.
         for fill in fills:
             covered = (image + covers * (fill - image)).round().astype(np.uint8)
-            falls[row] += (whole - _log_odds(logits_of, covered, target)) / len(fills)
+            falls[row] += (whole - log_odds(logits_of(covered), target)) / len(fills)
     return F.interpolate(falls[None, None], (height, width), mode="bicubic")[0, 0].numpy()
 
 
@@ -49,6 +49,6 @@ def _offsets(side: int, step: float) -> NDArray[np.floating]:
     return np.arange(side) + 0.5 - (np.arange(places)[:, None] + 0.5) * side / places
 
 
-def _log_odds(logits_of: Logits, images: Pixels, target: int) -> Tensor:
-    logits = logits_of(images)
+def log_odds(logits: Tensor, target: int) -> Tensor:
+    """Return the log-odds [batch] of class `target` against all the others."""
     return logits[:, target] - logits.index_fill(1, torch.tensor(target), -math.inf).logsumexp(1)

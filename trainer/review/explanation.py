@@ -25,7 +25,7 @@ from kcnn.recipe import MAX_SIDE
 from kcnn.reports.pages import as_image, thumbnail, write_page
 from kcnn.runtime import LoadedModel
 from kcnn.trainer.data.targets import evenly
-from kcnn.trainer.review.evidence import Logits, evidence_map
+from kcnn.trainer.review.evidence import Logits, evidence_map, log_odds
 from kcnn.trainer.review.predictor import Predictor
 from kcnn.trainer.review.reopening import reopen
 from kcnn.trainer.runs.run import Run
@@ -58,14 +58,23 @@ class Explanation:
     """The best classes, with their scores."""
     label: str
     """The class that `evidence` is for."""
-    score: float
-    """That class's score."""
+    log_odds: float
+    """That class's log-odds, which keep their precision where its score rounds to 0 or 1."""
     evidence: NDArray[np.float32]
     neighbours: list[Neighbour]
     picture: Pixels
     """The network's input, enlarged and in colour."""
     prediction: Prediction
     """What `kcnn predict` answers, with its flags."""
+
+    @property
+    def score(self) -> float:
+        return torch.tensor(self.log_odds).sigmoid().item()
+
+    @property
+    def covered_score(self) -> float:
+        """The class's score when the area with the strongest evidence, for or against, is covered."""
+        return torch.tensor(self.log_odds - self.evidence.item(np.abs(self.evidence).argmax())).sigmoid().item()
 
     @property
     def is_faint(self) -> bool:
@@ -123,7 +132,8 @@ class Explainer:
         average = self.gallery.average if self.gallery else image.mean((0, 1))
         evidence = evidence_map(self.logits_of, image, target, average)
         neighbours = self.gallery.nearest(image) if self.gallery else []
-        return Explanation(path, top, labels[target], scores[target], evidence, neighbours, picture, prediction)
+        odds = log_odds(logits[None], target).item()
+        return Explanation(path, top, labels[target], odds, evidence, neighbours, picture, prediction)
 
     def write(self, out: Path, explanations: Sequence[Explanation]) -> None:
         """Write the explanations as one HTML page."""

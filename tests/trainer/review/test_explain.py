@@ -116,3 +116,16 @@ def test_only_faint_marks_are_said_not_to_matter(strongest, spots_run, tmp_path,
     offline_browser.get((tmp_path / "a.html").as_uri())
     tint = np.ptp(np.asarray(overlay(found.picture, found.evidence), int), axis=2).max()
     assert ("no one area matters much" in texts(offline_browser, "figcaption")[1]) == (tint < 32)
+
+
+def test_each_map_says_what_its_strongest_colour_does_to_the_score(spots_run, tmp_path, offline_browser):
+    explainer = Explainer(spots_run.folder)
+    found = explainer.explain(saved(tmp_path / "a.png", {"red": (2, 21)}))
+    assert found.score == pytest.approx(found.top[0][1], abs=1e-5) and found.covered_score < found.score
+    cases = [(30, [30, -2]), (0, [0.5, -np.log(3)]), (30, [5, 0])]
+    maps = [replace(found, log_odds=odds, evidence=np.array([falls], np.float32)) for odds, falls in cases]
+    explainer.write(tmp_path / "a.html", maps)
+    offline_browser.get((tmp_path / "a.html").as_uri())
+    said = [each.partition("area covered, the score is ")[2] for each in texts(offline_browser, ".evidence + *")]
+    assert said == [f"about {score_percent(0.5)}.", f"about {score_percent(0.75)}.", "over 99.9%."]
+    assert "Colours are scaled for each image" in texts(offline_browser, ".verdict")[0]
