@@ -65,10 +65,18 @@ class Evaluation:
         return sorted((pair for pair in pairs if pair[0].label != pair[1]["label"]), key=lambda pair: -pair[1]["score"])
 
     def wrong_decisions(self, rejected: bool) -> list[tuple[Example, dict[str, Any]]]:
-        """Return the good images that were `rejected`, or else the bad ones that passed, with their predictions."""
+        """Return the good images that were `rejected`, or else the bad ones that passed, with their predictions.
+
+        The worst error comes first. A classifier's chance for an image that it cannot judge is not shown, so such an
+        image comes last.
+        """
+
+        def badness(got: Mapping[str, Any]) -> float:
+            return float(got.get("defect_score", -1 if unjudged_reason(got) else got["chance_of_bad"]))
+
         pairs, good = zip(self.examples, self.predictions, strict=True), self.good
         wrong = (pair for pair in pairs if pair[1]["reject"] == (pair[0].label in good) == rejected)
-        return sorted(wrong, key=lambda pair: -pair[1]["score"])
+        return sorted(wrong, key=lambda pair: badness(pair[1]), reverse=rejected)
 
 
 def compare_all(evaluations: Sequence[Evaluation]) -> list[dict[str, Any]]:
@@ -136,7 +144,8 @@ def _page_figures(evaluation: Evaluation, name: str, folder: Path) -> dict[str, 
     threshold, rejects = evaluation.figures["threshold"], "reject" in evaluation.figures
     mistakes = [] if evaluation.inspects else evaluation.mistakes()
     missed, wasted = (evaluation.wrong_decisions(rejected) if rejects else [] for rejected in (False, True))
-    file = next((example.source for example, _ in missed + mistakes + wasted if isinstance(example.source, Path)), None)
+    worst = [] if evaluation.inspects else missed + mistakes + wasted  # An inspector's pictures show its map already.
+    file = next((example.source for example, _ in worst if isinstance(example.source, Path)), None)
 
     def gallery(pairs: Sequence[tuple[Example, dict[str, Any]]]) -> list[Mistake]:
         return [
@@ -148,6 +157,7 @@ def _page_figures(evaluation: Evaluation, name: str, folder: Path) -> dict[str, 
         "name": name,
         "figures": evaluation.figures,
         "inspects": evaluation.inspects,
+        "share": evaluation.model and evaluation.model.metadata.false_rejects,
         "renamed": evaluation.renamed,
         "chance": 1 / len(evaluation.labels),
         "errors": Breakdown.of(evaluation.figures),

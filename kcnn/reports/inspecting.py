@@ -52,4 +52,5 @@ class MapExplainer:
             near=lambda path: relative_path(path, out.parent),
             recipe=self.model.metadata.recipe,
             rule=self.decision.reject,
+            share=self.model.metadata.false_rejects,
         )

@@ -1,5 +1,6 @@
 """The reports say what they mean: their rates, thresholds, names and commands, as a browser shows them."""
 
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -260,7 +261,10 @@ def test_an_inspectors_pages_agree_with_what_they_show(kcnn, offline_browser):
     assert kcnn("explain", "model.onnx", "black.png")[0] == 0
 
     report, measured = read("run/report.html", "p"), read("eval.html", "p")
-    assert "had not trained on that image" in report and "that part" not in report and "--group-pattern" in report
+    assert "had not trained on that image" in report and "that part" not in report
+    assert "kcnn train --group-pattern" in report and "what the model looks at" not in measured
+    for page in (report, measured, read("explain.html", "p")):
+        assert "with a threshold of 0.5, the model rejects about 5% of new good parts" in page
     assert all("A good part is rarely unfamiliar" in page and "is usual" not in page for page in (report, measured))
     assert read("explain.html", "h2").startswith("Rejected as unfamiliar (defect score ")
     assert "defect score reaches the threshold, a frame" in read("explain.html", ".verdict")
@@ -273,3 +277,22 @@ def test_the_eval_page_credits_only_a_targets_threshold_to_that_target(kcnn, tmp
     offline_browser.get((tmp_path / "a.html").as_uri())
     (note,) = texts(offline_browser, ".scroll:has(.tradeoff) + .note")
     assert note.startswith("A threshold for a target recall is the one that kcnn export --target-recall would choose")
+
+
+def test_each_gallery_of_wrong_decisions_is_sorted_by_the_chance_that_it_shows(kcnn, tmp_path, offline_browser):
+    write_model(tmp_path / "model.onnx", further=True)
+    rejected = [(100, 130, 0), (0, 100, 100), (255, 255, 255), (90, 150, 0), (60, 100, 90)]
+    passed = [(130, 100, 0), (150, 90, 90), (200, 0, 0), (140, 90, 0)]
+    images = {"red": rejected, "green": passed}
+    write(tmp_path / "data", {f"{label}/{k}.png": each for label in images for k, each in enumerate(images[label])})
+    assert kcnn("eval", "model.onnx", "data", "--reject", "green", "--reject", "blue", "--report", "a.html")[0] == 0
+    offline_browser.get((tmp_path / "a.html").as_uri())
+    assert texts(offline_browser, "h3")[:2] == [
+        "Bad images that passed, the lowest chance of being bad first",
+        "Good images that were rejected, the highest chance of being bad first",
+    ]
+    missed, wasted = (texts(offline_browser, f".{name} figcaption") for name in ("missed", "wasted"))
+    assert wasted[-1].startswith("Rejected as unfamiliar")
+    for captions, falling in ((missed, False), (wasted, True)):
+        chances = [float(each) for each in re.findall(r"bad class is \D*([\d.]+)%", " ".join(captions))]
+        assert len(set(chances)) > 2 and chances == sorted(chances, reverse=falling)
