@@ -41,8 +41,9 @@ def next_steps(
     if estimate is None:
         reason = "Measure it. For TEST_IMAGES, give labelled images that it has not seen."
         measure = Step(reason, ("eval", run.home, "TEST_IMAGES"))
-        return [measure, _export_step(run, "If it is good enough, export it.")]
+        return [*time_steps(run), measure, _export_step(run, "If it is good enough, export it.")]
     steps = [
+        *time_steps(run),
         *_labelling_steps(run, estimate, suspects, has_files and run.settings["data"] is not None),
         *_race_steps(run, race),
         *_teacher_steps(run, mix, estimate, raced=bool(race)),
@@ -52,6 +53,13 @@ def next_steps(
     if estimate.mean_class_accuracy >= GOOD_ENOUGH:
         return [_export_step(run, "Export it."), *steps]
     return [*steps, _export_step(run, "If it is good enough already, export it.")]
+
+
+def time_steps(run: Run) -> list[Step]:
+    """Advise more minutes if one of the run's warnings is about them."""
+    if not (run.settings["minutes"] and any("--minutes" in warning for warning in run.metrics["warnings"])):
+        return []
+    return [Step("Train again with more minutes.", train_again(run, minutes=LONGER * run.settings["minutes"]))]
 
 
 def _export_step(run: Run, reason: str) -> Step:
@@ -107,7 +115,8 @@ def _teacher_steps(run: Run, mix: Mix, estimate: Estimate, raced: bool) -> list[
         name = "minutes" if settings["minutes"] else "steps"
         picked = {"arch": run.architecture.name, "size": f"{run.recipe.width}x{run.recipe.height}", "max_ms": None}
         longer = train_again(run, **{name: LONGER * settings[name]}, **(picked if raced else {}))
-        steps.append(Step("Its teacher scored higher in the test, so training for longer may help.", longer))
+        if not time_steps(run):
+            steps.append(Step("Its teacher scored higher in the test, so training for longer may help.", longer))
     if own < GOOD_ENOUGH and settings["kernel"] == ["none"] and not settings["freeze"]:
         steps.append(Step("Train with a teacher, which helps most with few labels.", train_again(run, kernel=None)))
     return steps

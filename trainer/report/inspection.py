@@ -26,7 +26,7 @@ from kcnn.trainer.loop.fitting import Trained
 from kcnn.trainer.loop.inspecting import good_rows
 from kcnn.trainer.networks import FAMILIES
 from kcnn.trainer.networks.inspector import Inspector
-from kcnn.trainer.report.advice import Step
+from kcnn.trainer.report.advice import Step, time_steps
 from kcnn.trainer.report.commands import export_words, free_name
 from kcnn.trainer.report.settings import given_flags, without_absolute_path
 from kcnn.trainer.runs.run import Run
@@ -90,7 +90,7 @@ def summary(limit: Limit) -> str:
 
 def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
     """Return the commands to try next. Export comes last, with the flags that a small run needs."""
-    steps, tested = [], limit.figures["false_rejects"]["of"]
+    steps, tested = time_steps(run), limit.figures["false_rejects"]["of"]
     if suspects := limit.figures["suspects"]:
         steps.append(Step(f"Check {counted(suspects, 'good image')} that may show a defect.", ("audit", run.home)))
     if run.settings["data"] and corpus.label_count < len(corpus) and path_of(corpus.examples[0].source):

@@ -87,6 +87,16 @@ def test_the_next_command_follows_from_the_result(own, kernel, settings, command
         assert words in step.command
 
 
+@pytest.mark.parametrize("kernel", [0.7, 0.9])
+def test_a_run_that_ran_out_of_time_is_advised_once_to_take_more_minutes(kernel, spots_run):
+    settings = spots_run.settings | {"minutes": 1, "steps": None}
+    metrics = spots_run.metrics | {"warnings": ["--minutes 1 ran out after 99 steps."]}
+    run = replace(spots_run, settings=settings, metrics=metrics)
+    first, *rest = next_steps(run, Mix(), (), estimate_of(0.7, kernel), 0)
+    assert first.reason == "Train again with more minutes." and "--minutes 3" in first.command
+    assert not any("--minutes" in step.command for step in rest)
+
+
 def test_the_advice_names_a_network_that_led_the_race_and_a_teacher_that_is_far_ahead(spots_run):
     race = [
         RaceScore(str(spots_run.architecture), 1, 0.2, (0.6, 0.7), "compact", "32x32"),
