@@ -39,7 +39,7 @@ def evaluate(
 
     Args:
         paths: One or more ONNX files or run folders, and then the data: a folder of class folders, a table of images
-            and labels (CSV, JSON or Parquet), or IDX files.
+            and labels (CSV, JSON or Parquet), or MNIST-style IDX files.
         json: Print one JSON object.
         csv: Print the wrong images as CSV, the surest mistake first.
         report: Also write this HTML page, with the weakest classes and pictures of the worst mistakes.

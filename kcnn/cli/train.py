@@ -26,7 +26,7 @@ def train(
     """Train a classifier on labelled and unlabelled images, and write a run folder.
 
     Args:
-        data: A folder of class folders, a table of labels (CSV, JSON, Parquet or text), or a folder of IDX files.
+        data: A folder of class folders, a table of labels (CSV, JSON, Parquet or text), or MNIST-style IDX files.
         out: The run folder to write.
         resume: Go on from the run's checkpoint. The other flags must be as they were.
         overwrite: Replace the run in that folder, which stays usable until the new one is complete.

@@ -48,7 +48,7 @@ class DataSettings(Layout):
     """Which images training uses, and how they become the model's input."""
 
     unlabeled: tuple[Path, ...] = ()
-    """More images, whose labels are ignored: a folder, a table or IDX files. May be repeated."""
+    """More images, whose labels are ignored: a folder, a table or MNIST-style IDX files. May be repeated."""
     more_labels: tuple[Path, ...] = ()
     """Another table or folder of labelled images, whose labels win over earlier ones. May be repeated."""
     size: str | None = None
