@@ -35,11 +35,12 @@ def with_false_rejects(network: Inspector, run: Run, metadata: Metadata, share: 
         raise KcnnError(f"--false-rejects is {share}. Give a share over 0 and up to 0.5, such as 0.02 for 2%.")
     answers, suspects = answers_of(run), run.metrics["inspection"]["suspects"]
     assert answers
-    if (count := int(np.isin(answers.targets, network.good).sum()) + suspects) < (needed := fewest_images(1 - share)):
+    if (count := int(np.isin(answers.targets, network.good).sum())) < (needed := fewest_images(1 - share)):
+        besides = f" (leaving out {suspects} that may show a defect)" * bool(suspects)
         raise KcnnError(
-            f"The run was measured on {counted(count, 'good image')}, too few to show that only {100 * share:.10g}% of "
-            f"good parts are rejected. That takes at least {needed:,}. Train again with more, or export with "
-            f"--false-rejects {np.ceil(1000 / (count + 1)) / 1000:g} or more."
+            f"The run was measured on {counted(count, 'good image')}{besides}, too few to show that only "
+            f"{100 * share:.10g}% of good parts are rejected. That takes at least {needed:,}. Train again with more, "
+            f"or export with --false-rejects {np.ceil(1000 / (count + 1)) / 1000:g} or more."
         )
     moved = replace(answers, margins=answers.margins + move_limit(network, answers, share))
     return replace(metadata, evidence=calibration.evidence(moved, 1.0), false_rejects=float(share))

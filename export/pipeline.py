@@ -118,7 +118,7 @@ def export(
     metadata, options = previous.choose_thresholds(metadata, goal, [*map(str, good)], run, checks_familiarity)
     if metadata.reject and shortage and unfamiliar is None:
         raise KcnnError(
-            f"{shortage} Without it, a black or blurred image may pass. To allow that, give --no-unfamiliar."
+            f"{shortage} Without it, a black or blurred image may pass. To allow that, export with --no-unfamiliar."
         )
     metadata = replace(metadata, export_options=replace(options, unfamiliar=unfamiliar))
 

@@ -25,7 +25,7 @@ from kcnn.rejecting import MISSES_UNKNOWN
 from kcnn.serve import create_app
 from kcnn.trainer import Run, suggest, train, tune
 from kcnn.trainer.judging.estimate import Measured
-from kcnn.trainer.judging.inspecting import set_limit
+from kcnn.trainer.judging.inspecting import set_limit, warnings_for
 from kcnn.trainer.review import audit
 from tests.core.images.samples import encode
 from tests.parts import QUICK, SIDE, pixels_of, plate, plates
@@ -177,14 +177,39 @@ def test_int8_does_not_clip_the_labelled_defects(with_kinds, tmp_path):
     np.testing.assert_allclose(found, with_kinds.network().maps_of(defects).amax((1, 2)), rtol=0.1)
 
 
-def test_a_bad_part_that_is_not_suspected_does_not_set_the_threshold(with_kinds):
-    """Of 60 good labels, two are suspects, and a third bad part scores between them and the good parts."""
-    network, odds = with_kinds.network(), torch.cat([torch.linspace(-3, 3, 57), torch.tensor([6.0, 30, 40])])
-    margins = torch.stack([torch.zeros(60), odds, torch.full([60], -99), torch.full([60], -99)], 1)
-    corpus = task_of(plates(60, "dark") + plates(1, "line") + plates(1) + plates(1, "spot")).corpus
+def limit_of(network, usual, strange):
+    """The good labels' log-odds are `usual` ones from -3 to 3, and the `strange` ones. All are of the class "dark"."""
+    odds = torch.cat([torch.linspace(-3, 3, usual), torch.tensor(strange).float()])
+    margins = torch.stack([0 * odds, odds, 0 * odds - 99, 0 * odds - 99], 1)
+    corpus = task_of(plates(len(odds), "dark") + plates(1, "line") + plates(1) + plates(1, "spot")).corpus
     network.limit.fill_(100)  # The final network raises no score.
     limit = set_limit(network, Measured("cross-validation", corpus, np.flatnonzero(corpus.targets == 0), margins))
-    assert limit.figures["suspects"] == 2 and 2.5 < 3 * (network.limit - 100) < 3
+    return limit, 3 * (float(network.limit) - 100)
+
+
+@pytest.mark.parametrize(
+    ("usual", "strange", "suspects"), [(57, [6, 30, 40], 2), (27, [30, 40, 50], 3), (18, [30, 40], 2)]
+)
+def test_a_few_bad_parts_do_not_set_the_threshold(with_kinds, usual, strange, suspects):
+    limit, threshold = limit_of(with_kinds.network(), usual, strange)
+    assert (limit.figures["suspects"], limit.spared) == (suspects, 0) and 2.5 < threshold < 3.5
+
+
+def test_more_strange_parts_than_can_be_left_out_get_a_warning(with_kinds):
+    limit, threshold = limit_of(with_kinds.network(), 52, range(30, 38))
+    assert (limit.figures["suspects"], limit.spared) == (6, 2) and threshold > 3
+    assert "so 2 of them raised the threshold" in warnings_for(limit, [0])[1]
+
+
+def test_a_rare_good_class_gets_a_warning_by_name(with_kinds):
+    limit, _ = limit_of(with_kinds.network(), 30, [])
+    assert not warnings_for(limit, [0])
+    (warning,) = warnings_for(limit, [0, 2])
+    assert "The good class 'ok' was measured on only 0 images" in warning
+
+
+def test_an_input_that_is_thinner_than_a_cell_trains(tmp_path):
+    assert train(plates(20), tmp_path / "run", **BRIEF | {"size": "64x6"}).finished
 
 
 def test_bad_parts_among_the_good_ones_do_not_blind_it_and_the_audit_lists_them(tmp_path):

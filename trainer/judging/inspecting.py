@@ -23,8 +23,9 @@ FENCE = 4.0
 They must also be at least `SLOPE` above the median. About 1% of the benchmark's good parts meet both conditions."""
 SUSPECT = 0.5
 """A label with a higher doubt than this is a suspect."""
-MOST_SUSPECT = 0.1
-"""At most this share of the good parts is taken to be mislabelled."""
+MOST_SUSPECT, FEW = 0.1, 4
+"""At most this share of the good parts is taken to be mislabelled, or this many if that is more. A larger number of
+strange ones may be a second kind of good part."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Limit:
     trusted: Measured
     """The answers without the suspects."""
     figures: dict[str, Any]
+    spared: int
+    """How many further good images would be suspects, if there were no cap on their number."""
 
     @property
     def suspects(self) -> NDArray[np.uint64]:
@@ -48,9 +51,11 @@ class Limit:
 def set_limit(network: Inspector, measured: Measured) -> Limit:
     """Move the network's limit, in place, so that it rejects `FALSE_REJECTS` of new good parts."""
     answers = measured.answers
-    doubts = doubts_of(log_odds(network.good, answers.margins), np.isin(answers.targets, network.good))
+    odds, good = log_odds(network.good, answers.margins), np.isin(answers.targets, network.good)
+    doubts = doubts_of(odds, good)
     kept = doubts <= SUSPECT
-    measured = _no_lower_than_final(network, measured, kept & np.isin(answers.targets, network.good))
+    spared = int((odds[kept & good] > _fence(odds[good])[0]).sum())
+    measured = _no_lower_than_final(network, measured, kept & good)
     trusted = replace(measured, rows=measured.rows[kept], margins=measured.margins[torch.tensor(kept)])
     shift = move_limit(network, trusted.answers, FALSE_REJECTS)
     measured, trusted = (replace(each, margins=each.margins + shift) for each in (measured, trusted))
@@ -61,7 +66,7 @@ def set_limit(network: Inspector, measured: Measured) -> Limit:
         "good_groups": len(np.unique(tradeoff.units[~tradeoff.bad])),
         "suspects": int((~kept).sum()),
     }
-    return Limit(measured, doubts, trusted, figures)
+    return Limit(measured, doubts, trusted, figures, spared)
 
 
 def _no_lower_than_final(network: Inspector, measured: Measured, good: NDArray[np.bool_]) -> Measured:
@@ -108,13 +113,19 @@ def without_suspects(data: TrainingSet, good: Sequence[int], margins: Tensor, ro
 
 def doubts_of(odds: NDArray[np.float64], good: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Return a figure from 0 to 1 for each image, which is over `SUSPECT` for a `good` one far beyond the rest."""
-    middle, high = np.quantile(odds[good], [0.5, 0.8])
-    deviation = max((high - middle) / 0.84, SLOPE / FENCE)  # A normal's 0.8 quantile is 0.84 deviations up.
-    fence = max(middle + FENCE * deviation, np.quantile(odds[good], 1 - MOST_SUSPECT, method="higher"))
+    (fence, deviation), highest = _fence(odds[good]), np.sort(odds[good])[::-1]
+    fence = max(fence, highest[: max(FEW, int(MOST_SUSPECT * len(highest))) + 1].min())
     return np.asarray(good * torch.tensor((odds - fence) / deviation).sigmoid().numpy())
 
 
-def warnings_for(limit: Limit) -> list[str]:
+def _fence(odds: NDArray[np.float64]) -> tuple[float, float]:
+    """Return the log-odds that lie `FENCE` robust deviations above the median of these, and that deviation."""
+    middle, high = np.quantile(odds, [0.5, 0.8])
+    deviation = max((high - middle) / 0.84, SLOPE / FENCE)  # A normal's 0.8 quantile is 0.84 deviations up.
+    return middle + FENCE * deviation, deviation
+
+
+def warnings_for(limit: Limit, good: Sequence[int]) -> list[str]:
     """Return a warning for each reason not to trust the limit."""
     figures, fewest, found = limit.figures, fewest_images(1 - FALSE_REJECTS), []
     if suspects := figures["suspects"]:
@@ -124,12 +135,26 @@ def warnings_for(limit: Limit) -> list[str]:
             "for more of their kind, which would teach the model to pass it. If they are good, add more like them, or "
             "such parts will be rejected on top of the stated share."
         )
-    if (tested := figures["false_rejects"]["of"] + suspects) < fewest:
+    if limit.spared:
+        found.append(
+            f"Too many good images score far above the rest to leave them all out, so {limit.spared} of them raised "
+            "the threshold. If they are bad, defects will pass. Look at the report's strangest good images, remove "
+            "the bad ones, and train again."
+        )
+    corpus = limit.measured.corpus
+    counts = np.bincount(limit.measured.answers.targets, minlength=len(corpus.labels))
+    found += [
+        f"The good class {corpus.labels[column]!r} was measured on only {counted(int(counts[column]))}, so far more "
+        f"than {FALSE_REJECTS:.0%} of its parts may be rejected. Give at least {fewest} of each good class."
+        for column in good
+        if len(good) > 1 and counts[column] < fewest
+    ]
+    if (tested := figures["false_rejects"]["of"]) < fewest:
         found.append(
             f"{counted(tested, 'good part')} cannot show that only {FALSE_REJECTS:.0%} are rejected. That takes "
             f"{fewest}. Add more and train again, or give `kcnn export` a higher --false-rejects."
         )
-    elif figures["good_groups"] + suspects < fewest:
+    elif figures["good_groups"] < fewest:
         found.append(
             f"The good images show only {counted(figures['good_groups'], 'different part')}, so more than "
             f"{FALSE_REJECTS:.0%} of new ones may be rejected. It takes {fewest} different parts to be sure."

@@ -62,7 +62,8 @@ def judge_inspector(settings: TrainSettings, mix: Mix, trained: Trained, measure
     assert isinstance(trained.network, Inspector)
     limit = set_limit(trained.network, measured)
     missed = (f"A pretrained model was left out, so this one may miss more. {cause}" for cause in mix.missed)
-    warnings, trusted = (*warnings_for(limit), *too_few_steps(trained, settings.minutes), *missed), limit.trusted
+    warnings = (*warnings_for(limit, trained.network.good), *too_few_steps(trained, settings.minutes), *missed)
+    trusted = limit.trusted
     if not limit.figures["missed"]["of"]:
         return Verdict(1.0, None, warnings, trusted, None, None, False, limit)
     return Verdict(1.0, None, warnings, trusted, estimate(trusted), _figures(trusted, 1.0, None), False, limit)

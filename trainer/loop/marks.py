@@ -111,7 +111,7 @@ def _refinished(images: Tensor, others: Tensor, draws: Draws) -> tuple[Tensor, T
     cover = ((random.log_uniform(24, 128) - distance) / random.log_uniform(1, 8) + 0.5).clamp(0, 1)
 
     kind, sign = random.uniform(0, 3), random.sign(0.5)
-    blurred = F.interpolate(F.avg_pool2d(images, 8), (height, width), mode="bilinear")
+    blurred = F.interpolate(F.avg_pool2d(images, 8, ceil_mode=True), (height, width), mode="bilinear")
     shaded = images * (sign * random.log_uniform(0.08, 0.5)).exp()
     sharpened = blurred.lerp(images, (sign * random.uniform(0.6, 1.3)).exp()) * random.uniform(-0.1, 0.1).exp()
     matched = (images.mean((2, 3), keepdim=True) + 1) / (others.mean((2, 3), keepdim=True) + 1)

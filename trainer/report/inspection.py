@@ -100,12 +100,12 @@ def next_steps(run: Run, limit: Limit, corpus: Corpus) -> list[Step]:
     elif not limit.figures["missed"]["of"]:
         reason = "Count its misses. For TEST_IMAGES, give labelled images with some defects among them."
         steps.append(Step(reason, ("eval", run.home, "TEST_IMAGES")))
-    least = np.ceil(100 / (tested + suspects + 1)) / 100
+    least = np.ceil(100 / (tested + 1)) / 100
     flags = ("--false-rejects", f"{least:g}") * bool(least > FALSE_REJECTS)
     reason = "If it is good enough, export it. With --precision int8 its numbers are coarser, and a CPU runs it faster."
     images, targets = run.samples()
     if len({image.tobytes() for image in images[np.isin(targets, run.architecture.good)]}) < FEWEST_FAMILIAR:
-        reason += f" With under {FEWEST_FAMILIAR} good images, it cannot check for blurred or empty ones."
+        reason += f" With under {FEWEST_FAMILIAR} good images to trust, it cannot check for blurred or empty ones."
         flags += ("--no-unfamiliar",)
     return [*steps, Step(reason, (*export_words(run), *flags))]
 
