@@ -34,7 +34,7 @@ class Metrics:
             for buckets in (SECONDS_BUCKETS, BATCH_SIZE_BUCKETS, SCORE_BUCKETS)
         )
         self.requests = counter("requests", "Requests, by their status.", route=ROUTES, status=STATUSES)
-        self.images = counter("images", "Images, by outcome.", model=names, outcome=OUTCOMES)
+        self.images = counter("images", "Images that got a prediction (ok) or none.", model=names, outcome=OUTCOMES)
         self.reloads = counter("reloads", "Replaced model files.", model=names, outcome=OUTCOMES)
         self.predictions = counter("predictions", "Images, by their best class.", model=(), label=())
         self.flagged = counter("flagged", "Images that their model flags.", model=names, flag=FLAGS)

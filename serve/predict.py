@@ -46,7 +46,9 @@ class PredictRequest(NamedTuple):
         return fields
 
 
-@router.post("/predict", response_model=schemas.Predicted, openapi_extra=schemas.PREDICT_REQUEST)
+@router.post(
+    "/predict", response_model=schemas.Predicted, openapi_extra=schemas.PREDICT_REQUEST, responses=schemas.PREDICT_REPLY
+)
 async def predict(request: Request) -> Response:
     """Classify one image, sent as the raw body, as a file in a form, or in JSON."""
     service = service_of(request)
@@ -63,7 +65,12 @@ async def predict(request: Request) -> Response:
     return reply
 
 
-@router.post("/predict/batch", response_model=schemas.PredictedBatch, openapi_extra=schemas.BATCH_REQUEST)
+@router.post(
+    "/predict/batch",
+    response_model=schemas.PredictedBatch,
+    openapi_extra=schemas.BATCH_REQUEST,
+    responses=schemas.BATCH_REPLY,
+)
 async def predict_batch(request: Request) -> Response:
     """Classify a form's files, or `images` in JSON. An unreadable file gets an error, and fails no other."""
     service, results = service_of(request), []

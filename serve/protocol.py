@@ -1,9 +1,9 @@
 """The routes of the Open Inference Protocol (KServe V2), which Triton's and KServe's clients speak."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
@@ -32,6 +32,7 @@ VERDICT: dict[str, tuple[str, tuple[Any, ...]]] = {
 }
 """These keys of a prediction are outputs too, if the model has them. Each has its datatype, and the values that stand
 for it in a prediction that lacks the key."""
+ModelName = Annotated[str, Path(description="A model's name, as `/models` lists it.")]
 
 _SERVER = {
     "name": "kcnn",
@@ -67,14 +68,25 @@ router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
 @router.get("", responses=example_reply(_SERVER))
 async def server_metadata() -> dict[str, Any]:
-    """Return the server's name and version, and the protocol extensions that it supports."""
+    """Return the server's name and version, and the optional parts of the protocol that it supports.
+
+    Only a client of KServe or Triton needs these `extensions`:
+
+    - `binary_tensor_data`: tensors may follow the JSON as raw bytes, which is smaller and faster.
+    - `classification`: a request may ask for the best classes by name, in place of all the probabilities.
+    - `model_configuration`: `/v2/models/{name}/config` describes a model in Triton's format.
+    """
     return _SERVER
 
 
 @router.get(MODEL_PATH, responses=example_reply(_EXAMPLE_METADATA))
 @router.get(VERSION_PATH, include_in_schema=False)
-async def model_metadata(request: Request, name: str) -> dict[str, Any]:
-    """Return the model's version, and the names, types and shapes of its input and outputs."""
+async def model_metadata(request: Request, name: ModelName) -> dict[str, Any]:
+    """Return the model's version, and the names, types and shapes of its input and outputs.
+
+    In a shape, -1 stands for the number of images. The input's height, width and channels follow it. `versions` holds
+    the model file's `sha256`, and `platform` is the protocol's name for an ONNX model.
+    """
     session = (model := _requested_model(request, name)).session
     return {
         "name": name,
@@ -90,8 +102,12 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
 
 @router.get(MODEL_PATH + "/config", responses=example_reply(_EXAMPLE_CONFIG))
 @router.get(VERSION_PATH + "/config", include_in_schema=False)
-async def model_config(request: Request, name: str) -> dict[str, Any]:
-    """Return Triton's model configuration. Its shapes leave out the batch, and `max_batch_size` bounds one request."""
+async def model_config(request: Request, name: ModelName) -> dict[str, Any]:
+    """Describe the model in Triton's format, for the clients that ask for it.
+
+    `dims` is the shape for one image, and `max_batch_size` is the most images in one request. `FORMAT_NHWC` means the
+    order image, row, column, channel. `platform` and `backend` are Triton's names for ONNX Runtime.
+    """
     session = (model := _requested_model(request, name)).session
     image = {"name": INPUT_NAME, "data_type": "TYPE_UINT8", "format": "FORMAT_NHWC", "dims": session.image_shape}
     return {
@@ -109,7 +125,7 @@ async def model_config(request: Request, name: str) -> dict[str, Any]:
 
 @router.get(MODEL_PATH + "/ready", responses=example_reply({"name": "parts", "ready": True}))
 @router.get(VERSION_PATH + "/ready", include_in_schema=False)
-async def model_ready(request: Request, name: str) -> dict[str, Any]:
+async def model_ready(request: Request, name: ModelName) -> dict[str, Any]:
     """Answer 200 if the model exists and the server is ready."""
     _requested_model(request, name)
     await health(request)
@@ -118,8 +134,18 @@ async def model_ready(request: Request, name: str) -> dict[str, Any]:
 
 @router.post(MODEL_PATH + "/infer", openapi_extra=INFER_REQUEST, responses=example_reply(_EXAMPLE_OUTPUTS))
 @router.post(VERSION_PATH + "/infer", include_in_schema=False)
-async def infer(request: Request, name: str) -> Response:
-    """Run the model on UINT8 pixels or BYTES image files, and return its outputs as JSON or as binary tensors."""
+async def infer(request: Request, name: ModelName) -> Response:
+    """Run the model on image files or pixels. The example sends one grey PNG, and works with any model.
+
+    - `inputs` holds one tensor. For n files, its `datatype` is `BYTES`, its `shape` is `[n]`, and `data` lists the
+      files in base64. For pixels, they are `UINT8`, `[n, height, width, channels]`, and numbers from 0 to 255.
+    - `outputs` is optional, and names the outputs that you want, such as `[{"name": "reject"}]`. The default is all.
+    - `parameters` is optional. With `{"binary_data_output": true}`, the outputs follow the reply's JSON as raw bytes.
+    - `id` is optional, and comes back in the reply.
+
+    The reply's `probabilities` has a row for each image, in the order of the `labels` in `/models`. `reject` is an
+    output only if the model has a reject rule. `model_version` is the model file's `sha256`.
+    """
     service = service_of(request)
     model = _requested_model(request, name)
     from_query(request.scope["query_string"], known=())

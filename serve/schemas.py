@@ -15,7 +15,8 @@ API_DESCRIPTION = (
     "explains each key. The routes under `/v2` are for clients of KServe and Triton, and give `reject` as an output."
 )
 _BINARY = {"type": "string", "format": "binary"}
-_BASE64 = {"type": "string", "description": "An image file in base64, or a data URL."}
+_GREY_PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+_BASE64 = {"type": "string", "description": "An image file in base64, or a data URL.", "examples": [_GREY_PNG]}
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "top_k": (
         "How many classes to list.",
@@ -62,6 +63,13 @@ BATCH_REQUEST = _predict_request(
     {"file": {"type": "array", "items": _BINARY}}, {"images": {"type": "array", "items": _BASE64}}
 )
 
+
+def _parameters(**fields: tuple[str, str]) -> dict[str, Any]:
+    """Describe a `parameters` object of the Open Inference Protocol, given each key's type and description."""
+    properties = {name: {"type": kind, "description": text} for name, (kind, text) in fields.items()}
+    return {"type": "object", "properties": properties}
+
+
 _TENSOR = {
     "type": "object",
     "required": ["name", "shape", "datatype"],
@@ -70,7 +78,24 @@ _TENSOR = {
         "shape": {"type": "array", "items": {"type": "integer", "minimum": 1}},
         "datatype": {"enum": ["UINT8", "BYTES"]},
         "data": {"type": "array", "items": {}, "description": "Pixels, flat or nested, or image files in base64."},
-        "parameters": {"type": "object"},
+        "parameters": _parameters(
+            binary_data_size=(
+                "integer",
+                "In place of `data`: how many raw bytes follow the JSON. The header "
+                "`Inference-Header-Content-Length` then gives the length of the JSON.",
+            )
+        ),
+    },
+}
+_OUTPUT = {
+    "type": "object",
+    "required": ["name"],
+    "properties": {
+        "name": {"type": "string", "description": "One of the outputs that `/v2/models/{name}` lists."},
+        "parameters": _parameters(
+            binary_data=("boolean", "Whether this output follows the reply's JSON as raw bytes."),
+            classification=("integer", "For `probabilities`: list this many best classes, as `score:index:label`."),
+        ),
     },
 }
 _INFERENCE = {
@@ -78,16 +103,17 @@ _INFERENCE = {
     "required": ["inputs"],
     "properties": {
         "inputs": {"type": "array", "items": _TENSOR, "minItems": 1, "maxItems": 1},
-        "outputs": {"type": "array", "items": {"type": "object"}},
+        "outputs": {"type": "array", "items": _OUTPUT},
         "id": {"type": "string"},
-        "parameters": {"type": "object"},
+        "parameters": _parameters(binary_data_output=("boolean", "The default for each output's `binary_data`.")),
     },
+    "examples": [{"inputs": [{"name": INPUT_NAME, "datatype": "BYTES", "shape": [1], "data": [_GREY_PNG]}]}],
 }
 INFER_REQUEST = {"requestBody": {"required": True, "content": {"application/json": {"schema": _INFERENCE}}}}
 
 
 class Error(BaseModel):
-    error: str = Field(description="What is wrong, and what to do.")
+    error: str = Field(description="What is wrong, and what to do.", examples=["A sentence that names the problem."])
 
 
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -112,11 +138,12 @@ class Reply(BaseModel):
 
 
 class Score(Reply):
-    label: str = Field(description="The name of a class.")
+    label: str = Field(description="The class that the score is for.")
     score: float = Field(description="The probability of the label. With a `defect_score`, it is not a true chance.")
 
 
 class Prediction(Score):
+    label: str = Field(description="The most likely class. It can be a good class although the image is rejected.")
     top: list[Score] = Field(description="The likeliest classes, the best first.")
     uncertain: bool = Field(
         False,
@@ -159,7 +186,7 @@ _VERSION = (
 
 
 class Provenance(Reply):
-    model: str
+    model: str = Field(description="The name of the model that answered.")
     sha256: str = Field(description="The hash of the model file that answered.")
     version: str = Field("", description=f"{_VERSION} Absent if the file stores no checksum.")
     threshold: float = Field(
@@ -173,12 +200,15 @@ class Predicted(Prediction, Provenance):
     pass
 
 
+_FILENAME = "The file's name in the form, or null if it was sent without one."
+
+
 class FilePrediction(Prediction):
-    filename: str | None
+    filename: str | None = Field(description=_FILENAME)
 
 
 class FileError(Error):
-    filename: str | None
+    filename: str | None = Field(description=_FILENAME)
     status: int = Field(description="The HTTP status that this file would have got alone.")
 
 
@@ -186,10 +216,20 @@ class PredictedBatch(Provenance):
     results: list[FilePrediction | FileError] = Field(description="One for each file, in order.")
 
 
+_SOURCE = {"model": "parts", "sha256": "1f9a92d0…", "version": "run-5c0e71b4"}
+_TOP = [{"label": "defect", "score": 0.97}, {"label": "good", "score": 0.03}]
+_PREDICTION = {**_TOP[0], "top": _TOP, "uncertain": False, "unfamiliar": False, "reject": True, "reason": "defect"}
+PREDICT_REPLY = example_reply(_PREDICTION | _SOURCE)
+BATCH_REPLY = example_reply({"results": [{"filename": "part.jpg", **_PREDICTION}], **_SOURCE})
+
+
 class ModelInfo(BaseModel):
-    name: str
-    sha256: str
-    version: str = Field(description=f"{_VERSION} If the file stores no checksum, this is the start of `sha256`.")
+    name: str = Field(description="What a request calls the model.", examples=[_SOURCE["model"]])
+    sha256: str = Field(description="The hash of the model file.", examples=[_SOURCE["sha256"]])
+    version: str = Field(
+        description=f"{_VERSION} If the file stores no checksum, this is the start of `sha256`.",
+        examples=[_SOURCE["version"]],
+    )
     provenance: dict[str, Any] = Field(
         description="Where the model came from: the names of its `run`, `network` and `data`, the hashes "
         "`weights_sha256` and `data_hash`, the number of training `images`, and how many were `labelled`. "
@@ -197,8 +237,12 @@ class ModelInfo(BaseModel):
         "its 95% `interval`, and the `count` of those images.",
         examples=[{"run": "run", "network": "compact", "data": "photos", "images": 900, "labelled": 60}],
     )
-    provider: str = Field(description="What runs the model, in ONNX Runtime's words: the CPU or a GPU.")
-    labels: list[str]
+    provider: str = Field(
+        description="What runs the model, in ONNX Runtime's words: the CPU or a GPU.", examples=["CPUExecutionProvider"]
+    )
+    labels: list[str] = Field(
+        description="The classes, in the order of `probabilities`.", examples=[["defect", "good"]]
+    )
     recipe: dict[str, Any] = Field(
         description="How the server turns a file into the model's input. You need it only to send pixels to `/v2`.\n\n"
         "- `height`, `width`: the input's size in pixels.\n"
@@ -213,9 +257,16 @@ class ModelInfo(BaseModel):
         "and resized with a bilinear filter that smooths.",
         examples=[Recipe(64, 64).to_dict()],
     )
-    threshold: float | None = Field(description="An answer that scores under this is flagged as `uncertain`.")
-    reject: Reject | None = Field(description="The model's own reject rule.")
-    false_rejects: float | None = Field(description="The share of good parts that a `--good` model is set to reject.")
+    threshold: float | None = Field(
+        description="An answer that scores under this is flagged as `uncertain`.", examples=[0.8]
+    )
+    reject: Reject | None = Field(
+        description="The model's own reject rule, or null if it has none.",
+        examples=[{"classes": ["defect"], "threshold": 0.5}],
+    )
+    false_rejects: float | None = Field(
+        description="The share of good parts that a `--good` model is set to reject.", examples=[0.05]
+    )
     calibrated: bool = Field(
         description="Whether the scores were fitted to images that the model had not seen. If so they are chances, "
         "unless the model has `false_rejects`: its scores were fitted to reject that share of good parts."
@@ -223,7 +274,8 @@ class ModelInfo(BaseModel):
     outputs: list[str] = Field(
         description="The ONNX file's outputs: `probabilities`, then any of `defect_map` (how defective "
         "each place looks), `unfamiliarity` (over 1 if the image is unfamiliar) and `embedding` (numbers that are "
-        "close for similar images)."
+        "close for similar images).",
+        examples=[["probabilities", "unfamiliarity"]],
     )
 
 

@@ -14,7 +14,10 @@ RECOVERY_SECONDS = 120
 
 _READY = example_reply({"ready": True, "live": True})
 _LIVE = example_reply({"live": True}) | {"503": {"model": Error, "description": "The GPU is lost. Restart the server."}}
-_METRICS = example_reply('kcnn_images_total{model="parts",outcome="ok"} 120.0', "text/plain")
+_METRICS = example_reply(
+    'kcnn_images_total{model="parts",outcome="ok"} 120.0\nkcnn_flagged_total{flag="reject",model="parts"} 7.0',
+    "text/plain",
+)
 
 router = APIRouter(tags=["Status"])
 
@@ -42,7 +45,7 @@ async def live(request: Request) -> dict[str, bool]:
 
 @router.get("/models", response_model=ModelList)
 async def models(request: Request) -> dict[str, Any]:
-    """List the models being served."""
+    """List the models being served. The schema `ModelInfo`, at the bottom, explains each key."""
     service = service_of(request)
     return {
         "keeps_images": service.settings.keep is not None,
@@ -61,5 +64,10 @@ async def models(request: Request) -> dict[str, Any]:
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=_METRICS)
 async def metrics(request: Request) -> Response:
-    """Return the Prometheus metrics, summed over the workers."""
+    """Return the Prometheus metrics, summed over the workers.
+
+    In `kcnn_images_total`, the outcome `ok` means that the image got a prediction, whether it passed or was rejected.
+    The outcome `error` means that it got none, as when the file is no image. `kcnn_flagged_total` with `flag="reject"`
+    counts the rejected images, by the model's own rule and not by one that a request sets.
+    """
     return Response(service_of(request).metrics.exposition(), media_type="text/plain; version=0.0.4")

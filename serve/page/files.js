@@ -59,6 +59,9 @@ async function classify(card) {
 
 function showFailure(card, error) {
   showText(card, error.message, "error");
+  if (models.find(({ name }) => !card.model || name === card.model)?.reject) {
+    [card.article.className, card.verdict.textContent] = ["uninspected", "! Not inspected"];
+  }
   card.button.hidden = !error.mayPass;
   if (error.mayPass) failed.add(card);
   updateRetryButton();

@@ -472,8 +472,36 @@ def test_the_tally_counts_and_names_the_files_that_were_not_inspected(browser, t
         assert browser.find_element(By.ID, "tally").text == (
             "Rejected: 0 of the 3 images below. Not inspected: 1 (bad.jpg)."
         )
+        assert texts(browser, ".verdict") == ["✓ Passed", "✓ Passed", "! Not inspected"]
+        for selector, style in (("article", "border-color"), (".verdict", "background-color")):
+            passed, _, failed = browser.find_elements(By.CSS_SELECTOR, selector)
+            assert passed.value_of_css_property(style) != failed.value_of_css_property(style)
         for name in "abc":
             browser.execute_script(HAND_OVER, "paste", f"{name}.jpg", [])
         assert texts(browser, "#tally")[0].endswith(
             "6 images below. Not inspected: 4 (c.jpg, b.jpg, a.jpg and 1 more)."
         )
+
+
+def test_the_api_page_has_working_examples_with_no_placeholder_and_explains_their_words(browser, tmp_path):
+    with running(write_model(tmp_path / "line.onnx")) as port:
+        browser.get(f"http://{HOST}:{port}/docs")
+        until(lambda: texts(browser, ".opblock-summary-control"))
+        routes = browser.find_elements(By.CSS_SELECTOR, ".opblock-summary-control")
+        browser.execute_script("for (const route of arguments[0]) route.click()", routes)
+        until(lambda: len(texts(browser, ".responses-table .response:first-child .example")) == len(routes))
+        until(lambda: texts(browser, ".body-param__example"))
+        (request,) = texts(browser, ".body-param__example")
+        post = "return fetch('v2/models/line/infer', { method: 'POST', body: arguments[0] }).then((got) => got.status)"
+        assert browser.execute_script(post, request) == 200
+        schemas = browser.execute_script("return fetch('openapi.json').then((got) => got.json())")["components"][
+            "schemas"
+        ]
+    examples, page = " ".join([request, *texts(browser, ".example")]), texts(browser, "body")[0]
+    assert not [each for each in ('"string"', "{}", "additionalProp", ": 0,") if each in examples], examples
+    assert "got a prediction, whether it passed or was rejected" in page and "counts the rejected images" in page
+    assert all(f"{name}: " in page for name in ("binary_tensor_data", "classification", "model_configuration"))
+    assert schemas["Predicted"]["properties"]["label"]["description"].startswith("The most likely class.")
+    assert all(
+        "description" in key for name in schemas.keys() - {"Reject"} for key in schemas[name]["properties"].values()
+    )
