@@ -478,3 +478,46 @@ def test_a_cross_outlasts_a_visit_to_another_view_and_back_leaves_more_like_this
         page.click("nav button", view)
         assert page.look() == grid and page.crossed_out() == crossed
         page.click("figure > button")
+
+
+def test_the_list_of_classes_has_a_caption_and_shows_only_above_that_classs_grid(start):
+    page = start()
+    page.click("nav button", "By guess")
+    page.look()
+    assert page.find("#of").is_displayed() and page.text("nav label").startswith("Show the class")
+    page.press("1")
+    assert page.text("#question").startswith("A random image") and not page.find("nav label").is_displayed()
+
+
+@pytest.mark.parametrize("put_back", [False, True])
+def test_an_image_that_was_crossed_out_for_a_class_gets_it_from_no_other_grid_unless_put_back(start, put_back):
+    page = start()
+    page.click("nav button", "By guess")
+    odd = page.look()[0]
+    page.click("figure > button")
+    page.click("figure:nth-child(2) .like")
+    alike = page.look()
+    page.press("1")
+    assert page.look() == alike and page.crossed_out() == [odd] and not page.new()
+    assert "you crossed out 1 image of these for red" in page.text("#error")
+    if put_back:
+        page.click(".dropped > button")
+    page.press("1")
+    assert page.new() == {name: "red" for name in alike if put_back or name != odd}
+
+
+def test_an_undo_shows_the_saved_grid_after_a_skip_and_a_redo_and_counts_only_undos_in_a_row(start):
+    page = start()
+    (name,) = page.look()
+    page.press("1")
+    page.click("nav button", "Clusters")
+    grid = page.look()
+    page.press("1")
+    for button in ("#undo", "#skip", "#redo", "#undo"):
+        page.look()
+        page.click(button)
+    assert page.look() == grid and page.text("#saved").startswith(f"Undone: Saved {len(grid)} image")
+    page.click("nav button", "Labelled")
+    page.look()
+    page.click("#undo")
+    assert page.look() == [name] and page.text("#saved") == f"Undone: Saved {name} as red."

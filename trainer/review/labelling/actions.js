@@ -91,6 +91,13 @@ async function choose({ name, isNew = false }, event) {
   if (!isIdle() || !canLabel()) return;
   const cards = selectedCards(), why = whyNotSeen(cards.map(({ image }) => image), event);
   if (why) return showError(`Not saved: ${why}.`);
+  // The user may choose a class that the grid did not offer, so its earlier crosses can show only now. Each shows once.
+  const refused = shown.single || !name ? [] : cards.filter((card) => card.refusedAs !== name && crossedFor(name).has(card.row));
+  if (refused.length) {
+    for (const card of refused) Object.assign(card, { dropped: true, refusedAs: name });
+    draw();
+    return showError(`Not saved: you crossed out ${images(refused.length)} of these for ${name} before. Check the crosses, and choose again.`);
+  }
   const last = done.at(-1);
   await act("That choice was not saved.", async () => {
     if (isNew && !await ask(`There is no class named “${name}”.`, [[`Make the class “${name}”`, true]])) return;

@@ -121,7 +121,7 @@ function drawStatus({ labelled, total, seen, doubts, problem }) {
 function gridCaption() {
   const what = { cluster: "Look-alikes", like: "The most alike first", guessed: "The surest guesses first", labelled: "Your labels" }[shown.kind];
   const later = shown.left - shown.cards.length;
-  return `${what}. ${later > 0 ? `${images(later)} more to come. ` : ""}${shown.kind === "labelled" ? "" : "A crossed-out image stays unlabelled."}`;
+  return `${what}. ${later > 0 ? `${images(later)} more to come. ` : ""}${shown.kind === "labelled" ? "" : "Saving leaves out crossed-out images."}`;
 }
 
 // Return the smallest grid, of the screen's shape, that holds the images. A few images are then larger.
@@ -144,7 +144,7 @@ function draw() {
   $("skip").replaceChildren(hint("→"), shown.kind === "labelled" ? "Next page" : "Skip");
   $("skip").disabled = isLastPage();
   for (const tab of document.querySelectorAll("[data-kind]")) tab.ariaCurrent = tab.dataset.kind === home.kind;
-  $("of").hidden = !["guessed", "labelled"].includes(home.kind) || !home.label;
+  $("of-field").hidden = !["guessed", "labelled"].includes(shown.kind) || !home.label;
   $("of").replaceChildren(...classOptions(home.label));
   drawChoices();
 }

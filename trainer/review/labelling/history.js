@@ -7,6 +7,8 @@ const stored = JSON.parse(sessionStorage.getItem(location.pathname)) ?? { done: 
 let unanswered = stored.unanswered, travelled = -Infinity;
 // From the start of a save until the next images show, this records whether the user has already asked to undo it.
 let saving = null;
+// This holds the view that the last undo showed, and the texts of the changes that were undone in a row to reach it.
+let lastUndo = {};
 
 // Return all that is needed to bring the view on the screen back, with its crossed-out tiles.
 function snapshot() {
@@ -58,31 +60,33 @@ async function send(sent) {
   }
 }
 
-// Move the last change of `from` to `to`, and swap the view on the screen for the one that the change remembers.
-function travel(path, from, to, event, news) {
+// Move the last change of `from` to `to`. An undo shows the view that the change was made in, and a redo shows the view
+// that the undo left.
+function travel(path, from, to, event) {
   if (!from.length || !isIdle()) return;
   const failure = `That was not ${path}ne`;
   if (event.timeStamp - travelled < MIN_VIEWING_MS) return showError(`${failure}: it came too soon after the last one.`);
   act(`${failure}.`, async () => {
-    const { number, text, view } = from.at(-1);
+    const { number, text, view, left } = from.at(-1), isUndo = path === "undo";
     await request(path, { change: number }, "saving").catch((error) => {
       if (error.isStale) drawHistory(from.pop() && "");
       throw error;
     });
     from.pop();
-    to.push({ number, text, view: snapshot() });
-    drawHistory(news(text));
+    to.push({ number, text, view, left: isUndo && snapshot() });
+    // The news names every change that was undone in a row, since a second Ctrl-Z is easy to miss.
+    const texts = isUndo && lastUndo.shown === shown ? [text, ...lastUndo.texts] : [text];
+    drawHistory(`${!isUndo ? "Redone" : texts.length > 1 ? `${texts.length} changes undone` : "Undone"}: ${texts.join("; ")}.`);
     setTyped("");
-    await restore(view).finally(() => { travelled = performance.now(); });
+    await restore(isUndo ? view : left).finally(() => { travelled = performance.now(); });
+    lastUndo = isUndo ? { shown, texts } : {};
   });
 }
 
 // Undo the last change. If that is still being saved, undo it as soon as it is: the user has seen the slip already.
 function undo(event) {
   if (saving) return Object.assign(saving, { undo: event });
-  // The news names every change that is undone, since a second Ctrl-Z is easy to miss.
-  const count = () => undone.length > 1 ? `${undone.length} changes undone` : "Undone";
-  travel("undo", done, undone, event, () => `${count()}: ${undone.map(({ text }) => text).reverse().join("; ")}.`);
+  travel("undo", done, undone, event);
 }
 
-const redo = (event) => travel("redo", undone, done, event, (text) => `Redone: ${text}.`);
+const redo = (event) => travel("redo", undone, done, event);
