@@ -67,16 +67,11 @@ class Evaluation:
     def wrong_decisions(self, rejected: bool) -> list[tuple[Example, dict[str, Any]]]:
         """Return the good images that were `rejected`, or else the bad ones that passed, with their predictions.
 
-        The worst error comes first. A classifier's chance for an image that it cannot judge is not shown, so such an
-        image comes last.
+        The worst error comes first.
         """
-
-        def badness(got: Mapping[str, Any]) -> float:
-            return float(got.get("defect_score", -1 if unjudged_reason(got) else got["chance_of_bad"]))
-
         pairs, good = zip(self.examples, self.predictions, strict=True), self.good
         wrong = (pair for pair in pairs if pair[1]["reject"] == (pair[0].label in good) == rejected)
-        return sorted(wrong, key=lambda pair: badness(pair[1]), reverse=rejected)
+        return sorted(wrong, key=lambda pair: pair[1].get("defect_score", pair[1]["chance_of_bad"]), reverse=rejected)
 
 
 def compare_all(evaluations: Sequence[Evaluation]) -> list[dict[str, Any]]:

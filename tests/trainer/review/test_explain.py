@@ -128,4 +128,4 @@ def test_each_map_says_what_its_strongest_colour_does_to_the_score(spots_run, tm
     offline_browser.get((tmp_path / "a.html").as_uri())
     said = [each.partition("area covered, the score is ")[2] for each in texts(offline_browser, ".evidence + *")]
     assert said == [f"about {score_percent(0.5)}.", f"about {score_percent(0.75)}.", "over 99.9%."]
-    assert "Colours are scaled for each image" in texts(offline_browser, ".verdict")[0]
+    assert "the full colour, unless even that is weak" in texts(offline_browser, ".verdict")[0]

@@ -183,7 +183,8 @@ def test_the_eval_page_counts_unfamiliar_images_and_names_what_flagged_an_image(
     assert texts(offline_browser, ".missed figcaption")[0].startswith(
         "Passed. Labelled green. The chance of green is 0.19%. The model rejects at 50.0% or more."
     )
-    assert texts(offline_browser, ".wasted figcaption")[0].startswith("Rejected as unfamiliar. Labelled red. red/")
+    caption = texts(offline_browser, ".wasted figcaption")[0]
+    assert re.match(r"Rejected as unfamiliar\. Labelled red\. The chance of \w+ is [\d.]+%\. red/", caption), caption
     assert all("." in cell for cell in texts(offline_browser, ".classes td") if "%" in cell)
     assert offline_browser.execute_script(NARROWEST_GAP) >= 10
     assert_sound(offline_browser)
@@ -233,7 +234,8 @@ def test_the_reject_table_says_how_expect_is_got_and_why_two_rows_have_the_same_
     (page := tmp_path / "a.html").write_text(rejecting.fragment(answers, 1.0, lambda *flags: ""), "utf-8")
     offline_browser.get(page.as_uri())
     assert texts(offline_browser, ".tradeoff tbody tr:last-child td")[1].startswith("expect 25%3 of 15")
-    assert "3 of 15 becomes 4 of 16, or 25%" in texts(offline_browser, "#rejecting + p + p")[0]
+    said = texts(offline_browser, "#rejecting + p + p")[0]
+    assert "had held one more bad image, and missed it" in said and not re.search(r"\d of \d", said)
     assert len(texts(offline_browser, ".ties")) == ties
 
 
@@ -281,7 +283,7 @@ def test_the_eval_page_credits_only_a_targets_threshold_to_that_target(kcnn, tmp
 
 def test_each_gallery_of_wrong_decisions_is_sorted_by_the_chance_that_it_shows(kcnn, tmp_path, offline_browser):
     write_model(tmp_path / "model.onnx", further=True)
-    rejected = [(100, 130, 0), (0, 100, 100), (255, 255, 255), (90, 150, 0), (60, 100, 90)]
+    rejected = [(100, 130, 0), (0, 100, 100), (255, 255, 255), (90, 150, 0), (60, 100, 90), (100, 104, 0)]
     passed = [(130, 100, 0), (150, 90, 90), (200, 0, 0), (140, 90, 0)]
     images = {"red": rejected, "green": passed}
     write(tmp_path / "data", {f"{label}/{k}.png": each for label in images for k, each in enumerate(images[label])})
@@ -292,7 +294,8 @@ def test_each_gallery_of_wrong_decisions_is_sorted_by_the_chance_that_it_shows(k
         "Good images that were rejected, the highest chance of being bad first",
     ]
     missed, wasted = (texts(offline_browser, f".{name} figcaption") for name in ("missed", "wasted"))
-    assert wasted[-1].startswith("Rejected as unfamiliar")
+    assert any(each.startswith("Rejected as unfamiliar") for each in wasted[:-1])
     for captions, falling in ((missed, False), (wasted, True)):
         chances = [float(each) for each in re.findall(r"bad class is \D*([\d.]+)%", " ".join(captions))]
+        assert len(chances) == len(captions)
         assert len(set(chances)) > 2 and chances == sorted(chances, reverse=falling)
