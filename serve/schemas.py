@@ -33,7 +33,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
     ),
     "target_recall": (
-        "In place of `threshold`: reject this share of a class, such as `defect=0.95`, or of the classes of `reject`.",
+        "This changes which images are rejected. It sets the reject threshold so as to catch this share of a class, "
+        "such as `dent=0.95`, or of the classes of `reject`. Do not give `threshold` too.",
         {"type": "string"},
     ),
     "reject": (
@@ -156,11 +157,15 @@ class Prediction(Score):
         description="The key to act on. True if a bad class is too likely, or the image cannot be judged. False only "
         "if it was judged and passed. Absent if the model has no reject rule, which does not mean that it passed.",
     )
-    reason: str = Field("", description="Why it was rejected: `defect`, `unfamiliar` or `out_of_range`. Else absent.")
+    reason: str = Field(
+        "",
+        description="Why it was rejected: `defect` (for any bad class, whatever its name), `unfamiliar` or "
+        "`out_of_range`. Else absent.",
+    )
     defect_score: float = Field(
         0,
         description="How unlike the good parts the strangest place is, from 0 to 1. It is not a chance: 0.5 is where "
-        "the model was set to reject. Absent unless the model was trained with `--good`.",
+        "the model was set to reject. Absent unless the model learnt from good parts (`kcnn train --good`).",
     )
     where: list[int] = Field(
         [],
@@ -272,8 +277,9 @@ class ModelInfo(BaseModel):
         "unless the model has `false_rejects`: its scores were fitted to reject that share of good parts."
     )
     outputs: list[str] = Field(
-        description="The ONNX file's outputs: `probabilities`, then any of `defect_map` (how defective "
-        "each place looks), `unfamiliarity` (over 1 if the image is unfamiliar) and `embedding` (numbers that are "
+        description="The ONNX file's outputs: `probabilities`, then any of `defect_map` (a grid with "
+        "one value for each 16 × 16 pixels of the input, which is 0 where the defect score would be 0.5), "
+        "`unfamiliarity` (over 1 if the image is unfamiliar) and `embedding` (numbers that are "
         "close for similar images).",
         examples=[["probabilities", "unfamiliarity"]],
     )

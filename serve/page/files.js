@@ -33,7 +33,7 @@ function updateTally() {
   const total = cards("").length, unjudged = cards(".rejected.unjudged").length;
   const names = cards(":not(.rejected, .passed)").map(({ dataset }) => dataset.name), more = names.length - MOST_NAMED;
   byId("tally").textContent = [
-    `Rejected: ${cards(".rejected").length} of the ${total} images below.`,
+    `Rejected: ${cards(".rejected").length} of the ${total} files below.`,
     unjudged && `Of those rejected, ${unjudged} could not be judged.`,
     names.length && `Not inspected: ${names.length} (${names.slice(0, MOST_NAMED).join(", ")}${more > 0 ? ` and ${more} more` : ""}).`,
   ].filter(Boolean).join(" ");

@@ -279,7 +279,7 @@ def test_each_flag_has_a_sentence_with_its_rule_and_a_rejected_card_stands_out(b
         until(
             lambda: (
                 texts(browser, "#tally")
-                == ["Rejected: 3 of the 4 images below. Of those rejected, 1 could not be judged."]
+                == ["Rejected: 3 of the 4 files below. Of those rejected, 1 could not be judged."]
             )
         )
     assert texts(browser, ".verdict") == [
@@ -470,7 +470,7 @@ def test_the_tally_counts_and_names_the_files_that_were_not_inspected(browser, t
         hand_over(browser, "red", "red")
         until(lambda: len(texts(browser, ".passed")) == 2)
         assert browser.find_element(By.ID, "tally").text == (
-            "Rejected: 0 of the 3 images below. Not inspected: 1 (bad.jpg)."
+            "Rejected: 0 of the 3 files below. Not inspected: 1 (bad.jpg)."
         )
         assert texts(browser, ".verdict") == ["✓ Passed", "✓ Passed", "! Not inspected"]
         for selector, style in (("article", "border-color"), (".verdict", "background-color")):
@@ -479,7 +479,7 @@ def test_the_tally_counts_and_names_the_files_that_were_not_inspected(browser, t
         for name in "abc":
             browser.execute_script(HAND_OVER, "paste", f"{name}.jpg", [])
         assert texts(browser, "#tally")[0].endswith(
-            "6 images below. Not inspected: 4 (c.jpg, b.jpg, a.jpg and 1 more)."
+            "6 files below. Not inspected: 4 (c.jpg, b.jpg, a.jpg and 1 more)."
         )
 
 
@@ -500,6 +500,7 @@ def test_the_api_page_has_working_examples_with_no_placeholder_and_explains_thei
     examples, page = " ".join([request, *texts(browser, ".example")]), texts(browser, "body")[0]
     assert not [each for each in ('"string"', "{}", "additionalProp", ": 0,") if each in examples], examples
     assert "got a prediction, whether it passed or was rejected" in page and "counts the rejected images" in page
+    assert "where is 0, 0, 0, 0 if no place reaches the threshold" in " ".join(page.split())
     assert all(f"{name}: " in page for name in ("binary_tensor_data", "classification", "model_configuration"))
     assert schemas["Predicted"]["properties"]["label"]["description"].startswith("The most likely class.")
     assert all(

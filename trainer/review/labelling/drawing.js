@@ -121,7 +121,7 @@ function drawStatus({ labelled, total, seen, doubts, problem }) {
 function gridCaption() {
   const what = { cluster: "Look-alikes", like: "The most alike first", guessed: "The surest guesses first", labelled: "Your labels" }[shown.kind];
   const later = shown.left - shown.cards.length;
-  return `${what}. ${later > 0 ? `${images(later)} more to come. ` : ""}${shown.kind === "labelled" ? "" : "Saving leaves out crossed-out images."}`;
+  return `${what}. ${later > 0 ? `${images(later)} will follow. ` : ""}${shown.kind === "labelled" ? "" : "Saving leaves out crossed-out images."}`;
 }
 
 // Return the smallest grid, of the screen's shape, that holds the images. A few images are then larger.
