@@ -107,7 +107,7 @@ def test_a_diverged_run_is_named(tmp_path):
 def test_a_gpu_is_also_checked_as_it_serves(run, monkeypatch, error):
     """The stand-in for a GPU is exact without TF32."""
 
-    def session(content, device, tf32):
+    def session(content, device, tf32, buckets):
         model = onnx.load_from_string(content)
         return Session(scale(model, "head", error if tf32 and device == "cuda" else 1).SerializeToString(), "cpu")
 
