@@ -144,7 +144,8 @@ async def infer(request: Request, name: ModelName) -> Response:
     - `id` is optional, and comes back in the reply.
 
     Outputs that are named like keys of `/predict`'s reply mean the same, but are never absent. So `reason` is empty for
-    an image that passed, and `where` is 0, 0, 0, 0 if no place reaches the threshold.
+    an image that passed, and `where` is 0, 0, 0, 0 if no place reaches the threshold. The schema `ModelInfo`
+    explains `defect_map`, `unfamiliarity` and `embedding`, under `outputs`.
 
     The reply's `probabilities` has a row for each image, in the order of the `labels` in `/models`. `reject` is an
     output only if the model has a reject rule. `model_version` is the model file's `sha256`.

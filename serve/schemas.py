@@ -278,7 +278,8 @@ class ModelInfo(BaseModel):
     )
     outputs: list[str] = Field(
         description="The ONNX file's outputs: `probabilities`, then any of `defect_map` (a grid with "
-        "one value for each 16 × 16 pixels of the input, which is 0 where the defect score would be 0.5), "
+        "one value for each 16 × 16 pixels of the input, row by row from the top. Higher is more defective, "
+        "and -5, 0 and 5 stand for defect scores of about 0.01, 0.5 and 0.99), "
         "`unfamiliarity` (over 1 if the image is unfamiliar) and `embedding` (numbers that are "
         "close for similar images).",
         examples=[["probabilities", "unfamiliarity"]],

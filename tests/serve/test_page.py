@@ -478,9 +478,7 @@ def test_the_tally_counts_and_names_the_files_that_were_not_inspected(browser, t
             assert passed.value_of_css_property(style) != failed.value_of_css_property(style)
         for name in "abc":
             browser.execute_script(HAND_OVER, "paste", f"{name}.jpg", [])
-        assert texts(browser, "#tally")[0].endswith(
-            "6 files below. Not inspected: 4 (c.jpg, b.jpg, a.jpg and 1 more)."
-        )
+        assert texts(browser, "#tally")[0].endswith("6 files below. Not inspected: 4 (c.jpg, b.jpg, a.jpg and 1 more).")
 
 
 def test_the_api_page_has_working_examples_with_no_placeholder_and_explains_their_words(browser, tmp_path):
