@@ -232,7 +232,8 @@ def _reduce_precision(
         return {form: to_fp16(graph) for form, graph in graphs.items()}
     # Held-out images come first. Calibrating on the second half leaves the gate images that nothing was fitted to.
     chosen = np.arange(len(images)) >= len(images) // 2
-    if isinstance(network, Inspector):  # Its few defects all come early, and would be clipped by the others' ranges.
+    # An inspector's few labelled defects all lie in the first half, and ranges set without them would clip them.
+    if isinstance(network, Inspector):
         chosen |= np.isin(targets, network.bad)
     calibration = images[chosen]
     if not any(graph.traced for graph in graphs.values()):

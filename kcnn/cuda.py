@@ -129,7 +129,7 @@ class _Bucket:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         # With the batch fixed, arithmetic on shapes, which ONNX Runtime would give to the CPU, folds into constants.
         options.add_free_dimension_override_by_name(batch_axis, self.size)
-        # The default search makes a bucket take five times as long to build, and it finds no faster convolutions.
+        # cuDNN's default search for convolution algorithms takes five times as long, and finds no faster ones.
         settings = {
             "device_id": gpu,
             "enable_cuda_graph": 1,

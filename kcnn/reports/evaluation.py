@@ -35,7 +35,7 @@ class Evaluation:
     recipe: Recipe
     examples: list[Example]
     predictions: list[dict[str, Any]]
-    """Each also has `chance_of_bad`, the summed probability of the classes that the model rejects."""
+    """Each prediction also has `chance_of_bad`, the summed probability of the classes that the model rejects."""
     figures: dict[str, Any]
     model: LoadedModel | None = None
     renamed: tuple[str, ...] = ()

@@ -23,9 +23,10 @@ FENCE = 4.0
 They must also be at least `SLOPE` above the median. About 1% of the benchmark's good parts meet both conditions."""
 SUSPECT = 0.5
 """A label with a higher doubt than this is a suspect."""
-MOST_SUSPECT, FEW = 0.1, 4
-"""At most this share of the good parts is taken to be mislabelled, or this many if that is more. A larger number of
-strange ones may be a second kind of good part."""
+MOST_SUSPECT = 0.1
+"""At most this share of the good parts is taken to be mislabelled, since more may be a second kind of good part."""
+ALWAYS_ALLOWED = 4
+"""This many good parts may be suspects even where they are more than the share `MOST_SUSPECT`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Limit:
     """The answers without the suspects."""
     figures: dict[str, Any]
     spared: int
-    """How many further good images would be suspects, if there were no cap on their number."""
+    """This many further good images would be suspects, if there were no cap on their number."""
 
     @property
     def suspects(self) -> NDArray[np.uint64]:
@@ -114,7 +115,7 @@ def without_suspects(data: TrainingSet, good: Sequence[int], margins: Tensor, ro
 def doubts_of(odds: NDArray[np.float64], good: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Return a figure from 0 to 1 for each image, which is over `SUSPECT` for a `good` one far beyond the rest."""
     (fence, deviation), highest = _fence(odds[good]), np.sort(odds[good])[::-1]
-    fence = max(fence, highest[: max(FEW, int(MOST_SUSPECT * len(highest))) + 1].min())
+    fence = max(fence, highest[: max(ALWAYS_ALLOWED, int(MOST_SUSPECT * len(highest))) + 1].min())
     return np.asarray(good * torch.tensor((odds - fence) / deviation).sigmoid().numpy())
 
 

@@ -25,8 +25,9 @@ MARKS_SCALE = 0.3
 SLOPE = 3.0
 """The map's log-odds rise by this much for each unit of the measures. See `Inspector.scales`."""
 KIND_CAP = 3.0
-"""Cells count equally in naming a defect if their measure is over this and over half of the highest, so that the whole
-defect is seen and not just its peak. The cap is not relative to the limit, or moving the limit would change names."""
+"""A defect's kind is named from a weighted mean of the cells' features. Cells whose measure is over both this value and
+half of the image's highest all get the same weight, so that the whole defect counts and not just its peak. This value
+does not follow the limit, so that another --false-rejects gives the same names."""
 
 
 class Inspector(Network):

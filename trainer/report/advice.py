@@ -56,7 +56,7 @@ def next_steps(
 
 
 def time_steps(run: Run) -> list[Step]:
-    """Advise more minutes if one of the run's warnings is about them."""
+    """Return the advice to train for longer if a warning says that --minutes ran out, and otherwise no step."""
     if not (run.settings["minutes"] and any("--minutes" in warning for warning in run.metrics["warnings"])):
         return []
     return [Step("Train again with more minutes.", train_again(run, minutes=LONGER * run.settings["minutes"]))]
@@ -112,10 +112,10 @@ def _teacher_steps(run: Run, mix: Mix, estimate: Estimate, raced: bool) -> list[
             reason = "A far larger network, DINOv2, is part of its teacher and may be more accurate. "
             reason += "It takes about 0.2 s an image. To train it:"
             steps.append(Step(reason, again))
-        name = "minutes" if settings["minutes"] else "steps"
-        picked = {"arch": run.architecture.name, "size": f"{run.recipe.width}x{run.recipe.height}", "max_ms": None}
-        longer = train_again(run, **{name: LONGER * settings[name]}, **(picked if raced else {}))
         if not time_steps(run):
+            name = "minutes" if settings["minutes"] else "steps"
+            picked = {"arch": run.architecture.name, "size": f"{run.recipe.width}x{run.recipe.height}", "max_ms": None}
+            longer = train_again(run, **{name: LONGER * settings[name]}, **(picked if raced else {}))
             steps.append(Step("Its teacher scored higher in the test, so training for longer may help.", longer))
     if own < GOOD_ENOUGH and settings["kernel"] == ["none"] and not settings["freeze"]:
         steps.append(Step("Train with a teacher, which helps most with few labels.", train_again(run, kernel=None)))
