@@ -38,6 +38,7 @@ def write_sidecar(model: Path, metadata: Metadata) -> None:
         "threshold": metadata.threshold,
         "reject": metadata.reject and asdict(metadata.reject),
         **({"false_rejects": metadata.false_rejects} if metadata.false_rejects else {}),
+        **({"frame_size": metadata.frame_size} if metadata.frame_size else {}),
         "calibrated": metadata.calibrated,
         "version": metadata.version,
         "sha256": hashlib.sha256(model.read_bytes()).hexdigest(),

@@ -29,6 +29,8 @@ RANKS = 8, 64
 """The check keeps at least and at most this many directions of the last features."""
 WEIGHTS_SHARE = 0.2
 """Within `RANKS`, the kept directions may add this share to the number of the network's weights."""
+LIGHT, NOISE = 0.15, 2.0
+"""A --good model's check allows the change of light that training does, and noise of this many grey levels."""
 MANY_FOREIGN = 0.2
 """Export warns if over this share of the unlabelled images is unlike the labelled ones."""
 
@@ -71,7 +73,8 @@ def with_unfamiliarity(
     """Return `graph` with the check fitted to `reference`, and the counts of images that were used and left out.
 
     A model with a target for its `false_rejects` gives the check a small part of them. Its check also learns parts with
-    drawn defects, so that a part with a real one is rejected as a defect, and not as unfamiliar.
+    drawn defects, so that a part with a real one is rejected as a defect, and not as unfamiliar. Those parts are in
+    slightly other light, or else a background that is pure white in every training image would have to stay so.
     """
     g = Builder(UNFAMILIARITY)
     early, late = summarise(g, graph, network, reference.images), g.to_float(graph.features.name)
@@ -82,7 +85,7 @@ def with_unfamiliarity(
     used = without_foreign(measured, labelled, rank)
     counts = {"images": len(used), "left_out": len(reference.images) - len(used)}
     if false_rejects:
-        copies = marked_copies(reference.images[:labelled])
+        copies = _in_other_light(marked_copies(reference.images[:labelled]))
         drawn = replace(reference, images=copies, groups=reference.groups[:labelled])
         used = used.joined(_measure(g, graph, early, late, drawn))
     weights = calibrated_weights(used, rank, false_rejects and false_alarms(false_rejects), labelled)
@@ -137,6 +140,17 @@ def without_foreign(images: ImageFeatures, labelled: int, rank: int) -> ImageFea
             counted(len(pool), "unlabelled sample"),
         )
     return images[np.r_[:labelled, labelled + np.flatnonzero(familiar)]]
+
+
+def _in_other_light(images: Images) -> Images:
+    """Return the images, each a little darker or lighter, and with a little noise."""
+    random = np.random.default_rng(0)
+    gains, noise = np.exp(random.uniform(-LIGHT, LIGHT, len(images))), random.uniform(0, NOISE, len(images))
+    changed = (
+        image * gain + random.normal(0, spread, (*image.shape[:2], 1))
+        for image, gain, spread in zip(images, gains, noise, strict=True)
+    )
+    return np.stack([image.round().clip(0, 255).astype(np.uint8) for image in changed])
 
 
 def _degraded(image: Images, random: np.random.Generator) -> Images:

@@ -4,6 +4,7 @@ import functools
 import io
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, overload
@@ -104,6 +105,9 @@ class Classifier:
         top: int = 5,
         *,
         smooth: int = 1,
+        parts: bool = False,
+        empty: str | os.PathLike[str] | None = None,
+        cut_out: bool | None = None,
         camera_size: str | None = None,
         certificate: str | os.PathLike[str] | None = None,
     ) -> Generator[Prediction, None, None]:
@@ -111,15 +115,26 @@ class Classifier:
 
         Each prediction also has `"frame"`, `"seconds"` and `"damaged"`. A live source gives its newest frame, counts
         the frames `"dropped"` so far, says if it is `"frozen"`, and reconnects when the connection is lost. A damaged
-        clip raises ImageError after its last frame. The other arguments are the flags of `kcnn predict`.
+        clip raises ImageError after its last frame. With `parts`, each prediction is for one part that passes, and the
+        source may also be a folder of numbered frames. The other arguments are the flags of `kcnn predict`.
         """
         _check_top(top)
         session, settings = self.session, LiveSettings(camera_size, Path(certificate) if certificate else None)
         settings.check_use(live_source(source))
+        if parts and smooth != 1:
+            raise KcnnError("A part's verdict rests on all its frames already. Leave out smooth.")
         if self._threads != 1 and session.provider == CPU_PROVIDER and live_source(source) is None:
             # Each core works on its own frame, so the session needs one thread. More would compete with the decoder.
             self._clip_session = session = self._clip_session or Session(session.content, "cpu", 1)
         frames = VideoFrames(source, self._threads or batches.default_threads(), settings)
+        if parts or empty or cut_out is not None:  # These modules are slow to import.
+            from kcnn.datasets.folders import find_frames
+            from kcnn.parts.judging import predict_parts
+            from kcnn.parts.settings import StationSettings
+
+            cutting = StationSettings(parts=parts, empty=Path(empty) if empty else None, cut_out=cut_out)
+            stills = find_frames(frames.clip) if frames.clip and frames.clip.is_dir() else ()
+            return predict_parts(session, self.decision, replace(frames, stills=stills), top, cutting)
         return predict_frames(session, self.decision, frames, top, smooth)
 
     def embed(self, image: ImageSource | Iterable[Any], *, bgr: bool = False) -> NDArray[np.float32]:

@@ -24,6 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.defect_maps import where
+from kcnn.images.shapes import is_wrong_size
 from kcnn.metadata import DEFECT_MAP, OUTPUT_NAME, UNFAMILIARITY, Metadata
 from kcnn.rejecting import EVEN_ODDS, FALSE_ALARMS, MISSES_UNKNOWN, Tradeoff
 from kcnn.text import counted, percent
@@ -35,11 +36,11 @@ if TYPE_CHECKING:  # Importing this module must not load ONNX Runtime, since dat
 
 Prediction: TypeAlias = dict[str, Any]
 
-FLAGS = ("uncertain", "unfamiliar", "reject", "out_of_range")
+FLAGS = ("uncertain", "unfamiliar", "reject", "out_of_range", "wrong_size")
 """The keys of a prediction that are true when its image needs attention."""
 VIDEO_FLAGS = ("damaged", "frozen")
 """Only the predictions for a video's frames have these further flags."""
-UNJUDGED = ("damaged", "out_of_range", "unfamiliar")
+UNJUDGED = ("damaged", "wrong_size", "out_of_range", "unfamiliar")
 """These flags mean that the scores cannot be trusted. A model with a reject rule rejects such an image, and gives the
 first true flag as the `reason`."""
 KEEP_REASONS = ("rejected", "unfamiliar", "doubtful")
@@ -74,6 +75,8 @@ class Decision:
             self.requested_threshold = self.reject.threshold if self.reject and not goal.flags else self.threshold
         self._reject_columns = [self.labels.index(label) for label in self.reject.classes] if self.reject else []
         self._checks_range = metadata.recipe.levels is not None
+        # Without a region the whole image is seen, so another shape matters only where no bad part may pass.
+        self._frame_size = metadata.frame_size if self.reject or metadata.recipe.region else None
 
     def prediction(
         self, outputs: Outputs, top: int, row: int = 0, image: Loaded | None = None, damaged: bool | None = None
@@ -94,10 +97,13 @@ class Decision:
             result["unfamiliar"] = outputs[UNFAMILIARITY].item(row) > 1
         if (out_of_range := image is not None and image.out_of_range) or self._checks_range:
             result["out_of_range"] = out_of_range
+        if self._frame_size:
+            size = image.size if image else None
+            result["wrong_size"] = size is not None and is_wrong_size(size, self._frame_size, self.metadata.recipe)
         if damaged is not None:
             result["damaged"] = damaged
         if self.reject:
-            bad = sum(map(scores.item, self._reject_columns))
+            bad = self.chance_of_bad(outputs, row)
             self._set_reject(result, likely_bad := bad >= self.reject.threshold)
             if self._has_map:
                 result["defect_score"] = min(1.0, bad)
@@ -105,6 +111,10 @@ class Decision:
                     size = image.size if image else None
                     result["where"] = where(outputs[DEFECT_MAP][row], self.metadata.recipe, size)
         return result
+
+    def chance_of_bad(self, outputs: Outputs, row: int) -> float:
+        """Return what the reject threshold applies to: the summed probability of the bad classes, if there are any."""
+        return float(sum(map(outputs[OUTPUT_NAME][row].item, self._reject_columns)))
 
     def predictions(self, outputs: Outputs, top: int, images: Sequence[Loaded] | None = None) -> list[Prediction]:
         """Return the prediction for each image of a batch."""
@@ -135,6 +145,11 @@ class Decision:
         least = DOUBTFUL_SCORE if self.threshold is None else self.threshold
         return "doubtful" if prediction["score"] < least or unjudged_reason(prediction) else None
 
+    def record(self, prediction: Mapping[str, Any], source: str, group: str | None = None) -> dict[str, Any]:
+        """Return what the log of `--keep` says about an image."""
+        threshold = {"reject_threshold": self.reject.threshold} if self.reject else {}
+        return {"source": source, **prediction, **threshold, "version": self.metadata.version, "group": group}
+
     def further_keys(self) -> list[str]:
         """Return the keys that this model adds to a prediction's labels and scores, in the order of a CSV's columns."""
         present = {
@@ -142,6 +157,7 @@ class Decision:
             "unfamiliar": self._checks_familiarity,
             "reject": self.reject is not None,
             "out_of_range": self._checks_range,
+            "wrong_size": self._frame_size is not None,
             "calibrated": not self.metadata.calibrated,
             "reason": self.reject is not None,
             "defect_score": self._has_map,
@@ -180,18 +196,22 @@ class Decision:
             sentences.append(f"An unfamiliar image is rejected too, as about {FALSE_ALARMS:.1%} of good ones are.")
         return " ".join(sentences)
 
-    def _set_reject(self, result: Prediction, likely_bad: bool) -> None:
-        """Set `reject` and its `reason`. An image passes only if it could be judged, and is not `likely_bad`.
+    def refuse(self, result: Prediction, reason: str) -> None:
+        """Mark a prediction as rejected for this `reason`.
 
-        A rejected image whose label is a good class is marked as uncertain too. A program that reads only the label and
-        `uncertain` then still sees every rejected image.
+        If its label is a good class, it is marked as uncertain too. A program that reads only the label and `uncertain`
+        then still sees every rejected image.
         """
-        assert self.reject
-        reason = unjudged_reason(result) or ("defect" if likely_bad else None)
-        contradicts_label = reason is not None and result["label"] not in self.reject.classes
-        result["uncertain"], result["reject"] = result.get("uncertain", False) or contradicts_label, reason is not None
-        if reason:
-            result["reason"] = reason
+        contradicts_label = not self.reject or result["label"] not in self.reject.classes
+        result |= {"uncertain": result.get("uncertain", False) or contradicts_label, "reject": True, "reason": reason}
+        if reason in result:
+            result[reason] = True
+
+    def _set_reject(self, result: Prediction, likely_bad: bool) -> None:
+        """Set `reject` and its `reason`. An image passes only if it could be judged, and is not `likely_bad`."""
+        result["uncertain"], result["reject"] = result.get("uncertain", False), False
+        if reason := unjudged_reason(result) or ("defect" if likely_bad else None):
+            self.refuse(result, reason)
 
 
 def worst_defect(predictions: Iterable[Prediction]) -> Prediction:

@@ -99,6 +99,8 @@ class Metadata:
     """The first signatures in `trained_on` are those of labelled images of these classes."""
     false_rejects: float | None = None
     """Only a model that was trained with `--good` has this. It is set to reject this share of new good parts."""
+    frame_size: tuple[int, int] | None = None
+    """The typical width and height of the training images, if most had one shape, as a fixed camera's do."""
 
     @property
     def version(self) -> str | None:
@@ -123,6 +125,7 @@ class Metadata:
             "trained_on": self.trained_on,
             "trained_classes": self.trained_classes or None,
             "false_rejects": self.false_rejects,
+            "frame_size": self.frame_size,
         }
         fields |= {key: value for key, value in optional.items() if value is not None}
         return {f"kcnn.{key}": json.dumps(value) for key, value in fields.items()}
@@ -164,6 +167,9 @@ class Metadata:
             _require(
                 share is None or (rule and type(share) is float and 0 < share < 1), "false_rejects", share, "a share"
             )
+            size = json.loads(props.get("kcnn.frame_size", "null"))
+            is_size = isinstance(size, list) and [type(side) is int and side > 0 for side in size] == [True, True]
+            _require(size is None or is_size, "frame_size", size, "a width and a height")
             evidence = Evidence.from_dict(scores, len(labels))
             _require(scores is None or evidence is not None, "evidence", scores, "right and wrong scores by class")
             if calibrated is None:  # Version 1 lacks this key, and its files without a checksum never hold evidence.
@@ -183,6 +189,7 @@ class Metadata:
                 options,
                 tuple(classes),
                 share,
+                size and tuple(size),
             )
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             cause = f"{error.args[0]} is missing" if isinstance(error, KeyError) else error

@@ -1,9 +1,9 @@
 """Predictions for many images or for a video, from an exported model or a run."""
 
+import math
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from kcnn.decision import Decision, Prediction
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images import Loaded, load_flagged
 from kcnn.images.batches import attempts, default_threads, in_batches
-from kcnn.images.sources import Frame, Source, file_of
+from kcnn.images.sources import Frame, Source, file_of, path_of
 from kcnn.keeping import Keeper, Offer
 from kcnn.runtime import LoadedModel, Outputs
 from kcnn.video.addresses import live_source
 from kcnn.video.clips import DecodedFrame
 from kcnn.video.live import PAUSE_SECONDS
+from kcnn.video.scanning import MAX_GROUP_SECONDS
 from kcnn.video.streaming import VideoFrames, map_frames
 
 MAX_SMOOTHED_FRAMES = 1000
@@ -40,8 +41,8 @@ def predict_images(
             results.append(result := decision.prediction(outputs, top, next(rows), item))
             if keeper:
                 image, reason = source.read() if isinstance(source, Frame) else source, decision.reason_to_keep(result)
-                is_frame = isinstance(source, Frame)
-                keeper.offer(Offer(image, item.pixels, result["label"], reason, is_frame, file_of(source)))
+                is_frame, record = isinstance(source, Frame), decision.record(result, str(path_of(source)))
+                keeper.offer(Offer(image, item.pixels, result["label"], reason, is_frame, file_of(source), record))
         return results
 
     in_order = any(isinstance(source, Frame) for source in sources)  # One thread decodes a clip only once.
@@ -64,7 +65,7 @@ def predict_frames(
         raise KcnnError(f"smooth is {smooth}. Give a number of frames from 1 to {MAX_SMOOTHED_FRAMES:,}.")
     recent: deque[tuple[Outputs, Prediction]] = deque(maxlen=smooth)
     metadata, live, previous_seconds = model.metadata, live_source(video.source) is not None, 0.0
-    clip = None if live else Path(str(video.source))
+    recording, group, group_seconds = video.recording() if keeper else "", "", -math.inf
 
     def run(frame: DecodedFrame) -> tuple[Loaded, Outputs]:
         loaded = load_flagged(frame.pixels, metadata.recipe, bgr=True)
@@ -74,8 +75,11 @@ def predict_frames(
         for yielded, (frame, (loaded, outputs)) in enumerate(frames):
             result = decision.prediction(outputs, top, 0, loaded, frame.damaged)
             if keeper and not frame.damaged:  # Smoothing comes later, since it would hide the hard frames.
-                reason = decision.reason_to_keep(result)
-                keeper.offer(Offer(frame.pixels, loaded.pixels, result["label"], reason, True, clip))
+                reason, place = decision.reason_to_keep(result), {"frame": frame.number, "seconds": frame.seconds}
+                if frame.seconds - group_seconds >= MAX_GROUP_SECONDS:
+                    group, group_seconds = f"{recording} from frame {frame.number}", frame.seconds
+                record = decision.record(place | result, video.name, group)
+                keeper.offer(Offer(frame.pixels, loaded.pixels, result["label"], reason, True, video.clip, record))
             if live and frame.seconds - previous_seconds > PAUSE_SECONDS:
                 recent.clear()
             if smooth > 1:

@@ -47,6 +47,17 @@ def upper_limit(scores: NDArray[np.float64], groups: int, share: float) -> float
     return float(np.interp(rank, np.arange(1, count + 1), highest) + beyond + _TIE)
 
 
+def error_rate(wrong: NDArray[np.bool_], units: NDArray[np.int64]) -> dict[str, Any]:
+    """Count the images that are `wrong`, and give their share with its 95% interval. `units` are the images' groups."""
+    count, total = int(wrong.sum()), len(wrong)
+    return {
+        "count": count,
+        "of": total,
+        "rate": count / total if total else None,
+        "interval": share_interval(wrong, units),
+    }
+
+
 @dataclass(frozen=True)
 class Reject:
     """An image is rejected if the probabilities of `classes` sum to `threshold` or more."""
@@ -97,17 +108,11 @@ class Tradeoff:
 
     def at(self, threshold: float) -> dict[str, Any]:
         """Count the missed bad images and the rejected good ones at `threshold`, each with a 95% interval."""
-
-        def errors(wrong: NDArray[np.bool_], among: NDArray[np.bool_]) -> dict[str, Any]:
-            count, total = int(wrong[among].sum()), int(among.sum())
-            interval = share_interval(wrong[among], self.units[among])
-            return {"count": count, "of": total, "rate": count / total if total else None, "interval": interval}
-
         rejected = self.scores >= threshold
         return {
             "threshold": threshold,
-            "missed": errors(~rejected, self.bad),
-            "false_rejects": errors(rejected, ~self.bad),
+            "missed": error_rate(~rejected[self.bad], self.units[self.bad]),
+            "false_rejects": error_rate(rejected[~self.bad], self.units[~self.bad]),
         }
 
     def table(self, offered: Mapping[float, float | None], chosen: float | None = None) -> list[dict[str, Any]]:

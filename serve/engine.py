@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from time import perf_counter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from kcnn.serve.errors import busy_error
 from kcnn.serve.jobs import ImageResult, Job, fail_jobs, run_model
 from kcnn.serve.metrics import Metrics
 from kcnn.serve.model import ServedModel
+from kcnn.serve.options import DEFAULT_TOP
 from kcnn.serve.settings import MB, Limits
 
 Image: TypeAlias = bytes | NDArray[np.uint8]
@@ -82,7 +83,7 @@ class Engine:
             raise TooLargeError(f"A request may hold {self._limits.max_queue} images (--max-queue). Send fewer.")
 
     def submit(
-        self, model: ServedModel, images: Sequence[Image], decision: Decision | None = None
+        self, model: ServedModel, images: Sequence[Image], decision: Decision | None = None, request_id: Any = None
     ) -> list[asyncio.Future[ImageResult | KcnnError]]:
         """Queue all of a request's images or none, and return a future for each. `--keep` goes by `decision`.
 
@@ -92,7 +93,7 @@ class Engine:
         self.check_image_count(len(images))
         self.check_not_full()
         loop, now, recipe = asyncio.get_running_loop(), perf_counter(), model.session.metadata.recipe
-        jobs = [Job(model, image, loop.create_future(), now, recipe, decision) for image in images]
+        jobs = [Job(model, image, loop.create_future(), now, recipe, decision, request_id) for image in images]
         self._enqueue(jobs)
         return [job.future for job in jobs]
 
@@ -225,8 +226,12 @@ class Engine:
             # A tensor is a view of its request's whole body, which the copy lets Python free.
             original = job.image if isinstance(job.image, bytes) else job.image.copy()
             decision = job.decision or job.model.decision
-            prediction = result.prediction(decision, 1)
-            keeper.offer(Offer(original, job.pixels, prediction["label"], decision.reason_to_keep(prediction)))
+            prediction, is_named = result.prediction(decision, DEFAULT_TOP), job.request_id not in (None, "")
+            label, reason = prediction["label"], decision.reason_to_keep(prediction)
+            record = decision.record(
+                {"id": job.request_id} | prediction, "request", str(job.request_id) if is_named else None
+            )
+            keeper.offer(Offer(original, job.pixels, label, reason, record=record, is_named=is_named))
 
 
 def _run_batches(jobs: Iterable[Job]) -> Iterator[tuple[list[Job], int, float, float]]:

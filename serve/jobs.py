@@ -45,6 +45,8 @@ class Job:
     recipe: Recipe
     decision: Decision | None = None
     """The request's decision chooses the images for `--keep`. If this is None, the model's own decision does."""
+    request_id: Any = None
+    """The client gave its request this `id`, which `--keep` logs."""
     only_decode: bool = False
     pixels: Any = None
     out_of_range: bool = False

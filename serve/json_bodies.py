@@ -3,12 +3,12 @@
 import base64
 import json
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, StrictFloat, StrictInt, ValidationError
 
 from kcnn.errors import KcnnError, TooLargeError
-from kcnn.serve.options import MAX_LENGTH, MAX_VALUES, OPTIONS, Options, from_fields
+from kcnn.serve.options import ID, MAX_LENGTH, MAX_VALUES, OPTIONS, Options, from_fields
 
 MAX_OTHER_VALUES = 1000
 """A body may hold about this many values besides its images."""
@@ -37,8 +37,8 @@ def is_json(body: bytes) -> bool:
     return _JSON_START.match(body) is not None
 
 
-def read_json(body: bytes, max_images: int) -> tuple[list[bytes], Options]:
-    """Return the image files and the options in a JSON body."""
+def read_json(body: bytes, max_images: int) -> tuple[list[bytes], Options, Any]:
+    """Return the image files, the options and any `id` in a JSON body."""
     # A long text is quick to parse, but millions of small values are not. An image takes up to two commas.
     if body.count(b",") > 2 * max_images + MAX_OTHER_VALUES:
         raise TooLargeError(f"The JSON has too many values. It may hold {max_images} images (--max-queue), in base64.")
@@ -55,7 +55,7 @@ def read_json(body: bytes, max_images: int) -> tuple[list[bytes], Options]:
     for name in OPTIONS:
         if (given := getattr(fields, name)) is not None:
             pairs += [(name, str(value)) for value in (given if isinstance(given, list) else [given])]
-    return files, from_fields(pairs)
+    return files, from_fields(pairs), (fields.model_extra or {}).get(ID)
 
 
 def other_fields(parsed: BaseModel) -> list[tuple[str, str]]:

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import parse_qsl
 
 from kcnn.errors import KcnnError
@@ -16,6 +17,8 @@ Options = dict[str, list[str]]
 DEFAULT_TOP = 5
 GOAL_OPTIONS = ("threshold", "target_precision", "target_recall", "reject")
 OPTIONS = ("top_k", "model", *GOAL_OPTIONS)
+ID = "id"
+"""This field changes no answer, so a client's own fields, such as `ids`, are not taken for misspellings of it."""
 MAX_LENGTH = 1024
 MAX_VALUES = 128
 MIN_SIMILARITY = 0.82
@@ -78,6 +81,16 @@ def _comparable(name: str, values: list[str]) -> set[str] | set[float]:
 def model_name(options: Options) -> str | None:
     """Return the name of the requested model, or None for the default model."""
     return options["model"][0] if "model" in options else None
+
+
+def request_id(query: Options, in_body: Any) -> Any:
+    """Return the request's `id` as it was given, from the query or the body, or None if it has none."""
+    given = query[ID][0] if ID in query else in_body
+    if in_body is not None and str(in_body) != str(given):
+        raise KcnnError("id is given in the query and in the body, and the two differ. Give it once.")
+    if len(str(given)) > MAX_LENGTH:
+        raise KcnnError(f"id is over {MAX_LENGTH} characters long.")
+    return given
 
 
 def top_k(options: Options) -> int:

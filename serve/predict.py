@@ -35,14 +35,18 @@ class PredictRequest(NamedTuple):
     model: ServedModel
     decision: Decision
     top: int
+    id: Any
+    """The client's own name for the request, or None."""
 
     def provenance(self) -> dict[str, Any]:
-        """Return the reply's fields that name the model which answered, and any threshold that the request chose."""
+        """Return the reply's fields that name the model which answered, and any `id` and threshold of the request."""
         fields: dict[str, Any] = {"model": self.model.name, "sha256": self.model.session.sha256}
         if self.model.session.metadata.version:
             fields["version"] = self.model.version
         if self.decision.requested_threshold is not None:
             fields["threshold"] = self.decision.requested_threshold
+        if self.id is not None:
+            fields["id"] = self.id
         return fields
 
 
@@ -57,7 +61,7 @@ async def predict(request: Request) -> Response:
         if len(parsed.files) > 1:
             raise KcnnError(f"/predict takes one image, not {len(parsed.files)}. Send several to /predict/batch.")
         began = perf_counter()
-        outcome = await service.engine.submit(parsed.model, [parsed.files[0].content], parsed.decision)[0]
+        outcome = await service.engine.submit(parsed.model, [parsed.files[0].content], parsed.decision, parsed.id)[0]
     if isinstance(outcome, KcnnError):
         raise outcome
     reply = json_reply(outcome.prediction(parsed.decision, parsed.top) | parsed.provenance())
@@ -76,7 +80,9 @@ async def predict_batch(request: Request) -> Response:
     service, results = service_of(request), []
     with Upload(service, request) as upload:
         parsed = _parse_request(request, upload.headers, await upload.read())
-        futures = service.engine.submit(parsed.model, [file.content for file in parsed.files], parsed.decision)
+        futures = service.engine.submit(
+            parsed.model, [file.content for file in parsed.files], parsed.decision, parsed.id
+        )
         for file, future in zip(parsed.files, futures, strict=True):
             outcome = await future
             if isinstance(outcome, KcnnError):
@@ -89,12 +95,13 @@ async def predict_batch(request: Request) -> Response:
 def _parse_request(request: Request, headers: dict[bytes, bytes], body: bytes) -> PredictRequest:
     """Read the files and options of a request."""
     service = service_of(request)
-    query, fields = options.from_query(request.scope["query_string"]), options.Options()
+    query = options.from_query(request.scope["query_string"], (*options.OPTIONS, options.ID))
+    fields, own_id = options.Options(), None
     content_type = headers.get(b"content-type", b"")
     if is_form(content_type):
-        files, fields = _read_form(service, body, content_type)
+        files, fields, own_id = _read_form(service, body, content_type)
     elif is_json(body):
-        images, fields = read_json(body, service.settings.limits.max_queue)
+        images, fields, own_id = read_json(body, service.settings.limits.max_queue)
         files = [FormPart("image", None, image) for image in images]
     else:
         files = [FormPart("file", None, body)] if body else []
@@ -106,11 +113,14 @@ def _parse_request(request: Request, headers: dict[bytes, bytes], body: bytes) -
     given = options.combined(query, fields)
     model = service.models.get(options.model_name(given))
     request.scope["kcnn.version"] = model.version
-    return PredictRequest(files, model, model.decision_for(options.goal(given)), options.top_k(given))
+    decision = model.decision_for(options.goal(given))
+    return PredictRequest(files, model, decision, options.top_k(given), options.request_id(query, own_id))
 
 
-def _read_form(service: Service, body: bytes, content_type: bytes) -> tuple[list[FormPart], options.Options]:
-    """Return the files of a form, whatever their fields are called, and the form's options."""
+def _read_form(
+    service: Service, body: bytes, content_type: bytes
+) -> tuple[list[FormPart], options.Options, str | None]:
+    """Return the files of a form, whatever their fields are called, and the form's options and `id`."""
     max_parts = service.settings.limits.max_queue + MAX_OTHER_FIELDS
     files: list[FormPart] = []
     others: list[FormPart] = []
@@ -122,9 +132,8 @@ def _read_form(service: Service, body: bytes, content_type: bytes) -> tuple[list
     if len(others) > MAX_OTHER_FIELDS:
         raise KcnnError(f"The form has over {MAX_OTHER_FIELDS} fields that are not files.")
     if not files:  # Some clients send bytes with no file name.
-        unknown = [part for part in others if part.field not in options.OPTIONS and part.content]
+        unknown = [part for part in others if part.field not in (*options.OPTIONS, options.ID) and part.content]
         files = unknown if len(unknown) == 1 else []
     # A character takes up to four bytes, so a value that is cut here is still refused as too long.
-    return files, options.from_fields(
-        [(part.field, part.content[: 5 * options.MAX_LENGTH].decode(errors="replace")) for part in others]
-    )
+    pairs = [(part.field, part.content[: 5 * options.MAX_LENGTH].decode(errors="replace")) for part in others]
+    return files, options.from_fields(pairs), dict(pairs).get(options.ID)

@@ -141,7 +141,7 @@ async def infer(request: Request, name: ModelName) -> Response:
       files in base64. For pixels, they are `UINT8`, `[n, height, width, channels]`, and numbers from 0 to 255.
     - `outputs` is optional, and names the outputs that you want, such as `[{"name": "reject"}]`. The default is all.
     - `parameters` is optional. With `{"binary_data_output": true}`, the outputs follow the reply's JSON as raw bytes.
-    - `id` is optional, and comes back in the reply.
+    - `id` is optional, and comes back in the reply. It also goes in the log of `--keep`.
 
     Outputs that are named like keys of `/predict`'s reply mean the same, but are never absent. So `reason` is empty for
     an image that passed, and `where` is 0, 0, 0, 0 if no place reaches the threshold. The schema `ModelInfo`
@@ -160,7 +160,7 @@ async def infer(request: Request, name: ModelName) -> Response:
         )
         tensor = inference.inputs.pop()
         service.engine.check_image_count(tensors.image_count(tensor, model.session.image_shape))
-        futures = service.engine.submit(model, tensors.read_images(tensor, data))
+        futures = service.engine.submit(model, tensors.read_images(tensor, data), request_id=inference.id)
         del tensor  # Numbers parsed from JSON take far more memory than the upload is charged for.
         outcomes = [await future for future in futures]
     results = []

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from kcnn.metadata import INPUT_NAME
 from kcnn.recipe import Recipe
 from kcnn.rejecting import Reject
-from kcnn.serve.options import DEFAULT_TOP
+from kcnn.serve.options import DEFAULT_TOP, MAX_LENGTH
 
 API_DESCRIPTION = (
     "This page is for programmers. Send an image to `POST /predict`. Pass a part only if the reply's `reject` is "
@@ -42,6 +42,11 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         "probabilities of several. Without a threshold or target, it rejects from 0.5, or from the model's own "
         "threshold if that is lower.",
         {"type": "array", "items": {"type": "string"}},
+    ),
+    "id": (
+        "Your own name for the part, such as its serial number. It comes back in the reply, and goes in the log of "
+        "`--keep`, where the images of one `id` are one group.",
+        {"type": "string", "maxLength": MAX_LENGTH},
     ),
 }
 
@@ -159,8 +164,8 @@ class Prediction(Score):
     )
     reason: str = Field(
         "",
-        description="Why it was rejected: `defect` (for any bad class, whatever its name), `unfamiliar` or "
-        "`out_of_range`. Else absent.",
+        description="Why it was rejected: `defect` (for any bad class, whatever its name), `unfamiliar`, "
+        "`out_of_range` or `wrong_size`. Else absent.",
     )
     defect_score: float = Field(
         0,
@@ -174,6 +179,11 @@ class Prediction(Score):
     )
     out_of_range: bool = Field(
         False, description="Most pixels of a 16-bit or float image are beyond the trained range."
+    )
+    wrong_size: bool = Field(
+        False,
+        description="The image has another shape than the training images, or was already cut to the model's region. "
+        "Absent unless the training images had one shape, and the model has a region or a reject rule.",
     )
     calibrated: bool = Field(
         True,
@@ -199,6 +209,7 @@ class Provenance(Reply):
         description="The threshold for rejecting if the request set the reject rule, and otherwise that for "
         "`uncertain`. Absent unless the request set or chose one.",
     )
+    id: Any = Field("", description="The request's `id`, as it was sent. Absent if it had none.")
 
 
 class Predicted(Prediction, Provenance):

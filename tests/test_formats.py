@@ -76,5 +76,6 @@ def test_a_new_run_holds_every_key_and_tensor_of_the_last_release(tmp_path):
         lambda each: each.read("samples"),
         lambda each: each.read("weights"),
     ):
-        assert part(run).keys() - {"signature_targets", "good"} == part(released).keys()  # These two are new.
+        new = {"signature_targets", "good", "parts", "empty", "frame_size"}
+        assert part(run).keys() - new == part(released).keys()
     assert run.exposure().targets.tolist() and not len(released.exposure().targets)

@@ -65,7 +65,7 @@ def test_a_line_learns_a_new_kind_of_part_from_its_own_frames_without_a_failed_r
     np.testing.assert_allclose([row["score"] for row in of_run], [row["score"] for row in rows], atol=1e-3)
 
     truths = {shot.pixels[..., ::-1].tobytes(): tuesday[shot.number] for shot in Clip(Path("tuesday.avi"))}
-    kept = {path: truths[np.asarray(Image.open(path)).tobytes()] for path in Path("kept").iterdir()}
+    kept = {path: truths[np.asarray(Image.open(path)).tobytes()] for path in Path("kept").glob("*.kept-*")}
     new = [path for path, truth in kept.items() if truth == "aslant"]
     assert 5 <= len(new) <= 10
     kcnn("suggest run1 --unlabeled kept --count 30 --out second.csv")

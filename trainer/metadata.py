@@ -31,6 +31,7 @@ def metadata_of(run: Run, temperature: float) -> Metadata:
         trained_classes=tuple(exposure.targets.tolist()) if exposure else (),
         reject=Reject(bad, EVEN_ODDS) if run.good else None,
         false_rejects=FALSE_REJECTS if run.good else None,
+        frame_size=(size[0], size[1]) if (size := run.metrics.get("frame_size")) else None,
     )
 
 

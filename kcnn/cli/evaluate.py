@@ -1,6 +1,7 @@
 """`kcnn eval`: measure models and runs on labelled images."""
 
 import logging
+import sys
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -10,14 +11,21 @@ from cyclopts import Parameter
 from kcnn.cli.flags import GoalFlags
 from kcnn.cli.models import open_model
 from kcnn.cli.rows import print_csv
-from kcnn.datasets import Example, Layout, read_dataset
+from kcnn.datasets import DataSettings, Example, Layout, read_dataset
 from kcnn.datasets.example import Split
 from kcnn.datasets.labels import unify_spellings
+from kcnn.datasets.settings import region_text
 from kcnn.errors import KcnnError
-from kcnn.reports.evaluation import as_csv, as_text, compare_all, write_report
+from kcnn.reports.comparing import Comparison, compare_all
+from kcnn.reports.eval_page import write_report
+from kcnn.reports.eval_text import as_csv, as_text
 from kcnn.reports.measuring import NamedModel, measure
 from kcnn.reports.pages import check_replaceable
+from kcnn.reports.verdicts import drawbacks
 from kcnn.text import counted
+
+WORSE = 3
+"""This is the exit status of --fail-if-worse. Bad input exits with 1."""
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +35,7 @@ def evaluate(
     json: bool = False,
     csv: bool = False,
     report: Path | None = None,
+    fail_if_worse: bool = False,
     split: Split | None = None,
     skip_unreadable: bool = False,
     include_seen: bool = False,
@@ -43,6 +52,8 @@ def evaluate(
         json: Print one JSON object.
         csv: Print the wrong images as CSV, the surest mistake first.
         report: Also write this HTML page, with the weakest classes and pictures of the worst mistakes.
+        fail_if_worse: With an old and a new model, exit with 3 if the new one lets more bad parts through, or is
+            clearly worse in another way.
         split: The split to use. By default test, else val, else all the images.
         skip_unreadable: Measure without the files that cannot be read, rather than stop.
         include_seen: Do not leave out the images that the model was trained on, or their look-alikes.
@@ -57,18 +68,27 @@ def evaluate(
         raise KcnnError(
             "--include-seen takes one model. A comparison on training images would favour what learnt them."
         )
+    if fail_if_worse and len(paths) != 3:
+        raise KcnnError("--fail-if-worse takes two models, as in: kcnn eval old.onnx new.onnx photos --fail-if-worse")
     if report:
         check_replaceable(report, "eval")
     data = paths[-1]
     if data.suffix == ".onnx" or (data / "run.json").is_file():
         raise KcnnError(f"{data} is a model or a run. Give the labelled images last, as in: kcnn eval {data} photos")
     models = [NamedModel(str(path), *open_model(path, device, threads, goal)) for path in paths[:-1]]
+    if layout and layout.parts:
+        regions = {model.decision.metadata.recipe.region for model in models}
+        if len(regions) > 1:
+            raise KcnnError("With --parts, the models must have the same --region, or none.")
+        layout = DataSettings(**vars(layout), region=region_text(regions.pop()))
     examples, split = _select_split(read_dataset(data, layout), split, data)
     examples = unify_spellings(examples, {label for model in models for label in model.decision.labels})
     evaluations = measure(models, examples, skip_unreadable=skip_unreadable, include_seen=include_seen)
     for each in evaluations:
         each.figures["split"] = split
     comparisons = compare_all(evaluations)
+    for comparison in comparisons:
+        comparison["second_is_worse"] = bool(drawbacks(comparison, "second"))
 
     if report:
         write_report(report, data, evaluations, comparisons)
@@ -82,6 +102,18 @@ def evaluate(
         print(dumps({**shared, "models": figures, "comparisons": comparisons}))
     else:
         print(dumps(evaluations[0].figures) if json else as_text(evaluations, comparisons))
+    if fail_if_worse:
+        _guard(comparisons[0], data)
+
+
+def _guard(comparison: Comparison, data: Path) -> None:
+    """Exit if the second model is worse than the first. Raise KcnnError if the images cannot show that."""
+    if faults := drawbacks(comparison, "second"):
+        log.error("kcnn: %s is worse than %s: it %s.", comparison["second"], comparison["first"], " and ".join(faults))
+        sys.exit(WORSE)
+    rejecting = comparison.get("rejecting")
+    if rejecting and not (rejecting["escapes"]["first"]["of"] and rejecting["false_rejects"]["first"]["of"]):
+        raise KcnnError(f"--fail-if-worse needs both good and bad images in {data} that no model was trained on.")
 
 
 def _select_split(examples: list[Example], split: Split | None, data: Path) -> tuple[list[Example], Split | None]:

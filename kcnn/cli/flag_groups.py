@@ -10,7 +10,7 @@ REST = "Other"
 GROUPS = {
     "Common": "out unlabeled good more-labels arch max-ms minutes steps size target-precision resume overwrite",
     "What to search": "learning-rates gammas deltas",
-    "Reading the data": "path-column label-column images skip-unreadable labels-per-class",
+    "Reading the data": "parts empty path-column label-column images skip-unreadable labels-per-class",
     "Preparing the images": "channels fit region bands augment flip",
     "Measuring accuracy": "folds validation group-column group-by-subfolder group-pattern",
     "The kernel and the network": "kernel pretrained freeze init",

@@ -6,11 +6,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from kcnn.parts.settings import PartSettings
 from kcnn.thresholds import Goal
 
 
 @dataclass(frozen=True, kw_only=True)
-class PileSettings:
+class PileSettings(PartSettings):
     """The fields of `DataSettings` that `kcnn label` and `kcnn suggest` offer."""
 
     unlabeled: tuple[Path, ...] = ()

@@ -23,14 +23,19 @@ class Video(NamedTuple):
 
     source: Path | str | int
     name: str
+    stills: Sequence[Path] = ()
+    """If the source is a folder, these images are its frames."""
 
     @property
     def live(self) -> bool:
         return not isinstance(self.source, Path)
 
 
-def expand_inputs(arguments: Sequence[str]) -> tuple[list[Source | Video], int]:
-    """Return the images and videos that the arguments name, in order, and the number of folders that hold none."""
+def expand_inputs(arguments: Sequence[str], as_frames: bool = False) -> tuple[list[Source | Video], int]:
+    """Return the images and videos that the arguments name, in order, and the number of folders that hold none.
+
+    With `as_frames`, the images of each folder are one video.
+    """
     found: list[Source | Video] = []
     empty_folders = 0
     for argument in arguments:
@@ -38,7 +43,7 @@ def expand_inputs(arguments: Sequence[str]) -> tuple[list[Source | Video], int]:
             if len(arguments) > 1:
                 raise KcnnError(f"{display_name(live)} names a camera or a stream, which never ends. Give it alone.")
             return [Video(live, display_name(live))], 0
-        if not (inside := _folder_inputs(path) if (path := Path(argument)).is_dir() else [_as_input(path)]):
+        if not (inside := _folder_inputs(path, as_frames) if (path := Path(argument)).is_dir() else [_as_input(path)]):
             log.error("kcnn: %s has no images.", path)
             empty_folders += 1
         found += inside
@@ -47,9 +52,9 @@ def expand_inputs(arguments: Sequence[str]) -> tuple[list[Source | Video], int]:
 
 def _as_input(path: Path) -> Source | Video:
     """Return a path as an image file, a whole clip, or the single frame that `clip.mp4#frame=N` names."""
-    clip, number = split_frame(str(path))
-    if number is not None and not path.exists():
-        return ClipFrame(Path(clip), number)
+    clip, place = split_frame(str(path))
+    if place and not path.exists():
+        return ClipFrame(Path(clip), *place)
     if (animation := animation_format(path)) in ("GIF", "PNG") or is_clip(path, trust_suffix=False):
         return Video(path, str(path))
     if animation:
@@ -57,7 +62,7 @@ def _as_input(path: Path) -> Source | Video:
     return path
 
 
-def _folder_inputs(folder: Path) -> Sequence[Source | Video]:
+def _folder_inputs(folder: Path, as_frames: bool) -> Sequence[Source | Video]:
     """Return a folder's images, or its clips if it has no images. Phones save a short clip beside each photo."""
     images, others = sort_files(folder)
     clips = [path for path in others if is_clip(path)]
@@ -69,6 +74,9 @@ def _folder_inputs(folder: Path) -> Sequence[Source | Video]:
         log.warning(
             "Left out %s. Name a clip to label its frames: %s", counted(len(clips), "clip"), some([*map(str, clips)])
         )
+    if as_frames and images:
+        parents = dict.fromkeys(path.parent for path in images)
+        return [Video(each, str(each), [path for path in images if path.parent == each]) for each in parents]
     return images or [Video(clip, str(clip)) for clip in clips]
 
 

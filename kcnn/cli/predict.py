@@ -24,6 +24,7 @@ from kcnn.images.batches import BATCH, default_threads, with_progress
 from kcnn.images.sources import Source, path_of
 from kcnn.keeping import MEGABYTES, Keeper, check_folder
 from kcnn.metadata import UNCALIBRATED
+from kcnn.parts.settings import StationSettings
 from kcnn.predicting import predict_frames, predict_images
 from kcnn.runtime import LoadedModel
 from kcnn.text import counted
@@ -51,6 +52,7 @@ def predict(
     link: bool = False,
     device: str = "auto",
     threads: int | None = None,
+    station: Annotated[StationSettings | None, Parameter(name="*", group="Parts on a line")] = None,
     goal: GoalFlags = None,
     opening: Annotated[LiveSettings | None, Parameter(name="*", group="Cameras and streams")] = None,
 ) -> None:
@@ -71,7 +73,8 @@ def predict(
         device: cpu, cuda, cuda:N, or auto for a GPU where one works.
         threads: CPU threads for the model.
     """
-    inputs, failures = expand_inputs(images)
+    station = station or StationSettings()
+    inputs, failures = expand_inputs(images, station.parts)
     videos = [each for each in inputs if isinstance(each, Video)]
     live, files_only = any(video.live for video in videos), all(isinstance(each, Path) for each in inputs)
     refusals = {
@@ -81,6 +84,8 @@ def predict(
         "--link goes with --sort-into DIR.": link and not sort_into,
         "--sort-into copies image files. To save a video's frames, use --keep DIR.": sort_into and not files_only,
         "--smooth and --events are for a clip or a camera.": (smooth is not None or events) and inputs and not videos,
+        "--parts gives one row for each part. Leave out --smooth and --events.": station.parts and (smooth or events),
+        "--parts takes clips, a camera or folders of numbered frames.": station.parts and len(videos) < len(inputs),
         "An event has one label. Leave out --top.": events and (top or 1) > 1,
     }
     if refusal := next(filter(refusals.get, refusals), None):
@@ -97,9 +102,12 @@ def predict(
     columns = decision.further_keys()
     if videos:
         columns += ["frame", "seconds"]
-    if events:
+    if events or station.parts:
         columns += ["last_frame", "last_seconds"]
-    columns += ["dropped", *VIDEO_FLAGS] if live else ["damaged"] * bool(videos)
+    if station.parts:
+        columns = [*dict.fromkeys([*columns, "reject", "reason", "damaged", "part", "judged_frame", "box"])]
+    else:
+        columns += ["dropped", *VIDEO_FLAGS] if live else ["damaged"] * bool(videos)
     format_row = rows.as_json if json else partial(rows.as_csv, columns) if csv else rows.as_text
     title = None if sys.stdout.isatty() else "Predicting"  # On a terminal, the rows themselves show progress.
     with ExitStack() as stack:
@@ -122,8 +130,14 @@ def predict(
                 failures += _print_image(source, result, format_row, sorter)
             for video in (each for each in members if isinstance(each, Video)):
                 printer = _VideoPrinter(partial(format_row, video.name), Events() if events else None)
-                frames = VideoFrames(video.source, default_threads(), opening, printer.end_event)
-                with closing(predict_frames(loaded, decision, frames, top, window, keeper)) as results:
+                frames = VideoFrames(video.source, default_threads(), opening, printer.end_event, video.stills)
+                if station.parts:
+                    from kcnn.parts.judging import predict_parts  # OpenCV is slow to import, and is an extra.
+
+                    results = predict_parts(loaded, decision, frames, top, station, keeper)
+                else:
+                    results = predict_frames(loaded, decision, frames, top, window, keeper)
+                with closing(results):
                     failures += printer.print_all(results)
         sys.stdout.flush()
     if sorter:

@@ -38,7 +38,8 @@ def as_text(path: str, result: Prediction) -> str:
     """Return a prediction as one tab-separated line, which ends with the true flags, any box and any dropped frames."""
     position = [str(result[key]) for key in _VIDEO_KEYS if key in result]
     cells = [cell for entry in result["top"] for cell in (entry["label"], f"{entry['score']:.4f}")]
-    named = [f"{key}={_cell(result[key])}" for key in ("where", "dropped") if key in result]
+    keys = ("part", "reason", "where") if "part" in result else ("where", "dropped")
+    named = [f"{key}={_cell(result[key])}" for key in keys if key in result]
     return "\t".join(map(printable, [path, *position, *cells, *raised_flags(result), *named])) + "\n"
 
 

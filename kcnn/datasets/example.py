@@ -38,8 +38,8 @@ def identity(example: Example, real_folder: Callable[[str], str] = os.path.realp
 
 def path_order(path: str) -> str:
     """Return a key that sorts paths by name, and a clip's frames by number, so that a clip is decoded in one pass."""
-    file, number = split_frame(path) if "#" in path else (path, None)
-    return path if number is None else f"{file}#frame={number:09}"
+    file, place = split_frame(path) if "#" in path else (path, None)
+    return path if place is None else f"{file}#frame={place.number:09}{place.box or ''}"
 
 
 def combine_chosen(*chosen: str | None) -> str | None:

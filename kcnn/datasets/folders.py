@@ -8,13 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from kcnn.datasets.clips import expand_example, readable_clips
+from kcnn.datasets.clips import expand_example, readable_clips, with_frames_cut
 from kcnn.datasets.example import Example, identity
 from kcnn.datasets.masks import without_masks
+from kcnn.datasets.settings import Layout
 from kcnn.datasets.splits import folder_splits, named_splits
 from kcnn.datasets.walking import walk
 from kcnn.datasets.xml_files import CVAT_FILE
+from kcnn.errors import KcnnError
 from kcnn.images.formats import SUFFIXES, is_image
+from kcnn.keeping import LOG_NAME
 from kcnn.text import counted, some, tidy
 from kcnn.video.files import is_clip
 
@@ -31,6 +34,15 @@ def find_images(root: Path) -> list[Path]:
     return images
 
 
+def find_frames(folder: Path) -> list[Path]:
+    """Return the images of a folder that holds one video's frames, and refuse a folder that does not."""
+    images = find_images(folder)
+    if len({path.parent for path in images}) != 1:
+        problem = "has images in several folders. Name each folder of frames" if images else "has no images"
+        raise KcnnError(f"{folder} {problem}.")
+    return images
+
+
 def sort_files(root: Path, is_pool: Callable[[str], bool] = lambda name: False) -> tuple[list[Path], list[Path]]:
     """Return the images under `root`, and the other files. `walk` explains `is_pool`.
 
@@ -39,7 +51,9 @@ def sort_files(root: Path, is_pool: Callable[[str], bool] = lambda name: False) 
     images: list[Path] = []
     others: list[Path] = []
     for path in walk(root, is_pool=is_pool):
-        (images if path.suffix.lower() in SUFFIXES or (is_image(path) and not is_clip(path)) else others).append(path)
+        if path.name != LOG_NAME:
+            is_still = path.suffix.lower() in SUFFIXES or (is_image(path) and not is_clip(path))
+            (images if is_still else others).append(path)
     return images, others
 
 
@@ -63,7 +77,7 @@ def list_data(root: Path) -> tuple[list[Path], list[Path]]:
     return without_masks(root, files), [file for file in others if file not in found]
 
 
-def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: bool) -> list[Example]:
+def read_folder(root: Path, images: Sequence[Path], layout: Layout, labelled: bool) -> list[Example]:
     """Return an example for each of the `images` under `root`, with the split, label and group of its folders."""
     depth = len(root.parts)
     files = [(path, path.parts[depth:-1]) for path in images]
@@ -87,11 +101,13 @@ def read_folder(root: Path, images: Sequence[Path], grouped: bool, labelled: boo
         if labelled and folders and (split or not splits):  # Images outside the split folders have no class.
             label = None if folders[0] in pools or _UNLABELLED.fullmatch(folders[0]) else tidy(folders[0])
             folders = folders[1:]
-        group = tidy(folders[0]) if grouped and folders else None
+        group = tidy(folders[0]) if layout.group_by_subfolder and folders else None
         examples.append(Example(str(path), path, label, group, split or "train"))
     if labelled and pools:
         log.warning("The images in %s are taken as unlabelled. If that is a class, rename it.", some(sorted(pools)))
-    return [image for example in _without_duplicate_links(examples) for image in expand_example(example)]
+    examples = [image for example in _without_duplicate_links(examples) for image in expand_example(example, layout)]
+    holds_frames = layout.parts and not labelled and not any(map(is_clip, images))
+    return with_frames_cut(examples, layout) if holds_frames else examples
 
 
 def _without_duplicate_links(examples: list[Example]) -> list[Example]:

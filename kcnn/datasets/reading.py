@@ -48,20 +48,21 @@ def read_dataset(
     elif path.is_dir():
         examples = _read_directory(path, layout, labelled, strict)
     elif is_clip(path):
-        examples = [*expand_example(Example(str(path), path))]
+        examples = [*expand_example(Example(str(path), path), layout)]
     elif is_image(path):
         raise KcnnError(f"{path} is one image, not a data set. {_ADVICE}")
     else:
         examples = read_table(path, layout, labelled, strict, places)
     if not examples:
-        raise KcnnError(f"{path} has no images. {_ADVICE}")
+        parts = "Check that its first frame shows no part, or give an image of the empty scene with --empty."
+        raise KcnnError(f"{path} shows no whole part. {parts}" if layout.parts else f"{path} has no images. {_ADVICE}")
     return with_pattern_groups(examples, layout.group_pattern, strict)
 
 
 def _read_directory(root: Path, layout: Layout, labelled: bool, strict: bool) -> list[Example]:
     """Read a folder, whose labels come from its class folders, from label files in it, or from Parquet shards."""
     images, others = list_data(root)
-    examples = read_folder(root, images, layout.group_by_subfolder, labelled)
+    examples = read_folder(root, images, layout, labelled)
     tables = [file for file in others if is_label_file(file) and (labelled or not images)]
     shards = [file for file in others if file.suffix.lower() == ".parquet" and not is_label_file(file)]
     has_own_images = len({example.label for example in examples} - {None}) > 1 if labelled else bool(images)

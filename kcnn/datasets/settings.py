@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import get_args
 
 from kcnn.errors import KcnnError
+from kcnn.images.geometry import Box, region_box
+from kcnn.parts.settings import PartSettings
 from kcnn.recipe import MAX_SIDE, Fit, Region
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class Layout(PartSettings):
     """Where a data set keeps its paths, labels and groups."""
 
     path_column: str | None = None
@@ -28,6 +30,7 @@ class Layout:
     """The folder in which to find the images that a table lists. By default the table's own."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.images is not None:  # Settings loaded from JSON hold text.
             object.__setattr__(self, "images", Path(self.images))
         if self.group_pattern is not None:
@@ -41,6 +44,23 @@ class Layout:
     @property
     def names_a_column(self) -> bool:
         return bool(self.path_column or self.label_column or self.group_column)
+
+    @property
+    def watched(self) -> str | None:
+        """The --region in which parts are sought, if there is one."""
+        return None
+
+    def view_in(self, width: int, height: int) -> Box:
+        """Return the box in which parts are sought, in a frame of this size."""
+        if not self.watched:
+            return 0, 0, width, height
+        (left, top, right, bottom), in_pixels = parse_region(self.watched)
+        if in_pixels and (right > width or bottom > height):
+            raise KcnnError(f"--region {self.watched} reaches outside the frames, which are {width}x{height}.")
+        shares = (
+            (left / width, top / height, right / width, bottom / height) if in_pixels else (left, top, right, bottom)
+        )
+        return region_box(shares, width, height)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +110,10 @@ class DataSettings(Layout):
         if self.bands is not None:  # A Python caller may pass numbers.
             object.__setattr__(self, "bands", ",".join(map(str, parse_bands(self.bands))))
 
+    @property
+    def watched(self) -> str | None:
+        return self.region
+
 
 def parse_bands(text: object) -> tuple[int, ...]:
     """Parse "2" or "4,1,2" into band numbers. None gives an empty tuple."""
@@ -122,3 +146,8 @@ def parse_region(text: str) -> tuple[Region, bool]:
         f"--region is {text!r}. Give its edges as LEFT,TOP,RIGHT,BOTTOM from the top left corner: "
         "in pixels, as in 100,50,420,290, or in per cent, as in 25%,0%,75%,50%."
     )
+
+
+def region_text(region: Region | None) -> str | None:
+    """Return a recipe's region in the form that --region takes."""
+    return region and ",".join(f"{100 * edge:.6f}%" for edge in region)

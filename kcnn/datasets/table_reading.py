@@ -27,7 +27,7 @@ from kcnn.datasets.table import Row, Table, Verbatim
 from kcnn.datasets.xml_files import read_cvat
 from kcnn.errors import KcnnError, needs_extra
 from kcnn.files import regular
-from kcnn.images.sources import split_frame
+from kcnn.images.sources import Place, split_frame
 from kcnn.text import counted, tidy
 from kcnn.video.files import CLIP_SUFFIXES
 
@@ -39,7 +39,7 @@ class _Entry(NamedTuple):
 
     number: int
     image: Path | ImageCell
-    frame: int | None
+    frame: Place | None
     label: str | None
     group: str | None
     split: str | None
@@ -86,7 +86,7 @@ def read_rows(
         elif layout.group_by_subfolder and strict:
             raise KcnnError(f"The images inside {path} have no subfolders. Name their groups with --group-column.")
         row = Example(str(source), source, label, group, splits[split] if split else "train", chosen)
-        for example in expand_example(row, frame):
+        for example in expand_example(row, layout, frame):
             yield example, {name: cells[column] for name, column in others.items()}
 
 
@@ -155,16 +155,16 @@ def _parse_entry(table: Table, row: Row, columns: Columns) -> _Entry:
         raise table.error(number, str(error)) from error
 
 
-def _parse_frame(path: str, cell: Any) -> tuple[str, int | None]:
-    """Return the file's path, and for a clip the frame number from `#frame=N` or else from the `frame` cell."""
-    file, number = split_frame(path.rstrip())
-    if number is None and "." + file.rpartition(".")[2].lower() not in CLIP_SUFFIXES:
+def _parse_frame(path: str, cell: Any) -> tuple[str, Place | None]:
+    """Return the file's path, and for a clip the frame from `#frame=N` or else from the `frame` cell."""
+    file, place = split_frame(path.rstrip())
+    if place is None and "." + file.rpartition(".")[2].lower() not in CLIP_SUFFIXES:
         return path, None
-    if number is None and (text := text_of(cell).strip()):
+    if place is None and (text := text_of(cell).strip()):
         if not re.fullmatch(r"[0-9]{1,9}(\.0+)?", text):
             raise CellError(f"the frame is {text[:40]!r}. Write its number, counted from 0.")
-        number = int(float(text))
-    return file, number
+        place = Place(int(float(text)))
+    return file, place
 
 
 def _sheet_cell(cell: Any) -> str | None:

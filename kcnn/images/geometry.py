@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kcnn.images.colour import background
 from kcnn.images.resampling import resample
-from kcnn.recipe import Recipe
+from kcnn.recipe import Recipe, Region
 
 Pixels = NDArray[np.uint8]
 Box = tuple[int, int, int, int]
@@ -61,10 +61,7 @@ def plan(width: int, height: int, orientation: int, recipe: Recipe) -> ResizePla
     transposed, across, down = _ORIENTATIONS[orientation]
     if transposed:
         width, height = height, width
-    left, top, right, bottom = 0, 0, width, height
-    if recipe.region:
-        left, right = _pixel_range(recipe.region[0], recipe.region[2], width)
-        top, bottom = _pixel_range(recipe.region[1], recipe.region[3], height)
+    left, top, right, bottom = region_box(recipe.region, width, height)
     columns, rows = right - left, bottom - top
     new_width, new_height = recipe.width, recipe.height
     if recipe.fit == "crop":
@@ -79,6 +76,14 @@ def plan(width: int, height: int, orientation: int, recipe: Recipe) -> ResizePla
     if transposed:
         return ResizePlan((top, left, top + rows, left + columns), new_height, new_width, orientation)
     return ResizePlan((left, top, left + columns, top + rows), new_width, new_height, orientation)
+
+
+def region_box(region: Region | None, width: int, height: int) -> Box:
+    """Return the pixels of an upright image that a recipe's `region` stands for."""
+    if not region:
+        return 0, 0, width, height
+    (left, right), (top, bottom) = _pixel_range(*region[::2], width), _pixel_range(*region[1::2], height)
+    return left, top, right, bottom
 
 
 def _pixel_range(start: float, end: float, length: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Loading a file, its bytes, a PIL image, an array or a video frame as a model's input."""
 
 import os
+from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -9,9 +10,10 @@ from PIL import Image
 
 from kcnn.errors import ImageError
 from kcnn.images.bands import wanted_pages
+from kcnn.images.colour import flatten, is_grey
 from kcnn.images.depth import DeepImage
 from kcnn.images.formats import check_bytes, check_pixels, decoding, format_of, open_image
-from kcnn.images.geometry import Loaded, Pixels, plan, render, upright_size
+from kcnn.images.geometry import Loaded, Pixels, plan, render, upright, upright_size
 from kcnn.images.guards import check_parts
 from kcnn.images.jpeg import load_jpeg, load_plain_jpeg
 from kcnn.images.opening import Picture, from_array, from_bytes, from_pil, open_file
@@ -62,6 +64,19 @@ def load_flagged(source: ImageSource, recipe: Recipe, *, bgr: bool = False) -> L
                 _check_header(file, recipe)
             return _load_bytes(file.read(), recipe)
     raise ImageError(f"a {type(source).__name__} is not an image. Give a path, bytes, a PIL image or a NumPy array.")
+
+
+def load_whole(path: Path) -> NDArray[Any]:
+    """Return an image file as a video's frame is given: upright, at full size and depth, and grey or BGR [H, W, C]."""
+    with open_file(path) as (file, size):
+        check_bytes(size)
+        with decoding(format_of(data := file.read())):
+            picture = from_bytes(data, ())
+            if isinstance(content := picture.content, DeepImage):
+                content = content.read((0, 0, *picture.size))
+            elif isinstance(content, Image.Image):
+                content = flatten(content, picture.profile, Recipe(1, 1, 1 if is_grey(content) else 3))
+    return np.ascontiguousarray(upright(content, picture.orientation)[..., 2::-1])
 
 
 def _check_header(file: IO[bytes], recipe: Recipe) -> None:

@@ -12,7 +12,21 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-_FRAME = re.compile(r"(.+)#frame=(\d{1,9})", re.DOTALL)
+from kcnn.images.geometry import Box
+
+_FRAME = re.compile(r"(.+)#frame=(\d{1,9})(?:&xywh=(\d{1,6}),(\d{1,6}),(\d{1,6}),(\d{1,6}))?", re.DOTALL)
+
+
+class Place(NamedTuple):
+    """A frame's number, counted from 0, and the box that is cut out of the frame, if any."""
+
+    number: int
+    box: Box | None = None
+
+    def __str__(self) -> str:
+        """Return what follows the clip's path in a table. A box is written as in the W3C's Media Fragments."""
+        left, top, right, bottom = self.box or (0, 0, 0, 0)
+        return f"#frame={self.number}" + f"&xywh={left},{top},{right - left},{bottom - top}" * bool(self.box)
 
 
 class FrameLayout(NamedTuple):
@@ -36,6 +50,8 @@ class Frame(ABC):
     clip: Path
     number: int
     """The frame's position in the clip, counted from 0."""
+    box: Box | None = None
+    """If there is a box, only that part of the frame is the image."""
 
     @abstractmethod
     def read(self) -> NDArray[Any]:
@@ -43,7 +59,7 @@ class Frame(ABC):
 
     @abstractmethod
     def layout(self) -> FrameLayout:
-        """Return what all of the clip's frames have in common."""
+        """Return the shape of the image that `read` gives."""
 
 
 Source: TypeAlias = Path | NDArray[Any] | Frame
@@ -52,14 +68,16 @@ Source: TypeAlias = Path | NDArray[Any] | Frame
 def path_of(source: Source) -> Path | None:
     """Return the path that a table gives the source: a file's path, or `CLIP#frame=N`. An array has none."""
     if isinstance(source, Frame):
-        return source.clip.with_name(f"{source.clip.name}#frame={source.number}")
+        return source.clip.with_name(f"{source.clip.name}{Place(source.number, source.box)}")
     return source if isinstance(source, Path) else None
 
 
-def split_frame(path: str) -> tuple[str, int | None]:
-    """Split `CLIP#frame=N` into the clip's path and the frame's number. For any other path, the number is None."""
-    match = _FRAME.fullmatch(path)
-    return (match[1], int(match[2])) if match else (path, None)
+def split_frame(path: str) -> tuple[str, Place | None]:
+    """Split `CLIP#frame=N` into the clip's path and the place in it. For any other path, the place is None."""
+    if not (match := _FRAME.fullmatch(path)):
+        return path, None
+    left, top, width, height = (int(number or 0) for number in match.groups()[2:])
+    return match[1], Place(int(match[2]), (left, top, left + width, top + height) if match[3] else None)
 
 
 def file_of(source: Source) -> Path | None:
@@ -79,7 +97,7 @@ def in_memory(source: Source) -> bytes | NDArray[Any]:
 def stamp(source: Source) -> bytes:
     """Return a cache key that changes whenever the image may have changed. No file's content is read."""
     if isinstance(source, Frame):
-        return b"%b#frame=%d" % (stamp(source.clip), source.number)
+        return stamp(source.clip) + str(Place(source.number, source.box)).encode()
     if isinstance(source, np.ndarray):
         return repr((source.shape, source.dtype.str)).encode() + source.tobytes()
     try:

@@ -2,5 +2,6 @@
 
 from kcnn.keeping.folder import MEGABYTES, check_folder, chosen_of
 from kcnn.keeping.keeper import Keeper, Offer
+from kcnn.keeping.log import LOG_NAME, logged_group
 
-__all__ = ["MEGABYTES", "Keeper", "Offer", "check_folder", "chosen_of"]
+__all__ = ["LOG_NAME", "MEGABYTES", "Keeper", "Offer", "check_folder", "chosen_of", "logged_group"]

@@ -57,15 +57,15 @@ class KeepFolder:
         """Return whether an image with this digest has been kept already."""
         return any(known == digest for known, _, _ in self._files.values())
 
-    def add(self, content: bytes, suffix: str, digest: str, reason: str, source: Path | None) -> bool:
-        """Write an image, and return False if there is no room for it. No earlier image is removed to make room.
+    def add(self, content: bytes, suffix: str, digest: str, reason: str, source: Path | None) -> Path | None:
+        """Write an image and return its path, or None if there is no room. No earlier image is removed to make room.
 
         The copy is as private as the file or the clip `source`, if it comes from one.
         """
         self.path.mkdir(parents=True, exist_ok=True)
         self._rescan()
         if not self._fits(reason, len(content)):
-            return False
+            return None
         target = self.path / f"{time.strftime('%Y%m%d-%H%M%S')}-{digest}.kept-{reason}{suffix}"
         with atomic(target, mode_for_copy(source, self.path) | 0o600 if source else 0o666) as temporary:
             temporary.write_bytes(content)
@@ -73,7 +73,7 @@ class KeepFolder:
         if not (fits := self._fits(reason, 0)):  # Another process took the room meanwhile.
             target.unlink(missing_ok=True)
             self._files.pop(target.name, None)
-        return fits
+        return target if fits else None
 
     def _fits(self, reason: str, size: int) -> bool:
         """Return whether one more image of `size` bytes fits the limits. A size of 0 checks the folder as it is."""

@@ -7,6 +7,8 @@ import queue
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, Self
@@ -21,6 +23,7 @@ from kcnn.errors import printable
 from kcnn.images.formats import format_of
 from kcnn.images.geometry import Pixels
 from kcnn.keeping.folder import MEGABYTES, RANDOM, REASONS, KeepFolder
+from kcnn.keeping.log import append
 from kcnn.repeats import ChangeDetector
 from kcnn.text import counted
 
@@ -62,6 +65,10 @@ class Offer(NamedTuple):
     """Whether the image is a video's frame, whose channels are in BGR order."""
     source: Path | None = None
     """The image came from this file or clip. A file can wait for the disk, whereas a camera or a request cannot."""
+    record: Mapping[str, Any] = {}
+    """The log holds these facts about the image. Its `group` is what `label` and `train` read."""
+    is_named: bool = False
+    """Whether the group names one part. If that part is rejected, it is kept even if another looked just the same."""
 
     @property
     def size(self) -> int:
@@ -83,6 +90,8 @@ class _KeptRecently:
 
         Two bad parts may look much the same, so a rejected image is skipped only as an unchanged frame of a video.
         """
+        if offer.reason == "rejected" and offer.is_named:
+            return True
         if offer.reason == "rejected":
             is_plain = isinstance(offer.image, np.ndarray) and offer.image.dtype == np.uint8
             return not offer.is_frame or self._frames.is_new(np.asarray(offer.image) if is_plain else offer.pixels)
@@ -127,7 +136,8 @@ class Keeper:
                 self.counts["busy"] += 1
             else:
                 self._waiting += offer.size
-                self._queue.put((offer._replace(pixels=offer.pixels.copy()), reason))
+                record = {"time": datetime.now().astimezone().isoformat(timespec="milliseconds"), **offer.record}
+                self._queue.put((offer._replace(pixels=offer.pixels.copy(), record=record), reason))
 
     def close(self) -> None:
         """Write the images that are waiting, and stop the writing thread."""
@@ -178,10 +188,12 @@ class Keeper:
             return "repeat"
         # Two bad parts may differ only in what the model's input is too small to show.
         content = _as_file(offer.image, offer.is_frame) if is_rejected else None
-        digest = hashlib.sha256(content[0] if content else offer.pixels.tobytes()).hexdigest()[:16]
+        name = ascii(offer.record["group"]).encode() if is_rejected and offer.is_named else b""
+        digest = hashlib.sha256(name + (content[0] if content else offer.pixels.tobytes())).hexdigest()[:16]
         if folder.holds(digest):
             return "repeat"
-        if folder.add(*(content or _as_file(offer.image, offer.is_frame)), digest, reason, offer.source):
+        if path := folder.add(*(content or _as_file(offer.image, offer.is_frame)), digest, reason, offer.source):
+            append(path, offer.record)
             return reason
         if reason != RANDOM and not self._full_until.keys() - {RANDOM}:
             log.warning("%s is full. Move the images out of it, or raise --keep-mb.", folder.path)

@@ -97,7 +97,6 @@ def measure(
     evaluations = []
     for model, given, labels, each in zip(models, labelled, unknown, answers, strict=True):
         metadata, own, kept = model.decision.metadata, [each[row] for row in rows], [given[row] for row in rows]
-        renamed = in_order(examples[row].label or "" for row in rows if examples[row].label != given[row].label)
         figures = _figures(metadata, kept, own) | {
             "unknown_labels": labels,
             "unreadable": len(failures),
@@ -106,8 +105,19 @@ def measure(
         }
         bad = np.isin(metadata.labels, metadata.reject.classes if metadata.reject else ())
         predictions = [got.prediction | {"chance_of_bad": float(got.probabilities[bad].sum())} for got in own]
+        given_labels, scores = tuple(examples[row].label or "" for row in rows), [got.probabilities for got in own]
         evaluations.append(
-            Evaluation(model.name, metadata.labels, metadata.recipe, kept, predictions, figures, model.model, renamed)
+            Evaluation(
+                model.name,
+                metadata.labels,
+                metadata.recipe,
+                kept,
+                predictions,
+                figures,
+                model.model,
+                given_labels,
+                np.array(scores),
+            )
         )
     return evaluations
 

@@ -81,6 +81,11 @@ def open_clip(path: Path) -> Decoder:
         raise no_frames_error(path) from error
 
 
+def lasting_name(path: Path) -> str:
+    """Return a name for a recording that stays the same when the file is moved, since tables hold it as a group."""
+    return f"{path.name} ({path.stat().st_size} bytes)"
+
+
 def no_frames_error(path: Path) -> ImageError:
     return ImageError(f"{path}: no frame can be read. The file is cut off, unfinished, damaged, or not a video.")
 

@@ -5,15 +5,17 @@ import ctypes
 import functools
 import os
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from kcnn.errors import ImageError
-from kcnn.images.sources import Frame, FrameLayout, stamp
+from kcnn.images.loading import load_whole
+from kcnn.images.sources import Frame, FrameLayout, path_of, stamp
 from kcnn.text import counted
 from kcnn.video.clips import Clip, KeyFrame
+from kcnn.video.files import is_clip
 
 _MAX_IDLE_DECODERS = 4
 _MIN_SEEK_FRAMES = 30
@@ -50,9 +52,21 @@ def clip_info(identity: bytes) -> ClipInfo:
 
 
 class ClipFrame(Frame):
-    """One frame of a clip, as an image source. Any thread may read any frame, in any order."""
+    """One frame of a clip, as an image source. Any thread may read any frame, in any order.
+
+    A frame with a `box` may also be an image file, as a video's frames in a folder are.
+    """
 
     def read(self) -> NDArray[Any]:
+        if self.box is None:
+            return self._decoded()
+        left, top, right, bottom = self.box
+        whole = self._decoded() if is_clip(self.clip) else load_whole(self.clip)
+        if right > whole.shape[1] or bottom > whole.shape[0] or left == right or top == bottom:
+            raise ImageError(f"{path_of(self)}: that is no box in a frame of {whole.shape[1]}x{whole.shape[0]}.")
+        return whole[top:bottom, left:right].copy()
+
+    def _decoded(self) -> NDArray[Any]:
         identity = stamp(self.clip)
         keys = clip_info(identity).key_frames
         clip = _take_idle_decoder(identity, self.number) or Clip(self.clip)
@@ -75,8 +89,11 @@ class ClipFrame(Frame):
 
     def layout(self) -> FrameLayout:
         info = clip_info(stamp(self.clip))
-        info.layout = info.layout or FrameLayout.of(self.read())
-        return info.layout
+        if self.box is None:
+            info.layout = info.layout or FrameLayout.of(self._decoded())
+            return info.layout
+        whole = replace(self, box=None).layout() if is_clip(self.clip) else FrameLayout.of(self.read())
+        return whole._replace(height=self.box[3] - self.box[1], width=self.box[2] - self.box[0])
 
 
 def _take_idle_decoder(identity: bytes, number: int) -> Clip | None:

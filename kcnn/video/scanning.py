@@ -5,10 +5,11 @@ import functools
 import hashlib
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -26,9 +27,9 @@ from kcnn.video.clips import Clip, KeyFrame
 from kcnn.video.frames import ClipFrame, clip_info
 
 _CACHE_VERSION = b"2"
-_GROUP_GAP_SECONDS = 1.0
+GROUP_GAP_SECONDS = 1.0
 """Useful frames that are closer in time than this are in one group."""
-_MAX_GROUP_SECONDS = 5.0
+MAX_GROUP_SECONDS = 5.0
 """A scene that never stops changing is cut into groups no longer than this, so that it can be cross-validated."""
 
 log = logging.getLogger(__name__)
@@ -42,39 +43,54 @@ class _Scan(NamedTuple):
     frames: int
 
 
-def useful_frames(clip: Path) -> list[tuple[Frame, str]]:
-    """Return each frame that shows something new, with its group's name. Raises ImageError if no frame can be read."""
+def useful_frames(clip: Path) -> list[tuple[Frame, int]]:
+    """Return each frame that shows something new, with its `group_of`. Raises ImageError if no frame can be read."""
     scan = _scan(clip, stamp(clip))
     log.info("%s: %s of %s show something new.", clip, f"{len(scan.useful):,}", counted(scan.frames, "frame"))
-    return [(ClipFrame(clip, number), _group_name(clip, scan, number)) for number in scan.useful]
+    return [(ClipFrame(clip, number), _group_start(scan, number)) for number in scan.useful]
 
 
-def group_of(frame: Frame) -> str:
-    """Return the name of any frame's group, useful or not. Raises ImageError if the clip cannot be read."""
-    return _group_name(frame.clip, _scan(frame.clip, stamp(frame.clip)), frame.number)
+def group_of(frame: Frame) -> int:
+    """Return the number of the first frame of any frame's group. Raises ImageError if the clip cannot be read."""
+    return _group_start(_scan(frame.clip, stamp(frame.clip)), frame.number)
 
 
-def _group_name(clip: Path, scan: _Scan, number: int) -> str:
-    """Return the name of the group that holds frame `number`, which is the path of the group's first frame."""
-    return f"{clip}#frame={scan.starts[max(0, bisect.bisect_right(scan.starts, number) - 1)]}"
+def _group_start(scan: _Scan, number: int) -> int:
+    return scan.starts[max(0, bisect.bisect_right(scan.starts, number) - 1)]
+
+
+def cached(key: bytes, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Return the arrays that the cache holds under `key`, or else compute and store them."""
+    saved = cache_folder() / "images" / f"{hashlib.sha256(key).hexdigest()[:32]}.npz"
+    try:
+        with saved.open("rb") as file:
+            return dict(np.load(file))
+    except (OSError, ValueError, EOFError, BadZipFile):
+        found = compute()
+        with suppress(OSError), atomic(saved) as temporary:
+            np.savez(temporary, **found)
+        return found
+
+
+def stored_key_frames(clip: Clip) -> str:
+    """Return the key frames of a clip that has been read through, in the form that `note_key_frames` takes."""
+    return json.dumps(clip.key_frames)
+
+
+def note_key_frames(path: Path, stored: object) -> None:
+    """Let `ClipFrame` seek to a clip's key frames."""
+    clip_info(stamp(path)).key_frames = [*starmap(KeyFrame, json.loads(str(stored)))]
 
 
 @functools.lru_cache(maxsize=256)
 def _scan(path: Path, identity: bytes) -> _Scan:
     """Return a clip's scan from the cache, or decode the clip and cache the scan. `identity` is the file's stamp."""
-    saved = cache_folder() / "images" / f"{hashlib.sha256(_CACHE_VERSION + identity).hexdigest()[:32]}.npz"
-    try:
-        with saved.open("rb") as file:
-            found = dict(np.load(file))
-    except (OSError, ValueError, EOFError, BadZipFile):
-        found = _decode(path)
-        with suppress(OSError), atomic(saved) as temporary:
-            np.savez(temporary, **found)  # type: ignore[arg-type]
+    found = cached(_CACHE_VERSION + identity, lambda: _decode(path))
     if damage := str(found["damage"]):
         log.warning("%s%s", path, damage)
-    times, useful, info = found["times"], found["useful"], clip_info(identity)
-    info.layout = FrameLayout(*found["layout"].tolist())
-    info.key_frames = [*starmap(KeyFrame, json.loads(str(found["keys"])))]
+    times, useful = found["times"], found["useful"]
+    clip_info(identity).layout = FrameLayout(*found["layout"].tolist())
+    note_key_frames(path, found["keys"])
     return _Scan(useful.tolist(), useful[group_starts(times[useful])].tolist(), len(times))
 
 
@@ -91,7 +107,7 @@ def _decode(path: Path) -> dict[str, np.ndarray]:
         if not useful:
             raise
         damage = str(error).removeprefix(str(path))
-    layout, keys = FrameLayout.of(frame.pixels), json.dumps(clip.key_frames)
+    layout, keys = FrameLayout.of(frame.pixels), stored_key_frames(clip)
     found = {"times": times, "useful": useful, "layout": layout, "keys": keys, "damage": damage}
     return {name: np.array(value) for name, value in found.items()}
 
@@ -111,9 +127,9 @@ def group_starts(seconds: np.ndarray) -> list[int]:
         first, end = pending.pop()
         part = seconds[first:end]
         gaps = np.diff(part).round(2)
-        if (pauses := np.flatnonzero(gaps >= _GROUP_GAP_SECONDS) + first + 1).size:
+        if (pauses := np.flatnonzero(gaps >= GROUP_GAP_SECONDS) + first + 1).size:
             pending += zip([first, *pauses.tolist()], [*pauses.tolist(), end], strict=True)
-        elif part[-1] - part[0] > _MAX_GROUP_SECONDS:
+        elif part[-1] - part[0] > MAX_GROUP_SECONDS:
             longest = np.flatnonzero(gaps >= 0.75 * gaps.max()) + 1
             cut = first + int(longest[np.abs(longest - len(part) / 2).argmin()])
             pending += [(first, cut), (cut, end)]

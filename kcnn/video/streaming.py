@@ -1,8 +1,9 @@
 """Running a function over the frames of a clip or a camera, in constant memory."""
 
 import os
+import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,8 +11,9 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from kcnn.errors import ImageError
-from kcnn.video.addresses import live_source
+from kcnn.video.addresses import display_name, live_source
 from kcnn.video.clips import Clip, DecodedFrame
+from kcnn.video.files import lasting_name
 from kcnn.video.live import LiveSettings, LiveSource
 
 T = TypeVar("T")
@@ -27,6 +29,24 @@ class VideoFrames:
     settings: LiveSettings = field(default_factory=LiveSettings)
     on_pause: Callable[[], None] = lambda: None
     """This function is called while a live source gives no frames."""
+    stills: Sequence[Path] = ()
+    """With --parts, the source may be a folder, and these are its frames."""
+
+    @property
+    def clip(self) -> Path | None:
+        """The file or folder of a recording, or None for a live source."""
+        return Path(cast(str, self.source)) if live_source(self.source) is None else None
+
+    @property
+    def name(self) -> str:
+        """The source as rows and logs show it, with no password."""
+        return str(self.clip) if (live := live_source(self.source)) is None else display_name(live)
+
+    def recording(self) -> str:
+        """Return a name that tells this reading of the source from others whose frames have the same numbers."""
+        if self.clip and self.clip.is_file():
+            return lasting_name(self.clip)
+        return f"{self.clip.name if self.clip else self.name} ({time.strftime('%Y-%m-%d %H:%M:%S')})"
 
 
 def map_frames(work: Callable[[DecodedFrame], T], video: VideoFrames) -> Generator[tuple[DecodedFrame, T], None, None]:

@@ -28,13 +28,14 @@ function flagSentences(reply, rules) {
   if (rule && "defect_score" in reply) {
     if (reply.where || !reply.reject) sentences.push(`The defect score is ${reply.defect_score.toFixed(2)}. The model rejects at ${rule.threshold} or more.`);
     if (reply.where) sentences.push(`In the pixels of the image that was sent, the worst place is from x ${reply.where[0]}, y ${reply.where[1]} to x ${reply.where[2]}, y ${reply.where[3]}.`);
-  } else if (rule && reply.reason !== "unfamiliar" && reply.reason !== "out_of_range") {
+  } else if (rule && (reply.reason ?? "defect") === "defect") {
     const bad = reply.top.filter(({ label }) => rule.classes.includes(label)).reduce((sum, { score }) => sum + score, 0);
     const chance = bad < 0.001 && rule.threshold < 0.001 ? percent(bad) : scoreText(bad);
     sentences.push(`The chance of ${rule.classes.join(" or ")} is ${chance}. The model rejects at ${percent(rule.threshold)} or more.`);
   }
   const rejects = reply.reject ? " The model rejects what it cannot judge." : "";
   if (reply.out_of_range) sentences.push(`Out of range: most of the pixel values lie outside those that the model was trained on.${rejects}`);
+  if (reply.wrong_size) sentences.push(`Wrong size: the image has another shape than the training images, or was cropped already. Send the camera's whole frame.${rejects}`);
   if (reply.unfamiliar) sentences.push(`Unfamiliar: the image is unlike the training images, so the answer may mean nothing.${rejects}`);
   if (isUnder) {
     sentences.push(rules.threshold > 1 ? "Uncertain: this model flags every answer, since it was not shown to be precise enough."
@@ -77,7 +78,7 @@ function showText(card, text, className = "") {
 
 function showPrediction(card, { reply, times, rules }) {
   const verdict = { true: "rejected", false: "passed" }[reply.reject] ?? "";
-  const isUnjudged = reply.unfamiliar || reply.out_of_range, bad = rules?.reject?.classes;
+  const isUnjudged = reply.unfamiliar || reply.out_of_range || reply.wrong_size, bad = rules?.reject?.classes;
   const why = isUnjudged ? "cannot be judged" : bad?.includes(reply.label) ? reply.label : `may be ${bad?.join(" or ") ?? "bad"}`;
   card.article.className = `${verdict} ${isUnjudged ? "unjudged" : ""}`;
   card.verdict.textContent = { rejected: `✕ Rejected: ${why}`, passed: "✓ Passed" }[verdict] ?? "";

@@ -16,6 +16,7 @@ LAYERS = [
     "runtime",
     "decision",
     "keeping timing video",
+    "parts",
     "datasets predicting",
     "classifier reports settings",
     "__init__",

@@ -7,7 +7,7 @@ import pytest
 
 from kcnn import KcnnError
 from kcnn.images import load_image
-from kcnn.keeping import Keeper, Offer, check_folder, chosen_of, keeper
+from kcnn.keeping import LOG_NAME, Keeper, Offer, check_folder, chosen_of, keeper
 from kcnn.recipe import Recipe
 from tests.clips import blocks
 from tests.models import picture
@@ -25,7 +25,7 @@ def keep(folder, offers, **options):
 
 
 def reasons(folder):
-    return Counter(map(chosen_of, folder.iterdir()))
+    return Counter(map(chosen_of, folder.glob("*.kept-*")))
 
 
 def test_each_kind_is_kept_once_and_named_for_how_it_was_chosen(tmp_path):
@@ -81,7 +81,7 @@ def test_a_kept_image_is_the_original(tmp_path):
     for number, image in enumerate((data, small[..., ::-1], large[..., ::-1])):
         with Keeper(tmp_path / str(number)) as kept:
             kept.offer(doubtful(small, image=image, is_frame=True))
-    files = [next((tmp_path / name).iterdir()) for name in "012"]
+    files = [next((tmp_path / name).glob("*.kept-*")) for name in "012"]
     assert [file.suffix for file in files] == [".jpg", ".png", ".jpg"] and files[0].read_bytes() == data
     assert np.array_equal(load_image(files[1], Recipe(48, 64)), small)
     assert np.abs(load_image(files[2], Recipe(400, 400)) - large.astype(int)).max() <= 2
@@ -92,7 +92,7 @@ def test_keepers_share_the_cap_and_delete_nothing_to_make_room(tmp_path, caplog)
     with Keeper(tmp_path, 0.005, 0) as first, Keeper(tmp_path, 0.005, 0) as second:
         for seed in range(40):
             (first, second)[seed % 2].offer(doubtful(blocks(seed)))
-    assert 3500 < sum(file.stat().st_size for file in tmp_path.iterdir()) - 9000 <= 5000
+    assert 3500 < sum(file.stat().st_size for file in tmp_path.iterdir() if file.name != LOG_NAME) - 9000 <= 5000
     assert (first.counts + second.counts)["doubtful"] == reasons(tmp_path)["doubtful"] and "is full" in caplog.text
 
 
@@ -128,4 +128,4 @@ def test_a_copy_from_a_private_folder_is_private(tmp_path):
     (tmp_path / "private").mkdir(0o700)
     (clip := tmp_path / "private" / "line.mp4").touch(0o644)
     keep(tmp_path / "kept", [doubtful(blocks(0), source=clip)])
-    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "kept").iterdir()] == [0o600]
+    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "kept").iterdir()] == [0o600] * 2

@@ -199,7 +199,7 @@ def test_drift_metrics_count_every_route_by_the_models_own_threshold(model):
 
 def test_the_api_describes_exactly_the_flags_that_a_decision_sets(client):
     fields = client.get("/openapi.json").json()["components"]["schemas"]["Predicted"]["properties"]
-    assert {name for name, field in fields.items() if field["type"] == "boolean"} == {*FLAGS, "calibrated"}
+    assert {name for name, field in fields.items() if field.get("type") == "boolean"} == {*FLAGS, "calibrated"}
 
 
 def test_a_deep_image_outside_the_models_levels_is_flagged(tmp_path):

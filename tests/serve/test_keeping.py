@@ -1,5 +1,7 @@
 """`serve --keep`."""
 
+import base64
+import json
 import shutil
 import threading
 
@@ -11,7 +13,8 @@ from PIL import Image
 
 from benchmarks.load.tools import serving
 from kcnn import KcnnError
-from kcnn.keeping import Keeper
+from kcnn.datasets import read_dataset
+from kcnn.keeping import LOG_NAME, Keeper
 from kcnn.serve import create_app
 from tests.models import picture
 from tests.serve.test_protocol import tensor
@@ -20,7 +23,7 @@ GREY, BLUE, RED = picture("grey"), picture("blue", format="JPEG"), picture("red"
 
 
 def kept(folder):
-    return {path.read_bytes() for path in folder.iterdir()}
+    return {path.read_bytes() for path in folder.glob("*.kept-*")}
 
 
 def test_a_doubtful_upload_is_on_disk_once_the_server_has_stopped(model_files, tmp_path):
@@ -40,7 +43,7 @@ def test_each_model_keeps_from_every_route_by_the_requests_own_rule(model_files,
         pixels = tensor() | {"shape": list(grey.shape), "data": grey.ravel().tolist()}
         client.post("/v2/models/farben/infer", json={"inputs": [pixels]}).raise_for_status()
     assert kept(tmp_path / "colours") == {BLUE}
-    (file,) = (tmp_path / "farben").iterdir()
+    (file,) = (tmp_path / "farben").glob("*.kept-*")
     with Image.open(file) as image:
         np.testing.assert_array_equal(image, grey[0])
 
@@ -69,3 +72,29 @@ def test_a_worker_is_replaced_even_if_the_folder_can_no_longer_be_written(model_
         worker.kill()
         worker.wait(60)
         assert server.client.post("/predict", content=GREY).status_code == 200
+
+
+def test_a_requests_id_comes_back_and_names_its_images_in_the_log(model_files, tmp_path, monkeypatch):
+    monkeypatch.setattr("random.Random.random", lambda self: 0.99)
+    text, odd = base64.b64encode(BLUE).decode(), '=1+1 "é"\n<b>'
+    with TestClient(create_app(model_files[0], device="cpu", keep=tmp_path)) as client:
+        replies = [
+            client.post("/predict?reject=blue&id=A1", content=BLUE),
+            client.post("/predict?reject=blue", json={"image": text, "id": 7, "ids": [1], "ID": 2}),
+            client.post("/predict/batch?reject=blue", files={"file": BLUE}, data={"id": odd}),
+        ]
+        assert [reply.json()["id"] for reply in replies] == ["A1", 7, odd]
+        assert "id" not in client.post("/predict", content=RED).json()
+        grey = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(GREY).decode()]}
+        client.post("/v2/models/colours/infer", json={"id": "V2", "inputs": [grey]}).raise_for_status()
+        for refused in (
+            client.post("/predict?id=1", json={"image": text, "id": 2}),
+            client.post("/predict", json={"image": text, "id": "x" * 2000}),
+        ):
+            assert refused.status_code == 400 and refused.json()["error"].startswith("id is")
+    logged = [*map(json.loads, (tmp_path / LOG_NAME).read_text().splitlines())]
+    assert [(line["id"], line.get("reason")) for line in logged] == [
+        *((name, "defect") for name in ("A1", 7, odd)),
+        ("V2", None),
+    ]
+    assert {each.group for each in read_dataset(tmp_path, labelled=False)} == {"A1", "7", odd, "V2"}

@@ -30,6 +30,8 @@ class Corpus:
     recipe: Recipe
     native_size: tuple[int, int]
     """The median height and width of the images before resizing, or of their --region if there is one."""
+    frame_size: tuple[int, int] | None
+    """The typical width and height of the whole images, if most have one shape."""
     _store: Store = field(repr=False)
     _decoded: Decoded = field(repr=False)
     _rows: NDArray[np.int64] = field(repr=False)

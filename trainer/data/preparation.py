@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from kcnn.datasets import DataSettings, Example
 from kcnn.datasets.example import in_order
-from kcnn.datasets.settings import parse_bands
+from kcnn.datasets.settings import parse_bands, region_text
 from kcnn.errors import KcnnError
 from kcnn.images.batches import failure_report
 from kcnn.recipe import Recipe
@@ -50,6 +50,8 @@ def prepare(
     `values_as` is a resumed run's recipe, whose bands and levels are kept. If `hold_out` is false, labels are held out
     only by a val split or `--validation`. If only `good` classes have labels, the class `defect` is added.
     """
+    if recipe and recipe.region and settings.parts:  # An earlier run's region says where the parts are sought.
+        settings = replace(settings, region=settings.region or region_text(recipe.region))
     examples = gather(data, settings)
     title = str(data) if isinstance(data, Path | str) else "The data"
     _classes(examples, title, good)  # This refuses a data set with too few classes before the slow decoding.
@@ -63,6 +65,13 @@ def prepare(
     labels = _classes((example for example, keep in zip(examples, usable, strict=True) if keep), title, good)
     examples = _with_new_kinds_as_defects(examples, labels, good) if good else examples
     _report_labels(examples, labels)
+    frame_size = survey.frame_size(usable & np.array([bool(example.label) for example in examples]), recipe)
+    if frame_size and (recipe.region or good) and (odd := survey.of_wrong_size(frame_size, recipe)):
+        log.warning(
+            "Most labelled images are about %dx%d, so the model will flag these as wrong_size: %s",
+            *frame_size,
+            some([examples[row].name for row in odd], 3),
+        )
     exact = equal_pairs(value or None for value in decoded.hashes.tolist())
     _report_conflicts(examples, exact)
 
@@ -95,7 +104,7 @@ def prepare(
             if (example := chosen[index]).label:
                 chosen[index] = Example(example.name, example.source, None, example.group, example.split)
         native_size = survey.native_size(recipe.region)
-        return Corpus(chosen, labels, targets[rows], recipe, native_size, store, decoded, rows, units)
+        return Corpus(chosen, labels, targets[rows], recipe, native_size, frame_size, store, decoded, rows, units)
 
     share = settings.validation if hold_out else settings.validation or 0
     training, held = split_validation(examples, targets, usable & ~given, usable & given, share, copies, split_rng)

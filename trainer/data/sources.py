@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any, get_args
 
@@ -34,7 +35,7 @@ def gather(data: Data, settings: DataSettings) -> list[Example]:
         examples, places = _read_main(Path(data), settings), [Path(data), *settings.unlabeled]
     else:
         items = data.items() if isinstance(data, Mapping) else data
-        examples = [image for number, item in enumerate(items) for image in expand_example(_example(number, item))]
+        examples = [image for each in starmap(_example, enumerate(items)) for image in expand_example(each, settings)]
         examples, places = with_pattern_groups(examples, settings.group_pattern), [*settings.unlabeled]
     examples = unify_spellings(examples, ())
     for path in settings.more_labels:

@@ -16,6 +16,7 @@ from kcnn.images import load_image
 from kcnn.images.batches import try_each
 from kcnn.images.describing import Description, describe
 from kcnn.images.levels import choose_levels, usual_range
+from kcnn.images.shapes import Size, common_size, is_wrong_size
 from kcnn.recipe import Bands, Recipe, Region
 from kcnn.text import counted
 from kcnn.trainer.data.store import Store
@@ -48,6 +49,16 @@ class Survey:
         left, top, right, bottom = region or (0, 0, 1, 1)
         height, width = (np.median(self.readable[side]) if len(self.readable) else 1 for side in ("height", "width"))
         return max(1, round(height * (bottom - top))), max(1, round(width * (right - left)))
+
+    def frame_size(self, labelled: NDArray[np.bool_], recipe: Recipe) -> Size | None:
+        """Return the typical width and height of the `labelled` images, if most have one shape."""
+        rows = self.table[labelled]
+        return common_size(np.column_stack([rows["width"], rows["height"]]), recipe)
+
+    def of_wrong_size(self, frame_size: Size, recipe: Recipe) -> list[int]:
+        """Return the rows of the images that a model of such frames would flag as `wrong_size`."""
+        sizes = enumerate(self.table[["width", "height"]].tolist())
+        return [row for row, size in sizes if size[1] and is_wrong_size(size, frame_size, recipe)]
 
     def recipe(
         self,

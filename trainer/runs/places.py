@@ -9,7 +9,7 @@ from typing import Any
 
 from kcnn.files import relative_path
 
-PATH_SETTINGS = ("data", "unlabeled", "more_labels", "images", "init", "tuned")
+PATH_SETTINGS = ("data", "unlabeled", "more_labels", "images", "empty", "init", "tuned")
 _LEVELS = 3
 """The project's folder is sought at most this many levels above the run."""
 _COMPARED = 100

@@ -50,6 +50,8 @@ def store(
         metrics |= Metrics(held_out=verdict.figures, estimate=as_json(verdict.estimate))
     if verdict.limit:
         metrics |= Metrics(inspection=json.loads(json.dumps(verdict.limit.figures)))
+    if corpus.frame_size:
+        metrics |= Metrics(frame_size=list(corpus.frame_size))
     if any(offsets):
         metrics |= Metrics(class_offsets=offsets)
     run = replace(run, metrics=metrics, threshold=verdict.threshold)

@@ -64,6 +64,7 @@ class Metrics(TypedDict, total=False):
     inspection: dict[str, Any]
     """With --good, the false rejects and misses among the measured images. See `judging.inspecting.Limit`."""
     temperature: float
+    frame_size: list[int]
     class_offsets: list[float]
     """What was added to each class's bias after training, if the classes' label counts were uneven."""
     warnings: list[str]

@@ -13,7 +13,7 @@ from kcnn.trainer.data import Corpus, Data
 from kcnn.trainer.request import Request
 from kcnn.trainer.runs.run import Run
 
-MAY_CHANGE = ("device", "data", "unlabeled", "more_labels", "images", "tuned")
+MAY_CHANGE = ("device", "data", "unlabeled", "more_labels", "images", "empty", "tuned")
 """A resumed run may have other values for these. Files may move, because their content is compared instead."""
 
 

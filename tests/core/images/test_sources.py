@@ -36,7 +36,8 @@ def test_a_frame_is_read_named_and_found_again(tmp_path):
     assert np.array_equal(load_image(frame, recipe), load_image(RGBA[..., :3], recipe))
     assert np.array_equal(in_memory(frame), RGBA[..., :3])
     assert describe(frame)[:3] == (30, 40, False)
-    assert split_frame(str(path_of(frame))) == (str(clip), 12) and file_of(frame) == clip
+    assert split_frame(str(path_of(frame))) == (str(clip), (12, None)) and file_of(frame) == clip
+    assert split_frame(str(path_of(Still(clip, 12, (1, 2, 5, 9))))) == (str(clip), (12, (1, 2, 5, 9)))
     assert split_frame(str(clip)) == (str(clip), None) and path_of(RGBA) is None
     before = stamp(frame)
     assert before == stamp(Still(clip, 12)) != stamp(Still(clip, 13))

@@ -84,7 +84,7 @@ def test_a_16_bit_clip_gives_what_its_frames_give_as_stills(predict, tmp_path, s
     assert [*map(describe, frames)] == [*map(describe, stills)]
     rows, expected = predict("a.mkv", "--json", "--keep", "kept")[1], predict(*map(str, stills), "--json")[1]
     assert [(row["top"], row["out_of_range"]) for row in rows] == [(row["top"], False) for row in expected]
-    kept = {load_image(path, recipe).tobytes() for path in (tmp_path / "kept").iterdir()}
+    kept = {load_image(path, recipe).tobytes() for path in (tmp_path / "kept").glob("*.kept-*")}
     assert kept and kept <= {load_image(path, recipe).tobytes() for path in stills}
 
 
@@ -134,7 +134,7 @@ def test_doubtful_frames_and_files_are_kept_once(predict, tmp_path, monkeypatch)
     (tmp_path / "b.png").write_bytes(picture((10, 10, 20)))
     status, _, err = predict("a.avi", "b.png", "--keep", "kept", "--smooth")
     assert (status, err) == (0, "Kept 2 images in kept: 2 doubtful. Skipped 4 like one already kept.\n")
-    kept = list((tmp_path / "kept").iterdir())
+    kept = list((tmp_path / "kept").glob("*.kept-*"))
     colours = sorted(Image.open(path).getpixel((0, 0)) for path in kept)
     assert np.allclose(colours, [(10, 10, 20), DULL_RED], atol=4) and {*map(chosen_of, kept)} == {"doubtful"}
 

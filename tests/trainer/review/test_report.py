@@ -11,7 +11,8 @@ from kcnn.datasets import Example
 from kcnn.datasets.scoring import score
 from kcnn.export import export
 from kcnn.recipe import Recipe
-from kcnn.reports.evaluation import Evaluation, write_report
+from kcnn.reports.eval_page import write_report
+from kcnn.reports.evaluation import Evaluation
 from kcnn.text import percent
 from kcnn.trainer.auto.kernels import Mix
 from kcnn.trainer.auto.picking import RaceScore

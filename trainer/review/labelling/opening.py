@@ -107,7 +107,8 @@ def _for_run(options: LabelOptions) -> tuple[Selector, Callable[[], str]]:
     )
     pretrained = options.pretrained and run.settings.get("pretrained") is not False
     embedder = Embedder(labels.examples, own, pretrained=pretrained, recipe=run.recipe, fallback=RunFeatures(run))
-    changes = {name: getattr(own, name) for name in ("images", "group_pattern", "group_column", "group_by_subfolder")}
+    reading = "images", "group_pattern", "group_column", "group_by_subfolder", "parts", "empty"
+    changes = {name: getattr(own, name) for name in reading}
     changes |= {
         "data": data,
         "unlabeled": _join_paths(own.unlabeled, options.settings.unlabeled),
