@@ -20,7 +20,7 @@ from kcnn.video.clips import Clip
 from kcnn.video.frames import ClipFrame
 from kcnn.video.scanning import cached, note_key_frames, stored_key_frames
 
-_CACHE_VERSION = b"parts 1"
+_CACHE_VERSION = b"parts 2"
 _WHOLE = ("", "wrong_size")
 """A part with one of these faults was seen whole and alone, so its image is worth a label."""
 
@@ -47,7 +47,7 @@ def parts_in(
         if fault in _WHOLE:
             file, number = (source, number) if isinstance(source, Path) else (source[number], 0)
             parts.append((part, ClipFrame(file, number, None if region else tuple(box))))
-    log.info("%s: %s passed.", name, counted(len(found["faults"]), "part"))
+    log.info("%s shows %s.", name, counted(len(found["faults"]), "part"))
     if faults := Counter(fault for fault in found["faults"].tolist() if fault not in _WHOLE):
         causes = ", ".join(f"{count:,} {fault}" for fault, count in faults.items())
         log.warning("%s: left out %s with no good frame (%s).", name, counted(faults.total(), "part"), causes)

@@ -1,10 +1,12 @@
 """The frames in which parts are sought: those of a clip, a live source, or a folder of numbered images."""
 
+import logging
 import re
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from kcnn.errors import ImageError, KcnnError
@@ -21,6 +23,8 @@ from kcnn.video.live import LiveSource
 from kcnn.video.streaming import VideoFrames
 
 _READ_AHEAD = 4
+
+log = logging.getLogger(__name__)
 
 
 def in_frame_order(images: Sequence[Path]) -> list[Path]:
@@ -69,7 +73,7 @@ def _following(frames: Iterator[DecodedFrame]) -> DecodedFrame | None:
 
 def still_frames(images: Sequence[Path]) -> Generator[DecodedFrame, None, None]:
     """Yield each image as a frame. One that cannot be read repeats the frame before it, and is marked as damaged."""
-    causes, pixels = [], None
+    causes, pixels, places = [], None, _places(images)
     for number, path in enumerate(images):
         try:
             pixels, damaged = load_whole(path), False
@@ -77,6 +81,17 @@ def still_frames(images: Sequence[Path]) -> Generator[DecodedFrame, None, None]:
             causes.append(str(error))
             damaged = True
         if pixels is not None:
-            yield DecodedFrame(number, round(number / DEFAULT_RATE, 3), pixels, damaged)
+            yield DecodedFrame(number, round(places[number] / DEFAULT_RATE, 3), pixels, damaged)
     if causes:
         raise ImageError(failure_report(causes, len(images)))
+
+
+def _places(images: Sequence[Path]) -> list[int]:
+    """Return each frame's place in time, and warn of gaps. A counter in the names that skips numbers makes a gap."""
+    numbers = [int(["0", *re.findall(r"\d+", path.stem)][-1]) for path in images]
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    if steps.count(1) < 0.8 * len(steps):  # The names are times, and not a counter.
+        return [*range(len(images))]
+    if gaps := [images[index].name for index, step in enumerate(steps) if step > 1]:
+        log.warning("%s lacks frames after %s.", images[0].parent, some(gaps))
+    return [*accumulate((max(1, step) for step in steps), initial=0)]

@@ -125,13 +125,11 @@ class Scene:
         self.learn()
 
     def began_with_a_part(self) -> bool:
-        """Return whether the latest frame shows that the first was not empty. Only the first few frames can show it.
+        """Return whether the latest frame shows that the first was not empty.
 
         Where a part has come into view, the outline of the change is an edge of the latest frame alone. Where a part
         has moved on, it is an edge of the first frame too.
         """
-        if not self.is_new or self._previous is not self.cells:
-            return False
         spreads = cv2.transform(self.cells - self._first, _TO_YCC) * self._first_weights
         changed = (np.square(spreads).sum(2) > _LIKELY**2).view(np.uint8)
         count, labels = cv2.connectedComponents(cv2.morphologyEx(changed, cv2.MORPH_OPEN, np.ones((5, 5), np.uint8)))

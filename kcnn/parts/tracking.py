@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 from kcnn.images.geometry import Box
 from kcnn.parts.boxes import Edges, area, offset, overlap, shifted, union
 
-_MOST_MISSED = 3
-"""A thing that is not found in this many frames in a row has gone."""
 _RIM = 3
-_CRUMB = 0.15
-"""A thing with under this share of a part's area does not count as a second part when the two meet."""
+"""The rim of the view is this many cells deep."""
 
 
 @dataclass(eq=False)
@@ -28,7 +25,6 @@ class Track:
     was_whole: bool = False
     touched: bool = False
     """Whether the thing has met another. Neither can then be judged, or taken off the belt, by itself."""
-    missed: int = 0
     depth: int = 0
     """The most cells that the shorter side of `found_in` has had."""
     sides: frozenset[int] = field(default=frozenset())
@@ -70,16 +66,14 @@ class Tracker:
         expected = {track: self._expected(track, boxes, frames) for track in self.tracks}
         owners = self._match(boxes, expected)
         for track in self.tracks:
-            track.found_in, track.missed = None, track.missed + 1
+            track.found_in = None
         pieces = []
         for box, tracks in owners.items():
             pieces += self._place(box, tracks, expected, frames)
-        gone = [track for track in self.tracks if track.missed > (0 if track.sides else _MOST_MISSED)]
-        self.tracks = [track for track in self.tracks if track not in gone and track not in pieces]
-        for track in self.tracks:
-            if track.missed:
-                track.box = expected[track]
-        return [track for track in gone if track not in pieces], pieces
+        # A thing that is missing from one frame has gone, since whatever comes next may be another part.
+        gone = [track for track in self.tracks if not track.found_in and track not in pieces]
+        self.tracks = [track for track in self.tracks if track.found_in]
+        return gone, pieces
 
     def _expected(self, track: Track, boxes: list[Box], frames: int) -> Edges:
         """Return where the thing is, if it has kept its speed, has stopped, or has started with the belt."""
@@ -129,16 +123,14 @@ class Tracker:
             return []
         # A thing that is leaving has had its verdict. Pieces that come into view together are one thing.
         staying = [track for track in tracks if not track.is_leaving or track.touched] or tracks[:1]
-        largest = max(area(track.box) for track in staying)
-        kept = [track for track in staying if area(track.box) >= _CRUMB * largest or track.sides or track.touched]
-        kept = kept if any(track.was_whole for track in kept) else kept[:1]
+        kept = staying if any(track.was_whole for track in staying) else staying[:1]
         for track in kept:
             if len(kept) > 1:
                 track.touched, track.box = True, _moved_into(expected[track], box)
             else:
                 self._measure_speed(track, box, frames)
                 track.box, track.was_whole = box, track.was_whole or not sides
-            track.found_in, track.sides, track.missed = box, sides, 0
+            track.found_in, track.sides = box, sides
             track.depth = max(track.depth, _shorter_side(box))
         return [track for track in tracks if track not in kept]
 

@@ -11,15 +11,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from kcnn.errors import ImageError, KcnnError
 from kcnn.images.geometry import Box
+from kcnn.parts.appearance import Appearance
 from kcnn.parts.boxes import area, offset
 from kcnn.parts.footage import recorded_frames
 from kcnn.parts.grid import Grid, cell_side
 from kcnn.parts.outline import exact_box
-from kcnn.parts.scene import Planes, Scene
+from kcnn.parts.scene import Scene
 from kcnn.parts.sizes import UsualSize
 from kcnn.parts.tracking import Track, Tracker
 from kcnn.video.clips import DecodedFrame
@@ -32,8 +31,11 @@ _GAP_SECONDS, _GAP_FRAMES = 0.5, 8
 """After a gap of this long, and of this many frames, the parts in view may be other ones."""
 _MARGIN = 2
 """This many cells are watched around a region, so that a part which just fits the region is wholly in view."""
-_CHANGED = 12
-"""A part that stands still is not looked at again until one of its cells changes by this much."""
+_CHECKED_FRAMES = 200
+"""This many frames with something in view are checked for a part that was in the empty scene."""
+_GROWN, _JUMPED = 1.3, 0.5
+"""Another part has joined one that has had its row, if the box grows to this many times that part's area, or in one
+frame by this share of it."""
 _MOST_EMPTY_FRAMES = 300
 _ADVICE = "Start with no part in view, or give --empty an image, a clip or a frame (CLIP#frame=N) that shows none."
 
@@ -53,6 +55,8 @@ class Sighting(NamedTuple):
     box: Box
     off_centre: float
     """The part lies this far from the middle of the view, as a share of the view's longer side."""
+    is_new: bool = False
+    """Whether the frame shows something that the part's previous sighting did not, as when the part has rolled."""
 
 
 class Passage(NamedTuple):
@@ -86,8 +90,15 @@ class _Record:
     blocked: bool = False
     reported: bool = False
     warned: bool = False
-    last_look: tuple[Box, Planes] | None = None
-    """The thing's box and its cells in its latest sighting."""
+    joined: bool = False
+    area: float = 0
+    """The thing's area in the latest frame."""
+    reported_area: float = 0
+    last_look: Appearance | None = None
+
+    def is_outgrown_by(self, box: Box) -> bool:
+        """Return whether a box holds more than the thing that was reported."""
+        return area(box) > min(_GROWN * self.reported_area, self.area + _JUMPED * self.reported_area)
 
 
 def watch(
@@ -103,7 +114,7 @@ def watch(
         for frame in frames:
             if watcher is None:
                 scene = _scene(frame, view_of(*frame.pixels.shape[1::-1]), empty, name)
-                watcher = _Watcher(scene, frame, name, checks_start=empty is None)
+                watcher = _Watcher(scene, frame, name, is_given=empty is not None)
             yield from watcher.step(frame)
     except (ImageError, KeyboardInterrupt):
         yield from watcher.end_all() if watcher else ()
@@ -139,9 +150,10 @@ def _form(frame: DecodedFrame) -> str:
 
 
 class _Watcher:
-    def __init__(self, scene: Scene, first: DecodedFrame, name: str, checks_start: bool) -> None:
+    def __init__(self, scene: Scene, first: DecodedFrame, name: str, is_given: bool) -> None:
         self._scene, self._name, self._form = scene, name, _form(first)
-        self._checks_start, self._start = checks_start, Moment(first.number, first.seconds)
+        self._is_given, self._start = is_given, Moment(first.number, first.seconds)
+        self._was_new, self._checks_left = scene.is_new, _CHECKED_FRAMES
         self._previous, self._intervals = Moment(first.number - 1, first.seconds), deque[float](maxlen=9)
         self._tracker, self._usual_size = Tracker(scene.grid.columns, scene.grid.rows), UsualSize()
         self._records: dict[Track, _Record] = {}
@@ -162,21 +174,31 @@ class _Watcher:
             del self._records[track]
         yield from self._ended(gone)
         for track in self._tracker.tracks:
-            if track.found_in:
-                yield from self._follow(track, track.found_in, frame)
+            assert track.found_in
+            yield from self._follow(track, track.found_in, frame)
         if not frame.damaged:
             self._scene.learn()
             yield from self._check_start(frame)
 
     def _check_start(self, frame: DecodedFrame) -> Iterator[Passage]:
-        """If the first frames turn out not to be an empty scene, yield one row for them all and raise ImageError."""
-        scene = self._scene
-        if self._checks_start and (scene.began_with_a_part() or (not scene.is_new and scene.has_a_busy_lane)):
+        """If the first frames turn out not to be an empty scene, yield one row for them all and raise ImageError.
+
+        If the user gave the empty scene, only warn, so that --empty always gets past this check.
+        """
+        scene, has_just_settled = self._scene, self._was_new and not self._scene.is_new
+        self._was_new = scene.is_new
+        may_show_it = self._tracker.tracks or (scene.is_new and frame.number % 2)
+        had_a_part = self._checks_left > 0 and may_show_it and scene.began_with_a_part()
+        self._checks_left -= bool(self._tracker.tracks)
+        if self._is_given:
+            if had_a_part:
+                self._checks_left = 0
+                log.warning("--empty seems to show a part, so parts will be miscounted. Give one that shows none.")
+        elif had_a_part or (has_just_settled and scene.has_a_busy_lane):
             self._records.clear()
             best = Sighting(Track(scene.grid.view, frozenset(), None), frame, scene.grid.view, 0)
             yield Passage(self.count, best, self._start, self._previous, "blocked")
             raise ImageError(f"{self._name}: the first frames do not look empty, so no part can be found. {_ADVICE}")
-        self._checks_start &= scene.is_new
 
     def end_all(self) -> Iterator[Passage]:
         """Report the things that are in view, and forget them."""
@@ -199,15 +221,20 @@ class _Watcher:
         is_oldest = track is next(other for other in self._tracker.tracks if other.found_in == cells)
         if record is None or (record.reported and (record.blocked or track.fills_view) and is_oldest):
             record = self._records[track] = _Record(sighting, rank, now, now, bool(record and record.blocked))
+        elif record.reported and record.is_outgrown_by(box):
+            record = self._records[track] = _Record(sighting, rank, now, now, joined=True)
+        record.area = area(box)
         if record.reported:
             return
         if rank.is_whole and not record.rank.is_whole:
             record.first = now
         if rank.is_whole or not record.rank.is_whole:
             record.last = now
-        is_clear = rank.is_whole and rank.is_sound and not (track.touched or record.blocked)
-        if is_clear and self._has_changed(record, cells):
-            yield (sighting := sighting._replace(box=exact_box(self._scene, frame.pixels, cells)))
+        is_clear = rank.is_whole and rank.is_sound and not (track.touched or record.joined or record.blocked)
+        if is_clear and not ((earlier := record.last_look) and earlier.is_unchanged_in(self._scene.cells)):
+            record.last_look = Appearance(self._scene.cells, cells)
+            is_new = earlier is not None and record.last_look.differs_from(earlier)
+            yield (sighting := sighting._replace(box=exact_box(self._scene, frame.pixels, cells), is_new=is_new))
             record.best, record.rank = (sighting, rank) if rank >= record.rank else (record.best, record.rank)
         elif rank > record.rank and not record.last_look:
             record.best, record.rank = sighting, rank
@@ -225,24 +252,14 @@ class _Watcher:
                 record.first.number,
             )
 
-    def _has_changed(self, record: _Record, box: Box) -> bool:
-        """Return whether the part has moved or changed since its last sighting, and if so remember how it looks."""
-
-        def cut(box: Box) -> Planes:
-            return self._scene.cells[box[1] : box[3], box[0] : box[2]]
-
-        if (last := record.last_look) and np.abs(cut(last[0]) - last[1]).max() < _CHANGED:
-            return False
-        record.last_look = box, cut(box)
-        return True
-
     def _report(self, track: Track, record: _Record) -> Passage:
         faults = {
             "blocked": record.blocked,
-            "touching": track.touched,
+            "touching": track.touched or record.joined,
             "partly_seen": not record.rank.is_whole,
             "damaged": not record.rank.is_sound,
         }
         fault = next(filter(faults.get, faults), None) or self._usual_size.fault_of(record.best.box)
-        record.reported, self.count = True, self.count + 1
+        record.reported, record.reported_area = True, max(area(record.best.box), record.area)
+        self.count += 1
         return Passage(self.count - 1, record.best, record.first, record.last, fault)

@@ -22,6 +22,7 @@ from kcnn.images.loading import load_whole
 from kcnn.keeping import LOG_NAME
 from kcnn.metadata import Metadata
 from kcnn.parts.judging import sees_parts
+from kcnn.parts.voting import Look, Vote
 from kcnn.recipe import Recipe
 from kcnn.rejecting import Reject
 from tests.belts import BAD, GOOD, HEIGHT, WIDTH, belt, inspector, part, pixels
@@ -83,12 +84,16 @@ def test_csv_and_text_give_the_part_and_the_reason(predict, tmp_path, recordings
 
 
 @pytest.mark.parametrize(
-    ("colour", "count", "rejected"),
-    [((120, 100, 0), 2, False), ((120, 100, 0), 10, True), ((255, 0, 0), 1, True)],
-    ids=["a few doubtful frames", "most frames", "one sure frame"],
+    ("usual", "colour", "count", "rejected"),
+    [
+        ((140, 150, 0), (152, 142, 0), 2, False),
+        ((140, 150, 0), (152, 142, 0), 10, True),
+        (GOOD, (152, 142, 0), 1, True),
+    ],
+    ids=["a few frames that differ by little", "most frames", "one frame that shows something else"],
 )
-def test_a_part_is_rejected_by_half_of_its_frames_or_by_one_sure_frame(colour, count, rejected, tmp_path):
-    frames = belt([part()], flicker=0)
+def test_frames_that_show_the_same_thing_vote(usual, colour, count, rejected, tmp_path):
+    frames = belt([part(usual)], flicker=0)
     for shot in frames[10 : 10 + count]:
         left, top, right, bottom = map(round, shot.boxes[0])
         shot.pixels[top:bottom, left:right] = colour
@@ -97,10 +102,27 @@ def test_a_part_is_rejected_by_half_of_its_frames_or_by_one_sure_frame(colour, c
     assert row["reject"] == rejected == (10 <= row["judged_frame"] < 10 + count) == (row["label"] == "red")
 
 
+@pytest.mark.parametrize(("worst", "deciding"), [(0.9, 0.1), (0.96, 0.96)])
+@pytest.mark.parametrize("later", [5, 500])
+def test_one_sure_frame_rejects_a_part_however_many_follow_it(worst, deciding, later):
+    vote = Vote(0.5)
+    for chance in (0.1, worst, *[0.1] * later):
+        vote.add(Look({"label": "a", "score": 1 - chance, "reject": chance >= 0.5}, chance, 0, (), None, None), False)
+    assert vote.deciding().chance_of_bad == deciding
+
+
+def test_missing_numbers_in_a_folder_are_a_gap(tmp_path, caplog):
+    folder = write_clip(tmp_path / "frames", pixels(belt([part(), part(BAD)], gaps=(4,))))
+    for number in range(16, 41):  # The second part is then where the first would have been next.
+        (folder / f"frame{number}.jpg").unlink()
+    rows = Classifier(inspector(tmp_path / "model.onnx"), "cpu").stream(folder, parts=True)
+    assert [row["reject"] for row in rows] == [False, True] and "lacks frames after frame15.jpg" in caplog.text
+
+
 def test_a_part_that_was_not_judged_is_rejected_even_by_a_model_without_a_reject_rule(tmp_path):
     clip = write_clip(tmp_path / "line.mp4", _cut_short())
     rows = list(Classifier(write_model(tmp_path / "model.onnx"), "cpu").stream(clip, parts=True))
-    assert [(row["reject"], row.get("reason")) for row in rows] == [(False, None), (True, "partly_seen")]
+    assert [(row.get("reject"), row.get("reason")) for row in rows] == [(None, None), (True, "partly_seen")]
 
 
 def test_a_first_pair_of_touching_parts_is_rejected_by_its_shape(tmp_path):

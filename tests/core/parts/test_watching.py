@@ -38,6 +38,7 @@ def test_each_part_passes_once_and_is_seen_only_whole_and_in_its_true_box(shape,
     for each in (event for event in events if isinstance(event, Sighting)):
         true = frames[each.frame.number].boxes[numbers[each.track]]
         assert min(true) >= 0 and true[2] <= WIDTH and true[3] <= HEIGHT
+        assert not each.is_new
         inward = np.subtract(each.box, true) * [1, 1, -1, -1]
         # A slat that lies against a part may be taken for its edge, up to two cells away.
         assert inward.max() <= 3 and inward.min() >= (-6 if changes.get("surface") == "slats" else -3)
@@ -91,14 +92,46 @@ def test_a_second_product_is_accepted_once_it_has_come_a_few_times_but_a_pair_ne
     assert [usual.fault_of(pair) for _ in range(5)] == ["touching"] * 5
 
 
-def test_a_part_that_runs_into_a_standing_one_rejects_both():
-    frames = pixels(belt([], empty_frames=60, surface="plain"))
+def drawn(count, places):
+    """Frames of a plain belt, with a square at each (left, side) that `places` gives for the frame's number."""
+    frames = pixels(belt([], empty_frames=count, surface="plain"))
     for number, frame in enumerate(frames):
+        for left, side in places(number):
+            frame[50 : 50 + side, max(0, left) : max(0, left + side)] = BAD
+    return frames
+
+
+def test_a_part_that_runs_into_a_standing_one_rejects_both():
+    def places(number):
         second = 10 * number - 150
-        first = max(min(10 * number - 60, 140), second + 40)
-        for left in (first, second):
-            frame[50:90, max(0, left) : max(0, left + 40)] = BAD
+        return [(max(min(10 * number - 60, 140), second + 40), 40), (second, 40)]
+
+    assert faults(drawn(60, places)) == ["touching"] * 2
+
+
+def test_parts_that_are_put_down_in_turn_each_pass():
+    assert faults(drawn(30, lambda number: [(100, 40)] * (number > 5 and number % 5 > 0))) == [None] * 5
+
+
+def test_a_part_that_is_put_down_against_one_that_has_had_its_row_is_reported():
+    frames = drawn(50, lambda number: [(min(10 * number - 60, 240), 40), *[(200, 40)] * (number > 40)])
+    assert faults(frames) == [None, "touching"]
+
+
+def test_a_small_thing_that_rolls_against_a_part_is_reported():
+    frames = drawn(50, lambda number: [(8 * number - 60, 60), (min(12 * number - 150, 8 * number - 75), 15)])
     assert faults(frames) == ["touching"] * 2
+
+
+def test_a_part_in_the_first_frame_is_noticed_when_it_moves_much_later(tmp_path, caplog):
+    frames = pixels(belt([], empty_frames=90))
+    for number, frame in enumerate(frames):
+        frame[50:90, 100 + 8 * max(0, number - 60) :][:, :40] = BAD
+    with pytest.raises(ImageError, match="do not look empty"):
+        faults(frames)
+    Image.fromarray(frames[0]).save(tmp_path / "empty.png")
+    faults(frames[80:], empty=tmp_path / "empty.png")
+    assert "--empty seems to show a part" in caplog.text
 
 
 def test_an_unbroken_row_of_parts_is_reported_at_once_and_then_each_second():
