@@ -13,7 +13,7 @@ with needs_extra("video"):
 
 _CHANGED = 12
 """A part that stands still is not looked at again until one of its cells changes by this much."""
-_OTHER, _OTHER_CELLS = 30, 2
+_OTHER, _OTHER_CELLS = 40, 2
 """A part shows something else if this many cells are this far from every cell near their place in the frame before."""
 _NEAR = 2
 

@@ -20,7 +20,7 @@ from kcnn.video.clips import Clip
 from kcnn.video.frames import ClipFrame
 from kcnn.video.scanning import cached, note_key_frames, stored_key_frames
 
-_CACHE_VERSION = b"parts 2"
+_CACHE_VERSION = b"parts 3"
 _WHOLE = ("", "wrong_size")
 """A part with one of these faults was seen whole and alone, so its image is worth a label."""
 

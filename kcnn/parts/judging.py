@@ -72,13 +72,11 @@ def predict_parts(
             deciding = vote.deciding() if vote else look_at(sighting)
             row = _row(event, deciding, decision)
             if keeper and deciding.image is not None:
-                record, reason = (
-                    decision.record(row, video.name, f"{recording} part {event.number}"),
-                    decision.reason_to_keep(row),
+                offer = Offer(
+                    deciding.image, deciding.pixels, row["label"], decision.reason_to_keep(row), is_frame=True
                 )
-                keeper.offer(
-                    Offer(deciding.image, deciding.pixels, row["label"], reason, True, video.clip, record, True)
-                )
+                record = decision.record(row, video.name, f"{recording} part {event.number}")
+                keeper.offer(offer._replace(source=video.clip, record=record, is_named=True))
             yield row
 
 

@@ -26,8 +26,8 @@ _SURE, _LIKELY = 5.0, 3.5
 _FAINT_CELLS, _FAINT_MOST, _FAINT_CORE, _FAINT_REACH = 7, 9.0, 6.0, 3.5
 """Squared distances are averaged over a square of this side, each up to the second figure. On an empty belt that mean
 is about 1.2. The last two figures do for it what `_SURE` and `_LIKELY` do for single cells."""
-_FAINT_AREA = 120
-"""A faint patch of fewer cells, with no core, is a blotch on the belt."""
+_FAINT_AREA, _ENCLOSED = 180, 0.2
+"""A faint patch of fewer cells is a blotch on the belt, unless this share of its surroundings is plainly a part."""
 _NOISE, _NOISE_SHARE = (1.5, 1.3, 1.3), 0.012
 """The least spread of brightness and of two colour differences. It grows by this share of a cell's brightness."""
 _TEXTURE_CELLS = 31
@@ -64,13 +64,19 @@ class Scene:
         # Until later frames show what moves, any detail of the first one may.
         self._variance = 2 * _blurred(_detail(self._mean) ** 2, _TEXTURE_CELLS)
         self._frames = self._moving_frames = 0
-        self._first_weights = 1 / np.sqrt(_texture(self._first) + _noise(self._first))
+        self._first_texture = _texture(self._first)
+        self._first_weights = 1 / np.sqrt(self._first_texture + _noise(self._first))
         self._set_spread()
 
     @property
     def is_new(self) -> bool:
         """Whether the scene has seen too little movement to know its own spread."""
         return self._moving_frames <= _FIRST_FRAMES
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether the latest frame was learnt, and showed movement."""
+        return self._previous is self.cells
 
     @property
     def has_a_busy_lane(self) -> bool:
@@ -88,15 +94,14 @@ class Scene:
         rest = np.subtract(1, plain, dtype=np.float32)
         faint = _blurred(np.minimum(distances, _FAINT_MOST) * rest, _FAINT_CELLS) / (_blurred(rest, _FAINT_CELLS) + 0.1)
         # A thing needs a core. Thin lines and faint patches only join and extend the things that have one.
-        cores = (cv2.erode(sure, _SQUARE[:2, :2]) * solid > 0) | (cv2.erode(faint, _SQUARE) > _FAINT_CORE)
+        cores, faint_cores = cv2.erode(sure, _SQUARE[:2, :2]) * solid > 0, cv2.erode(faint, _SQUARE) > _FAINT_CORE
         boxes = []
-        if cores.any():
-            labels, stats = _patches(faint * rest > _FAINT_REACH)
-            is_part = stats[:, cv2.CC_STAT_AREA] >= _FAINT_AREA
-            is_part[labels[faint > _FAINT_CORE]], is_part[0] = True, False
-            labels, stats = _patches((plain > 0) | is_part[labels])
-            boxes = _joined([(x, y, x + w, y + h) for x, y, w, h, _ in stats[np.setdiff1d(labels[cores], 0)].tolist()])
-        self._free = (faint < _FAINT_CORE).view(np.uint8)
+        if cores.any() or faint_cores.any():
+            is_large, is_link = _faint_patches(faint * rest, rest)
+            labels, stats = _patches((plain > 0) | is_large | is_link)
+            found = stats[np.unique(labels[cores | (faint_cores & is_large)])]
+            boxes = _joined([(x, y, x + w, y + h) for x, y, w, h, _ in found.tolist()])
+        self._free = ((faint < _FAINT_CORE) & (cv2.dilate(solid, _SQUARE) == 0)).view(np.uint8)
         for left, top, right, bottom in boxes:
             self._free[max(0, top - 2) : bottom + 2, max(0, left - 2) : right + 2] = 0
         return boxes
@@ -193,10 +198,23 @@ class Scene:
     def _set_spread(self) -> None:
         """Set each cell's weights, which are 1 over its spread.
 
-        The spread also allows for any texture in the mean, since that texture moves when a belt starts.
+        The spread also allows for any texture in the mean, since that texture moves when a belt starts. It is never
+        under the first frame's own, since the first frames of a slow belt show each cell too little of it.
         """
-        variance = np.maximum(_blurred(self._variance, 7), _texture(self._mean))
+        variance = np.maximum(_blurred(self._variance, 7), np.maximum(_texture(self._mean), self._first_texture / 2))
         self._weights: Planes = np.reciprocal(np.sqrt(variance + _noise(self._mean)))
+
+
+def _faint_patches(faint: Planes, rest: Planes) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return the cells of the large faint patches, and of the small ones that may belong to a plainer part."""
+    labels, stats = _patches(faint > _FAINT_REACH)
+    areas, cored = stats[:, cv2.CC_STAT_AREA], np.bincount(labels[faint > _FAINT_CORE], minlength=len(stats)) > 0
+    near_plain = np.bincount(labels.ravel(), 1 - _blurred(rest, _FAINT_CELLS).ravel())
+    # A patch that the edge of the view cuts off may be much larger than it looks.
+    is_cut_off = np.isin(np.arange(len(stats)), np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]])
+    is_large, is_link = areas >= _FAINT_AREA, cored & (is_cut_off | (near_plain > _ENCLOSED * areas))
+    is_large[0] = False
+    return is_large[labels], is_link[labels]
 
 
 def _patches(mask: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kcnn.images.geometry import Box
 from kcnn.parts.boxes import Edges, area, offset, overlap, shifted, union
@@ -27,7 +27,7 @@ class Track:
     """Whether the thing has met another. Neither can then be judged, or taken off the belt, by itself."""
     depth: int = 0
     """The most cells that the shorter side of `found_in` has had."""
-    sides: frozenset[int] = field(default=frozenset())
+    sides: frozenset[int] = frozenset()
     """The sides of the view that `found_in` touches."""
 
     @property

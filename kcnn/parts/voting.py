@@ -10,10 +10,10 @@ from kcnn.decision import Prediction, unjudged_reason
 from kcnn.images.geometry import Box, Pixels
 
 SURE_ODDS = 20
-"""One frame rejects a part if its odds of a defect are this many times the threshold's. Otherwise half must agree.
+"""One frame rejects a part if its odds of a defect are this many times the threshold's. Otherwise a third must agree.
 
 The threshold is set for one image, and the worst of many frames is far worse than that: on a belt of 40 good bottles it
-rejected 10, where one frame rejected 3 and this rule 2."""
+rejected 10, where one frame rejected 3 and this rule 4."""
 _MOST_LOOKS = 32
 
 
@@ -59,7 +59,7 @@ class Vote:
 
     def _of_this_vote(self) -> Look:
         failing = [look for look in self._looks if look.fails]
-        if 2 * len(failing) >= len(self._looks):
+        if 3 * len(failing) >= len(self._looks):
             return _worst(failing)
         limit = self._threshold
         sure = [

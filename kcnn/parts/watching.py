@@ -187,7 +187,7 @@ class _Watcher:
         """
         scene, has_just_settled = self._scene, self._was_new and not self._scene.is_new
         self._was_new = scene.is_new
-        may_show_it = self._tracker.tracks or (scene.is_new and frame.number % 2)
+        may_show_it = self._tracker.tracks or (scene.is_new and scene.has_moved)
         had_a_part = self._checks_left > 0 and may_show_it and scene.began_with_a_part()
         self._checks_left -= bool(self._tracker.tracks)
         if self._is_given:
