@@ -447,3 +447,27 @@ def test_replacing_a_classifier_passes_no_more_classes_and_keeps_no_threshold_of
     export(with_kinds, model, overwrite=True, reject=["spot"], threshold=0.3, form="plain")
     assert export(with_kinds, model, overwrite=True, form="plain").reject.threshold == 0.3
     assert export(with_kinds, model, overwrite=True, false_rejects=0.1, form="plain").reject.threshold == 0.5
+
+
+def test_a_little_less_light_on_a_white_background_is_familiar_but_darkness_is_not(tmp_path):
+    def on_white(listed):
+        return [replace(each, source=np.pad(each.source, 48, constant_values=255)) for each in listed]
+
+    export(train(on_white(plates(30)), tmp_path / "run", **BRIEF | {"size": "160"}), tmp_path / "m.onnx", force=True)
+
+    def unfamiliar(light):
+        lit = [replace(each, source=(light * each.source).astype(np.uint8)) for each in on_white(plates(20, seed=3))]
+        return share(tmp_path / "m.onnx", lit, "unfamiliar")
+
+    assert unfamiliar(0.86) <= 0.1 and unfamiliar(0.5) == 1
+
+
+def test_a_model_with_a_region_learns_its_frames_size_and_rejects_a_cropped_image(tmp_path, caplog):
+    cropped = plates(1, seed=3, shape=(48, 48))
+    export(
+        train(plates(30) + cropped, tmp_path / "run", **BRIEF, region="12.5%,12.5%,87.5%,87.5%"),
+        tmp_path / "m",
+        force=True,
+    )
+    assert "will flag these as wrong_size" in caplog.text
+    assert share(tmp_path / "m", cropped, "wrong_size") == 1 and share(tmp_path / "m", plates(3), "wrong_size") == 0
