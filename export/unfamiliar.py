@@ -22,6 +22,7 @@ from kcnn.metadata import EMBEDDING, OUTPUT_NAME, UNFAMILIARITY
 from kcnn.rejecting import FEWEST_FAMILIAR, false_alarms
 from kcnn.runtime import Session
 from kcnn.text import counted
+from kcnn.trainer.augment import AUGMENTATIONS
 from kcnn.trainer.networks.network import Network
 from kcnn.trainer.runs.run import Run
 
@@ -29,8 +30,10 @@ RANKS = 8, 64
 """The check keeps at least and at most this many directions of the last features."""
 WEIGHTS_SHARE = 0.2
 """Within `RANKS`, the kept directions may add this share to the number of the network's weights."""
-LIGHT, NOISE = 0.15, 2.0
-"""A --good model's check allows the change of light that training does, and noise of this many grey levels."""
+LIGHT = AUGMENTATIONS["light"].contrast
+"""A --good model's check allows as large a change of light as its training does, as the logarithm of the gain."""
+NOISE = 2.0
+"""A --good model's check allows noise with a standard deviation of up to this many grey levels."""
 MANY_FOREIGN = 0.2
 """Export warns if over this share of the unlabelled images is unlike the labelled ones."""
 

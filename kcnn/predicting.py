@@ -65,7 +65,8 @@ def predict_frames(
         raise KcnnError(f"smooth is {smooth}. Give a number of frames from 1 to {MAX_SMOOTHED_FRAMES:,}.")
     recent: deque[tuple[Outputs, Prediction]] = deque(maxlen=smooth)
     metadata, live, previous_seconds = model.metadata, live_source(video.source) is not None, 0.0
-    recording, group, group_seconds = video.recording() if keeper else "", "", -math.inf
+    recording = video.recording() if keeper else ""
+    group, group_seconds = "", -math.inf
 
     def run(frame: DecodedFrame) -> tuple[Loaded, Outputs]:
         loaded = load_flagged(frame.pixels, metadata.recipe, bgr=True)

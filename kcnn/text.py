@@ -29,6 +29,11 @@ def tidy(text: str) -> str | None:
     return unicodedata.normalize("NFC", text).strip() or None
 
 
+def natural_key(text: str) -> tuple[str, str]:
+    """Return a key that sorts names by the numbers in them, with 2 before 10."""
+    return re.sub(r"\d+", lambda run: run[0].zfill(30), text), text
+
+
 def some(names: Sequence[str], limit: int = 5) -> str:
     """Join the first `limit` names with commas for a message, and count the rest."""
     return printable(", ".join(names[:limit])) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -84,8 +84,9 @@ def _parts(source: Path | Sequence[Path], layout: Layout) -> list[tuple[Frame, s
 
 
 def _frames(clip: Path, place: Place | None, group: str | None) -> list[tuple[Frame, str | None]]:
-    """Return a clip's useful frames, or only the one `place`, each with the name of its group unless it has a `group`.
+    """Return a clip's useful frames, or only the one at `place`, each with the name of its group.
 
+    A single frame gets no name if the table gives it a `group` or a box, since finding one means scanning the clip.
     An unreadable clip gives one frame, which is later reported with the other unreadable files.
     """
     one = ClipFrame(clip, *place or (0, None))

@@ -1,12 +1,12 @@
 """One entry of a data set, and the rules for comparing, sorting and merging entries."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from kcnn.images.sources import Source, path_of, split_frame
+from kcnn.text import natural_key
 
 Split = Literal["train", "val", "test"]
 
@@ -54,4 +54,4 @@ def combine_splits(*splits: Split) -> Split:
 
 def in_order(labels: Iterable[str]) -> tuple[str, ...]:
     """Return the distinct labels in natural order, with 2 before 10."""
-    return tuple(sorted(set(labels), key=lambda text: (re.sub(r"\d+", lambda run: run[0].zfill(20), text), text)))
+    return tuple(sorted(set(labels), key=natural_key))

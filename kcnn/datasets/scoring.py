@@ -93,6 +93,15 @@ def good_class(labels: Sequence[str]) -> int | None:
     return named[0] if len(named) == 1 else None
 
 
+def log_odds(probabilities: NDArray[Any], classes: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return each image's log-odds of being one of the marked `classes`.
+
+    Images are ranked by these, because probabilities near 1 tie in float32, while the other classes' still differ.
+    """
+    high, low = (probabilities[:, side].sum(1, dtype=np.float64) + 1e-300 for side in (classes, ~classes))
+    return np.asarray(np.log(high) - np.log(low))
+
+
 def roc_figures(scored: Scored, labels: Sequence[str], rule: Reject | None = None) -> dict[str, Any]:
     """Return the ROC curve and its area, if there is a rule or there are two classes, and both sides have images.
 
@@ -109,9 +118,7 @@ def roc_figures(scored: Scored, labels: Sequence[str], rule: Reject | None = Non
     bad = positive[scored.truths] | (scored.truths < 0)
     if bad.all() or not bad.any():
         return {}
-    # Rank by log odds. In float32, probabilities near 1 tie, while the other side's small ones still differ.
-    high, low = (scored.probabilities[:, side].sum(1, dtype=np.float64) + 1e-300 for side in (positive, ~positive))
-    curve = Tradeoff(np.log(high) - np.log(low), bad, scored.units)
+    curve = Tradeoff(log_odds(scored.probabilities, positive), bad, scored.units)
     false, true = curve.roc()
     shown = np.union1d(np.unique(np.round((false + true) * _CURVE_STEPS), return_index=True)[1], [len(false) - 1])
     rates = {"false_positive_rate": false[shown].tolist(), "true_positive_rate": true[shown].tolist()}

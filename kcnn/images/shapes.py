@@ -16,6 +16,7 @@ SAME_SHAPE = 1.02
 _LOOSELY_SAME_SHAPE = 1.2
 """Parts that are cut out of frames differ a little in shape, and a model without a region allows this factor."""
 _MOST = 0.8
+"""Images have a common size if this share of them has one shape."""
 
 
 def common_size(sizes: NDArray[np.int64], recipe: Recipe) -> Size | None:

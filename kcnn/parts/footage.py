@@ -13,7 +13,7 @@ from kcnn.errors import ImageError, KcnnError
 from kcnn.images.batches import failure_report
 from kcnn.images.loading import load_whole
 from kcnn.images.sources import split_frame
-from kcnn.text import some
+from kcnn.text import natural_key, some
 from kcnn.video.addresses import live_source
 from kcnn.video.clips import Clip, DecodedFrame
 from kcnn.video.decoding import DEFAULT_RATE
@@ -34,7 +34,7 @@ def in_frame_order(images: Sequence[Path]) -> list[Path]:
             f"--parts takes the images of {images[0].parent} as a video's frames, and these have no number in their "
             f"names: {some(unnumbered, 3)}. Move them out of the folder."
         )
-    return sorted(images, key=lambda path: re.sub(r"\d+", lambda run: run[0].zfill(30), path.name))
+    return sorted(images, key=lambda path: natural_key(path.name))
 
 
 def frames_of(video: VideoFrames) -> Generator[DecodedFrame, None, None]:

@@ -21,28 +21,39 @@ Planes = NDArray[np.float32]
 
 _SAMPLES = 3
 """A cell's colour is the mean of this many by this many of its pixels."""
-_SURE, _LIKELY = 5.0, 3.5
-"""A part has some cells this many spreads from the scene, and reaches as far as the cells that are `_LIKELY` away."""
-_FAINT_CELLS, _FAINT_MOST, _FAINT_CORE, _FAINT_REACH = 7, 9.0, 6.0, 3.5
-"""Squared distances are averaged over a square of this side, each up to the second figure. On an empty belt that mean
-is about 1.2. The last two figures do for it what `_SURE` and `_LIKELY` do for single cells."""
-_FAINT_AREA, _ENCLOSED = 180, 0.2
-"""A faint patch of fewer cells is a blotch on the belt, unless this share of its surroundings is plainly a part."""
-_NOISE, _NOISE_SHARE = (1.5, 1.3, 1.3), 0.012
-"""The least spread of brightness and of two colour differences. It grows by this share of a cell's brightness."""
+_SURE = 5.0
+"""A cell that is this many spreads from the scene surely shows a part."""
+_LIKELY = 3.5
+"""A solid block of cells that are this many spreads from the scene belongs to any sure cells that it touches."""
+_FAINT_CELLS, _FAINT_MOST = 7, 9.0
+"""To find a faint part, squared distances are capped at `_FAINT_MOST`, and averaged over a square `_FAINT_CELLS` wide.
+On an empty belt that mean is about 1.2."""
+_FAINT_CORE, _FAINT_REACH = 6.0, 3.5
+"""A faint part has a core where that mean is over `_FAINT_CORE`, and extends as far as it is over `_FAINT_REACH`."""
+_FAINT_AREA = 180
+"""A faint patch of fewer cells than this is taken for a blotch on the belt."""
+_ENCLOSED = 0.2
+"""A smaller faint patch still counts if this share of the cells around it plainly belongs to a part."""
+_NOISE = 1.5, 1.3, 1.3
+"""A black cell has at least these spreads, in brightness and in two colour differences."""
+_NOISE_SHARE = 0.012
+"""The least spread in brightness grows by this share of a cell's brightness, and the other two in proportion."""
 _TEXTURE_CELLS = 31
+"""Detail that is finer than a square of this many cells counts as the scene's texture."""
 _FIRST_FRAMES, _EVERY, _RATE = 24, 4, 0.015
-"""Each of the first frames is learnt. After them, every fourth frame moves the scene by this share."""
+"""The scene learns from each of its `_FIRST_FRAMES` that show movement. After those, one frame in `_EVERY` moves it by
+the share `_RATE`."""
 _BUSY = 20
 """A cell is busy if its brightness has a spread of this many grey levels."""
 _MOVED = 8
 """A cell whose brightness changes by this much between two frames shows movement."""
 _SUDDEN_LIGHT, _MOST_LIGHT = 1.12, 3.0
-"""A change of light by the first factor must explain the whole frame. None may take the light past the second."""
+"""The light may jump by over `_SUDDEN_LIGHT` times only if nearly every free cell agrees. It is never taken to differ
+from the scene's by over `_MOST_LIGHT` times."""
 _PROBES = 800
 """The light is measured on this many random cells. A regular choice could fall in step with a belt's slats."""
 _DARK = 8
-"""This is added to values before they are divided, since the ratio of two dark values is mostly noise."""
+"""The light's measure adds this many grey levels before it divides, since a ratio of dark values is mostly noise."""
 _TO_YCC = np.array([[0.114, 0.587, 0.299], [-0.081, -0.419, 0.5], [0.5, -0.331, -0.169]], np.float32)
 _SQUARE = np.ones((3, 3), np.uint8)
 

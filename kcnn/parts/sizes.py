@@ -5,8 +5,14 @@ from collections import deque
 from kcnn.images.geometry import Box
 from kcnn.images.shapes import Size, shape_factor
 
-_RECENT, _FEWEST = 50, 3
-_SAME_AREA, _OTHER_AREA, _OTHER_SHAPE = 1.15, 1.4, 1.3
+_RECENT = 50
+"""A part is compared with this many earlier parts."""
+_FEWEST = 3
+"""A new size is accepted once this many recent parts have had it."""
+_SAME_AREA, _OTHER_AREA = 1.15, 1.4
+"""Two areas count as the same within the factor `_SAME_AREA`, and as different from the factor `_OTHER_AREA` on."""
+_OTHER_SHAPE = 1.3
+"""Two boxes have different shapes if their ratios of width to height differ by this factor."""
 
 
 class UsualSize:

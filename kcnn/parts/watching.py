@@ -34,8 +34,8 @@ _MARGIN = 2
 _CHECKED_FRAMES = 200
 """This many frames with something in view are checked for a part that was in the empty scene."""
 _GROWN, _JUMPED = 1.3, 0.5
-"""Another part has joined one that has had its row, if the box grows to this many times that part's area, or in one
-frame by this share of it."""
+"""A second part has joined a reported one if its box grows to `_GROWN` times the reported area, or grows by the share
+`_JUMPED` of that area in one frame."""
 _MOST_EMPTY_FRAMES = 300
 _ADVICE = "Start with no part in view, or give --empty an image, a clip or a frame (CLIP#frame=N) that shows none."
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kcnn.datasets.comparison import SIGNIFICANCE_LEVEL, compare, holm, sign_flip_test
 from kcnn.datasets.example import in_order
-from kcnn.datasets.scoring import good_class, units_of
+from kcnn.datasets.scoring import good_class, log_odds, units_of
 from kcnn.decision import unjudged_reason
 from kcnn.rejecting import error_rate
 from kcnn.reports.evaluation import Evaluation
@@ -84,7 +84,5 @@ def _by_decision(
 def _log_odds_of_bad(evaluation: Evaluation, good: set[str]) -> NDArray[np.float64]:
     """Return what the model's threshold applies to, or infinity for an image that it rejects at any threshold."""
     passes = np.isin(evaluation.labels, [*(evaluation.good if evaluation.rejects else good)])
-    # In float32, probabilities near 1 tie, while the other side's small ones still differ.
-    high, low = (evaluation.probabilities[:, side].sum(1, dtype=np.float64) + 1e-300 for side in (~passes, passes))
     unjudged = [evaluation.rejects and bool(unjudged_reason(each)) for each in evaluation.predictions]
-    return np.where(unjudged, np.inf, np.log(high) - np.log(low))
+    return np.where(unjudged, np.inf, log_odds(evaluation.probabilities, ~passes))

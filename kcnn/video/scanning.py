@@ -27,7 +27,7 @@ from kcnn.video.clips import Clip, KeyFrame
 from kcnn.video.frames import ClipFrame, clip_info
 
 _CACHE_VERSION = b"2"
-GROUP_GAP_SECONDS = 1.0
+_GROUP_GAP_SECONDS = 1.0
 """Useful frames that are closer in time than this are in one group."""
 MAX_GROUP_SECONDS = 5.0
 """A scene that never stops changing is cut into groups no longer than this, so that it can be cross-validated."""
@@ -127,7 +127,7 @@ def group_starts(seconds: np.ndarray) -> list[int]:
         first, end = pending.pop()
         part = seconds[first:end]
         gaps = np.diff(part).round(2)
-        if (pauses := np.flatnonzero(gaps >= GROUP_GAP_SECONDS) + first + 1).size:
+        if (pauses := np.flatnonzero(gaps >= _GROUP_GAP_SECONDS) + first + 1).size:
             pending += zip([first, *pauses.tolist()], [*pauses.tolist(), end], strict=True)
         elif part[-1] - part[0] > MAX_GROUP_SECONDS:
             longest = np.flatnonzero(gaps >= 0.75 * gaps.max()) + 1

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -32,12 +33,12 @@ class VideoFrames:
     stills: Sequence[Path] = ()
     """With --parts, the source may be a folder, and these are its frames."""
 
-    @property
+    @cached_property
     def clip(self) -> Path | None:
         """The file or folder of a recording, or None for a live source."""
         return Path(cast(str, self.source)) if live_source(self.source) is None else None
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The source as rows and logs show it, with no password."""
         return str(self.clip) if (live := live_source(self.source)) is None else display_name(live)
