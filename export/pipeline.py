@@ -20,7 +20,7 @@ from kcnn.export.equalising import equalised
 from kcnn.export.graph import FORMS, Form, build, graphs_of
 from kcnn.export.inspecting import recentred, with_false_rejects, with_marked_copies
 from kcnn.export.parity import Gate, ParityError
-from kcnn.export.precision import Precision, to_fp16, to_int8
+from kcnn.export.precision import Precision, calibration_rows, to_fp16, to_int8
 from kcnn.export.rounding import rounded
 from kcnn.export.sidecar import is_sidecar, sidecar_of, write_sidecar
 from kcnn.export.tensors import Graph
@@ -230,12 +230,7 @@ def _reduce_precision(
     graphs = {form: candidate.graph for form, candidate in exact.items()}
     if precision == "fp16":
         return {form: to_fp16(graph) for form, graph in graphs.items()}
-    # Held-out images come first. Calibrating on the second half leaves the gate images that nothing was fitted to.
-    chosen = np.arange(len(images)) >= len(images) // 2
-    # An inspector's few labelled defects all lie in the first half, and ranges set without them would clip them.
-    if isinstance(network, Inspector):
-        chosen |= np.isin(targets, network.bad)
-    calibration = images[chosen]
+    calibration = images[calibration_rows(targets)]
     if not any(graph.traced for graph in graphs.values()):
         prepared = rounded(equalised(network, calibration), calibration)
         graphs = {form: build(prepared, form) for form in graphs}

@@ -35,6 +35,17 @@ class _CalibrationImages(CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
+def calibration_rows(targets: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Mark the samples that set int8's ranges: the second half, and all of any class that is scarce there.
+
+    Held-out images come first, so the first half gives the parity gate images that nothing was fitted to. The classes
+    take turns, so a rare one lies in the first half too, and ranges that were set without it would clip it.
+    """
+    later = np.arange(len(targets)) >= len(targets) // 2
+    scarce: NDArray[np.bool_] = (np.bincount(targets, later) < np.bincount(targets) / 3)[targets]
+    return later | scarce
+
+
 def to_int8(graph: Graph, images: NDArray[np.uint8]) -> Graph:
     """Quantise `graph` statically, with a scale for each filter and the activation ranges that `images` reach."""
     # A traced backbone's other operators (normalisation, attention, smooth activations) suffer more than they gain.

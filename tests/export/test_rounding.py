@@ -7,8 +7,9 @@ from onnx import numpy_helper
 
 from kcnn.export.equalising import equalised
 from kcnn.export.graph import build
-from kcnn.export.precision import to_int8
+from kcnn.export.precision import calibration_rows, to_int8
 from kcnn.export.rounding import STEPS, round_to_grid, rounded
+from kcnn.trainer.data.targets import evenly
 from kcnn.trainer.networks import preset
 from kcnn.trainer.networks.architecture import Architecture, Layer
 from tests.export.runs import make_run
@@ -67,3 +68,10 @@ def test_a_speck_that_is_darker_or_brighter_than_any_sample_is_not_clipped(tmp_p
     ends = (np.array([0, 255]) - int(found[f"{name}_zero_point"])) * found[f"{name}_scale"]
     assert ends + mean == pytest.approx([0, 255], abs=0.51)
     assert not caplog.records
+
+
+@pytest.mark.parametrize(("sizes", "used"), [((60, 5), (33, 5)), ((200, 30, 1), (116, 30, 1)), ((16, 16), (8, 8))])
+def test_int8_is_calibrated_on_all_of_a_rare_class_and_on_half_of_even_ones(sizes, used):
+    targets = np.repeat(range(len(sizes)), sizes)
+    targets = targets[evenly(targets, 256)]
+    assert tuple(np.bincount(targets[calibration_rows(targets)])) == used
