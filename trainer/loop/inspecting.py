@@ -88,7 +88,7 @@ class MarkedBatches:
         ])  # fmt: skip
         pixels, maps = self._cropped(rows, self.strangeness[rows[good:]], draws)
         if total > good:
-            pixels = torch.cat([pixels[:good], _shifted(pixels[good:], draws.for_images(total - good))])
+            pixels = torch.cat([pixels[:good], _shifted(pixels[good:], maps, draws.for_images(total - good))])
         for axis, name in ((1, "upside down"), (2, "left to right")):
             flips = (draws.uniform(0, 1) < 0.5) & (name in self.training.symmetries)
             pixels = torch.where(flips, pixels.flip(axis), pixels)
@@ -116,11 +116,16 @@ class MarkedBatches:
         return crops, maps[each, cells[0][:, :, None], cells[1][:, None]]
 
 
-def _shifted(images: Tensor, draws: Draws) -> Tensor:
-    """Move each image [batch, H, W, C] by up to `DEFECT_SHIFT` pixels each way, and mirror it at its edges."""
-    places = []
-    for side in images.shape[1:3]:
+def _shifted(images: Tensor, maps: Tensor, draws: Draws) -> Tensor:
+    """Move each image [batch, H, W, C] by up to `DEFECT_SHIFT` pixels each way, and mirror it at its edges.
+
+    If the highest cell of an image's map is at an edge, the image only moves away from it, so the defect stays in view.
+    """
+    places, peak = [], maps.flatten(1).argmax(1, keepdim=True)
+    for side, cell in zip(images.shape[1:3], (peak // maps.shape[2], peak % maps.shape[2]), strict=True):
         shift = draws.uniform(-DEFECT_SHIFT, DEFECT_SHIFT + 1).floor().long().view(-1, 1)
+        shift = torch.where(cell == 0, -shift.abs(), shift)
+        shift = torch.where((cell + 1) * CELL > side - DEFECT_SHIFT, shift.abs(), shift)
         moved = (torch.arange(side, device=images.device) + shift).abs()
         places.append(torch.minimum(moved, 2 * (side - 1) - moved))
     each = torch.arange(len(images), device=images.device)

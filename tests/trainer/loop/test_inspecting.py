@@ -65,14 +65,25 @@ def test_a_defects_map_follows_it_through_crops_and_flips(small_crops, shape):
 
 
 def test_a_shifted_defect_is_a_window_of_its_mirrored_image():
-    images, reach = torch.rand(40, 32, 48, 3, generator=torch.Generator().manual_seed(0)), inspecting.DEFECT_SHIFT
+    images, reach = torch.rand(40, 48, 64, 3, generator=torch.Generator().manual_seed(0)), inspecting.DEFECT_SHIFT
+    maps = torch.zeros(40, 3, 4)
+    maps[:, 1, 2] = 1
     padded = np.pad(images, [(0, 0), (reach, reach), (reach, reach), (0, 0)], "reflect")
     corners = []
-    for found, whole in zip(inspecting._shifted(images, Draws.of(0, torch.tensor(0), 40, 2)), padded, strict=True):
+    shifted = inspecting._shifted(images, maps, Draws.of(0, torch.tensor(0), 40, 2))
+    for found, whole in zip(shifted, padded, strict=True):
         windows = np.lib.stride_tricks.sliding_window_view(whole, found.shape)
         (corner,) = np.argwhere((windows == found.numpy()).all((2, 3, 4, 5)))
         corners.append(corner)
     assert (np.min(corners), np.max(corners)) == (0, 2 * reach)
+
+
+@pytest.mark.parametrize(("y", "x"), [(0, 0), (49, 63), (2, 60), (47, 30)])
+def test_a_defect_at_an_edge_is_never_shifted_out_of_view(y, x):
+    images, maps = torch.zeros(60, 50, 64, 1), torch.zeros(60, 4, 4)
+    images[:, y, x], maps[:, y // 16, x // 16] = 1, 1
+    shifted = inspecting._shifted(images, maps, Draws.of(0, torch.tensor(0), 60, 2)).flatten(1)
+    assert shifted.amax(1).min() == 1 and len(shifted.argmax(1).unique()) > 20
 
 
 def test_a_labelled_defect_is_seen_at_many_places_within_its_cell():
