@@ -12,7 +12,7 @@ from typing import Any
 from cyclopts import App, CycloptsPanel, Group, Parameter
 
 from kcnn import __version__
-from kcnn.cli.flag_groups import in_groups
+from kcnn.cli.flag_groups import grouped
 from kcnn.errors import KcnnError, PrintableFormatter
 from kcnn.hardware import explaining_gpu_memory
 from kcnn.text import without_secrets
@@ -23,7 +23,7 @@ MAKE, IMPROVE, OTHER = (
 )
 # The summaries are here as well as in the docstrings, so that `kcnn --help` need import no command.
 COMMANDS = {
-    "train": ("train:train", MAKE, "Train a classifier on labelled and unlabelled images, and write a run folder."),
+    "train": ("train:train", MAKE, "Train a classifier, or with --good an inspector of parts, and write a run folder."),
     "export": ("export:export", MAKE, "Write a run's network as one ONNX file, in its fastest form."),
     "predict": (
         "predict:predict",
@@ -41,15 +41,16 @@ COMMANDS = {
     ),
     "label": ("label:label", IMPROVE, "Label a pile of images, or correct and add to a run's labels, in your browser."),
     "suggest": ("suggest:suggest", IMPROVE, "List the unlabelled images most worth labelling, as a CSV to fill in."),
-    "demo": ("demo:demo", OTHER, "Try the whole job on ten labelled digits. Needs no data and no download."),
+    "demo": ("demo:demo", OTHER, "Try the whole job on digits and on drawn washers. It needs no data and no download."),
     "bench": ("bench:bench", OTHER, "Time a model on this machine."),
     "tune": ("train:tune", OTHER, "Choose the learning rate, gamma and delta by cross-validation."),
 }
-_GROUPED = {"group_parameters": Group("Parameters", help_formatter=in_groups)}
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "train": _GROUPED,
-    "tune": _GROUPED,
-    "eval": {"usage": "Usage: kcnn eval [OPTIONS] MODEL... DATA"},
+_USAGES = {
+    "predict": "MODEL IMAGES...",
+    "eval": "MODEL... DATA",
+    "explain": "MODEL IMAGES...",
+    "bench": "MODEL [IMAGES...]",
+    "demo": "[EXAMPLE]",
 }
 
 app = App(
@@ -61,7 +62,9 @@ app = App(
     result_action="return_value",
 )
 for _position, (_name, (_function, _group, _summary)) in enumerate(COMMANDS.items()):
-    _options = _OPTIONS.get(_name, {})
+    _options: dict[str, Any] = {} if _name == "serve" else {"group_parameters": grouped(_name)}  # It is its own App.
+    if _name in _USAGES:
+        _options["usage"] = f"Usage: kcnn {_name} [OPTIONS] {_USAGES[_name]}"
     app.command(f"kcnn.cli.{_function}", name=_name, help=_summary, group=_group, sort_key=_position, **_options)
 
 

@@ -23,8 +23,8 @@ def export(
         "auto", "plain", "folded", "interleaved", "packed", "fourier", "winograd", "fourier-winograd"
     ] = "auto",
     goal: GoalFlags = None,
-    good: Annotated[tuple[str, ...], Parameter(group="Flag and reject")] = (),
-    false_rejects: Annotated[float | None, Parameter(group="Flag and reject")] = None,
+    good: tuple[str, ...] = (),
+    false_rejects: float | None = None,
     unfamiliar: Annotated[bool | None, Parameter(negative="--no-unfamiliar")] = None,
     embedding: Annotated[bool | None, Parameter(negative="--no-embedding")] = None,
     sidecar: bool = False,

@@ -29,4 +29,4 @@ class PileSettings(PartSettings):
 
 
 PileFlags = Annotated[PileSettings | None, Parameter(name="*")]
-GoalFlags = Annotated[Goal | None, Parameter(name="*", group="Flag and reject")]
+GoalFlags = Annotated[Goal | None, Parameter(name="*")]

@@ -52,9 +52,9 @@ def predict(
     link: bool = False,
     device: str = "auto",
     threads: int | None = None,
-    station: Annotated[StationSettings | None, Parameter(name="*", group="Parts on a line")] = None,
+    station: Annotated[StationSettings | None, Parameter(name="*")] = None,
     goal: GoalFlags = None,
-    opening: Annotated[LiveSettings | None, Parameter(name="*", group="Cameras and streams")] = None,
+    opening: Annotated[LiveSettings | None, Parameter(name="*")] = None,
 ) -> None:
     """Label images or video. Goes on past a file that cannot be read, reports it, and exits with 1 at the end.
 

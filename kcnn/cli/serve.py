@@ -6,12 +6,13 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from cyclopts.config import Env
 
+from kcnn.cli.flag_groups import grouped
 from kcnn.hardware import usable_cores
 from kcnn.keeping import MEGABYTES
 from kcnn.serve.settings import Limits, Listening, Settings, by_stem
 
 # The prefix cannot be KCNN_, because Kubernetes sets KCNN_PORT to a URL in every pod beside a Service named kcnn.
-serve = App(name="serve", config=Env("KCNN_SERVE_", command=False))
+serve = App(name="serve", config=Env("KCNN_SERVE_", command=False), group_parameters=grouped("serve"))
 
 
 @serve.default
@@ -28,7 +29,7 @@ def _serve(
     root_path: str = "",
     keep: Path | None = None,
     keep_mb: float = MEGABYTES,
-    limits: Annotated[Limits | None, Parameter(name="*", group="Limits, for each worker")] = None,
+    limits: Annotated[Limits | None, Parameter(name="*")] = None,
 ) -> None:
     """Serve models over HTTP.
 

@@ -3,7 +3,10 @@ import subprocess
 import sys
 from dataclasses import fields
 
-from kcnn.cli import COMMANDS, main
+import pytest
+
+from kcnn.cli import COMMANDS, app, main
+from kcnn.cli.flag_groups import GROUPS
 from kcnn.settings import TrainSettings
 
 
@@ -28,3 +31,20 @@ def test_the_help_of_train_has_each_flag_once_and_the_common_ones_first(capsys, 
     ]
     assert sorted(flags) == sorted(expected) and flags[:2] == ["out", "unlabeled"]
     assert out.index("─ Common") < out.index("─ Advanced") < out.index("--gamma")
+
+
+@pytest.mark.parametrize("command", GROUPS)
+def test_the_help_starts_with_a_few_common_flags_and_names_no_empty_default(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    main([command, "--help"])
+    out = capsys.readouterr().out
+    title, flags = re.search(r"(?s)╭─ (?!Arguments)([\w ]+?) ─(.*?)╰", out).groups()
+    assert title == "Common" and 3 <= flags.count("\n│") <= 7
+    assert "default: False" not in out and "default: ()" not in out
+
+
+def test_every_flag_that_a_group_names_exists():
+    for titles in GROUPS.values():
+        commands = (app[command] for command in GROUPS if GROUPS[command] is titles)
+        names = {name for each in commands for flag in each.assemble_argument_collection() for name in flag.names}
+        assert {f"--{flag.lower()}" for flags in titles.values() for flag in flags.split()} <= names
