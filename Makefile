@@ -48,6 +48,8 @@ gpu-rehearsal: .venv/installed
 gpu-check: .venv/installed
 	$(BIN)/python -m benchmarks.gpu_check
 
+include benchmarks/figures.mk
+
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"

@@ -17,7 +17,7 @@ import onnxruntime as ort
 import simplejpeg  # type: ignore[import-untyped]
 from PIL import Image
 
-from benchmarks.reporting import RESULTS, provenance, table, update_page, write_json
+from benchmarks.reporting import RESULTS, network_of, origin, provenance, table, update_page, write_json
 from kcnn import Classifier
 from kcnn.images import load_image
 from kcnn.images.geometry import plan
@@ -51,7 +51,7 @@ def main(data: Path, *models: Path, frames: int = 240, rounds: int = 5, record: 
         for model in models:
             cases = {"thumbnail": thumbnails, "photo": photos}
             row = {name: _file(model, files * rounds) for name, files in cases.items()}
-            rows.append({"model": model.stem, **row, "clip": _clip(model, clip, rounds)})
+            rows.append({"model": network_of(model), **row, "clip": _clip(model, clip, rounds)})
     result = {**provenance(), "rows": rows}
     print(markdown := _table(result))
     if record:
@@ -122,8 +122,8 @@ def _table(result: dict[str, Any]) -> str:
         return f"**{times['kcnn_ms'] / times['bare_ms']:.2f}** ({times['kcnn_ms']:.2f} ms)"
 
     rows = [[row["model"], *(cell(row[case]) for case in ("thumbnail", "photo", "clip"))] for row in result["rows"]]
-    header = "Model", "Small JPEG", "1080p JPEG", "Frame of a 1080p H.264 clip"
-    return f"{table(header, rows)}\n\n{result['cpu']}, {result['cores']} cores, commit {result['commit']}."
+    header = "Network", "Small JPEG", "1080p JPEG", "Frame of a 1080p H.264 clip"
+    return f"{table(header, rows)}\n\n{origin([result])}"
 
 
 if __name__ == "__main__":

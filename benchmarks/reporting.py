@@ -4,12 +4,13 @@ import json
 import platform
 import re
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from kcnn.files import atomic
 from kcnn.hardware import usable_cores
+from kcnn.runtime import Session
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
@@ -26,6 +27,19 @@ def provenance() -> dict[str, Any]:
         "cores": usable_cores(),
         "commit": commit.stdout.strip(),
     }
+
+
+def origin(runs: Iterable[Mapping[str, Any]]) -> str:
+    """Return the sentence that names the hardware and the commits behind these measurements."""
+    pairs = [(run.get("device") or run["cpu"], run["commit"]) for run in runs]
+    machines, commits = (sorted(set(names)) for names in zip(*pairs, strict=True))
+    return f"Measured on {' and '.join(machines)}, at commit{'s' * (len(commits) > 1)} {', '.join(commits)}."
+
+
+def network_of(model: Path) -> str:
+    """Name an exported model's network and the size of its input."""
+    metadata = Session(model, "cpu", threads=1).metadata
+    return f"`{metadata.provenance['network']}` at {metadata.recipe.width} × {metadata.recipe.height}"
 
 
 def write_json(path: Path, result: dict[str, Any]) -> None:

@@ -25,11 +25,6 @@ class Split:
         examples = self.labelled + [replace(example, label=None) for example in hidden]
         return sorted((replace(example, split="train") for example in examples), key=lambda example: example.name)
 
-    def for_tuning(self, per_class: int) -> "Split":
-        """A split for choosing settings: it is scored on images from the unlabelled pool, and has no test image."""
-        pool = keep_labels(self.unlabelled, per_class, 0)
-        return Split(self.labelled, pool.unlabelled, pool.labelled)
-
 
 def files(examples: Iterable[Example]) -> list[Path]:
     return [example.source for example in examples if isinstance(example.source, Path)]

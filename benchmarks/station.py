@@ -26,6 +26,8 @@ from kcnn.video.clips import Clip, DecodedFrame
 
 SETS = "sets/ballscrew", "objects/bottle"
 PARTS, DRAWS = 200, 2
+FIRST_SEED = 10
+"""The belts and the draws of lower seeds were used in developing `--parts`, so they are not measured."""
 ERRORS, WAYS, SPEEDS = ("escapes", "false_rejects"), ("stills", "belt"), ("frames_a_second", "empty_ms", "judged_ms")
 TRAINED_ON = {"clip": "A clip, with `--parts`", "stills": "The image files"}
 
@@ -60,6 +62,7 @@ def _errors(parts: Sequence[Example], good: str, rejected: Sequence[bool]) -> Fi
 
 def _accuracy(store: Results, trained_on: str, data: Path, name: str, seed: int, folder: Path) -> Figures:
     """Train on 60 good parts, and judge other parts both on the belt and from their files, with the same model."""
+    seed += FIRST_SEED
     good, parts, run = draw(data, name, seed).labelled, unseen_parts(data, name, seed), folder / "run"
     if trained_on == "clip":
         given: list[object] = [_clip(store, name, "training", seed, good).parents[1], "--parts"]
@@ -78,6 +81,7 @@ def _accuracy(store: Results, trained_on: str, data: Path, name: str, seed: int,
 def _speed(store: Results, data: Path, name: str, seed: int, _: Path) -> Figures:
     """Time the whole command on the `clip` cell's model, and then single frames that are already decoded."""
     model = store.folder(f"clip/{Path(name).name}", seed) / "model.onnx"
+    seed += FIRST_SEED
     parts = unseen_parts(data, name, seed)
     clip, started = _clip(store, name, "test", seed, parts), time.perf_counter()
     kcnn("predict", model, clip, "--parts")

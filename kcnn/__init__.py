@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # ONNX Runtime reads this variable only once, when it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Classifier", "ImageError", "KcnnError", "__version__"]
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 
-from benchmarks.reporting import provenance, write_json
+from benchmarks.reporting import origin, provenance, write_json
 from benchmarks.splits import Split
 from kcnn.datasets.scoring import score
 from kcnn.files import cache_folder
@@ -56,8 +56,12 @@ class Results:
             cells.setdefault(cell.name, {"settings": cell.settings, "seeds": {}})["seeds"][str(seed)] = figures
             write_json(self.path, dict(sorted(cells.items())))
 
+    def draws(self, name: str) -> list[Figures]:
+        """Return a cell's figures, in the order of their seeds."""
+        return [figures for _, figures in sorted(self.read().get(name, {}).get("seeds", {}).items())]
+
     def values(self, name: str, key: str) -> list[Any]:
-        return [figures[key] for figures in self.read().get(name, {}).get("seeds", {}).values()]
+        return [figures[key] for figures in self.draws(name)]
 
     def summary(self, name: str, key: str, digits: int = 1) -> str:
         """Mean ± standard deviation (repeats), in per cent. The key `error` is 1 less the accuracy."""
@@ -69,10 +73,7 @@ class Results:
         return f"{statistics.mean(values):.{digits}f}{spread} ({len(values)})"
 
     def origin(self) -> str:
-        """The hardware and commits behind the figures."""
-        runs = [figures for cell in self.read().values() for figures in cell["seeds"].values()]
-        machines, commits = (", ".join(sorted({run[key] for run in runs})) for key in ("device", "commit"))
-        return f"Measured on: {machines}. Commits: {commits}."
+        return origin(figures for cell in self.read().values() for figures in cell["seeds"].values())
 
 
 def fill(cells: Sequence[Cell], results: Results, only: str, repeats: int | None) -> None:

@@ -1,16 +1,16 @@
 """One run through the installed commands, as a user would make it: train, export, eval."""
 
+import csv
 import json
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.accuracy.cells import Figures
 from benchmarks.splits import Split, files
 from kcnn.datasets import Example, csv_line
-from kcnn.runtime import Session
+from kcnn.files import atomic
 
 
 def kcnn(*arguments: object) -> str:
@@ -24,7 +24,8 @@ def listed(path: Path, examples: Sequence[Example]) -> Path:
     return path
 
 
-def _tested(model: Path) -> Figures:
+def tested(model: Path) -> Figures:
+    """Score a model on the `test.csv` beside it."""
     # The rivals are scored on every test image, so look-alikes of training images stay in.
     figures = json.loads(kcnn("eval", model, model.with_name("test.csv"), "--json", "--include-seen"))
     return {
@@ -34,30 +35,37 @@ def _tested(model: Path) -> Figures:
 
 
 def through_commands(split: Split, flags: Sequence[str], folder: Path) -> Figures:
-    """Leaves `model.onnx` in `folder`. An interrupted run goes on where it stopped."""
-    run, model, started = folder / "run", folder / "model.onnx", time.monotonic()
-    again = ["--resume"] if (run / "run.json").exists() else []
+    """Train on the split, and leave `model.onnx` in `folder`."""
+    return trained_and_tested([listed(folder / "train.csv", split.training()), *flags], split.test, folder)
+
+
+def trained_and_tested(arguments: Sequence[object], test: Sequence[Example], folder: Path) -> Figures:
+    """Run `kcnn train` with these arguments, and test its model. An interrupted run goes on where it stopped."""
+    run, model = folder / "run", folder / "model.onnx"
     model.unlink(missing_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    kcnn("train", listed(folder / "train.csv", split.training()), "--out", run, *flags, *again)
+    kcnn("train", *arguments, "--out", run, *["--resume"] * (run / "run.json").exists())
     kcnn("export", run, "--out", model)
-    seconds = round(time.monotonic() - started)
-    listed(folder / "test.csv", split.test)
+    listed(folder / "test.csv", test)
     recorded = json.loads((run / "run.json").read_bytes())
     metrics, network = recorded["metrics"], recorded["architecture"]
     return {
-        **_tested(model),
-        "estimate": metrics.get("estimate"),
+        **tested(model),
+        "estimate": {key: metrics["estimate"][key] for key in ("mean_class_accuracy", "interval", "count", "groups")},
         "network": f"{network['name']} at {network['width']} x {network['height']}",
-        "teacher": {key: metrics["prior"][key] for key in ("weights", "tuned_weight", "accuracy")},
-        "race": metrics.get("race"),
-        "warnings": len(metrics["warnings"]),
-        "seconds": seconds,
     }
+
+
+def fill_in(sheet: Path) -> Path:
+    """Label the images that `kcnn suggest` listed. Each lies in the folder of its class."""
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        rows = [row | {"label": Path(row["path"]).parent.name} for row in csv.DictReader(file)]
+    with atomic(sheet) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    return sheet
 
 
 def in_int8(folder: Path) -> Figures:
     """Export the run that `through_commands` left in `folder` as `int8.onnx`, and test it. A refusal raises."""
     (model := folder / "int8.onnx").unlink(missing_ok=True)
     kcnn("export", folder / "run", "--out", model, "--precision", "int8")
-    return _tested(model) | {"gate": Session(model, "cpu", 1).metadata.export["check"]}
+    return tested(model)

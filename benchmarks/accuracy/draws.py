@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.reporting import RESULTS, provenance, update_page, write_json
 from kcnn import Classifier, KcnnError
 from kcnn.datasets import Example, read_dataset
 from kcnn.reports.measuring import NamedModel, measure
@@ -36,13 +35,5 @@ def draws(runs: Path, only: str = "") -> list[Draw]:
     return found
 
 
-def first_draws(runs: Path, only: str = "") -> list[Draw]:
-    return sorted({draw.name: draw for draw in reversed(draws(runs, only))}.values(), key=lambda draw: draw.name)
-
-
-def publish(name: str, rows: list[dict[str, Any]], markdown: str, record: bool) -> None:
-    print(markdown)
-    if record:
-        machine = provenance()
-        write_json(RESULTS / f"{name}.json", {**machine, "rows": rows})
-        update_page("docs/results.md", name, f"{markdown}\n\nMeasured on {machine['cpu']}, at {machine['commit']}.")
+def first_draws(runs: Path) -> list[Draw]:
+    return sorted({draw.name: draw for draw in reversed(draws(runs))}.values(), key=lambda draw: draw.name)

@@ -1,114 +1,91 @@
-"""How often the interval holds, and what `suggest` gains: python -m benchmarks.accuracy.estimates --sets S --runs R."""
+"""How often a run's interval holds its model's test accuracy: python -m benchmarks.accuracy.estimates SETS."""
 
-import json
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from statistics import mean
-from typing import Any
+from statistics import fmean
 
 import cyclopts
 import numpy as np
+from PIL import Image
 
-from benchmarks import splits
-from benchmarks.accuracy.simulated import ROUNDS, Simulator, corpus_of, mean_class_accuracy, shifted
-from benchmarks.reporting import RESULTS, provenance, table, update_page, write_json
-from kcnn import Classifier
-from kcnn.datasets import read_dataset
+from benchmarks.accuracy.cells import Cell, Figures, Results, fill
+from benchmarks.accuracy.commands import fill_in, kcnn, listed, through_commands, trained_and_tested
+from benchmarks.accuracy.suite import LABELS, draw
+from benchmarks.reporting import RESULTS, origin, table, update_page
+from benchmarks.splits import files
+from kcnn.datasets import Example
 
-LABELS = 15
-DRAWS = 2
-PILES = 8
-"""Each is a random 80% of a set's training images, since the first round of `suggest` draws nothing at random."""
-CASES = {
-    "default": "Default runs",
-    "random": "Ridge, random labels",
-    "copies": "Ridge, four shifted copies",
-    "suggested": "Ridge, after `suggest`",
-}
-Row = dict[str, Any]
+KEY = "mean_class_accuracy"
+COPIES, SHIFT = 4, 0.06
+"""Each labelled image gets this many copies, which are shifted by up to this share of its shorter side."""
+ROUNDS = (9, LABELS - 9)
+"""Each round of `suggest` asks for this many labels a class."""
 
 
-def default_runs(runs: Path) -> list[Row]:
-    rows = []
-    for model in sorted(runs.glob("*-draw*/model.onnx")):
-        test, folder = read_dataset(model.with_name("test.csv")), model.parent
-        answers = Classifier(model, "cpu").predict([example.source for example in test])
-        right = np.array([answer["label"] == example.label for answer, example in zip(answers, test, strict=True)])
-        found = json.loads((folder / "run" / "run.json").read_bytes())["metrics"]["estimate"]
-        rows.append(found | {"set": folder.name.rpartition("-draw")[0], "test": mean_class_accuracy(right, test)})
-    return rows
+def _suggested(data: Path, seed: int, folder: Path) -> Figures:
+    split = draw(data, seed)
+    pile = listed(folder / "pile.csv", [replace(example, label=None) for example in split.training()])
+    classes, earlier = len({example.label for example in split.labelled}), list[object]()
+    for number, count in enumerate(ROUNDS):
+        if not (sheet := folder / f"round-{number}.csv").exists():
+            kcnn("suggest", pile, *earlier, "--count", count * classes, "--out", sheet)
+        earlier += ["--more-labels", fill_in(sheet)]
+    return trained_and_tested([*earlier[1:], "--unlabeled", pile], split.test, folder)
 
 
-def simulated(folder: Path, pretrained: bool = True) -> dict[str, list[Row]]:
-    """Copies are judged on hand-made features: the teacher would be slow, and it only helps to find them."""
-    teacher, handmade = Simulator.of(folder, pretrained), Simulator.of(folder, False)
-    rows: dict[str, list[Row]] = {case: [] for case in ("random", "copies", "suggested", "gains")}
-    for seed in range(DRAWS):
-        split, random = splits.keep_labels(teacher.train, LABELS, seed), np.random.default_rng(seed)
-        rows["random"].append(teacher.run(split.training(), seed))
-        copies = [copy for example in split.labelled for copy in shifted(example, 4, random)]
-        rows["copies"].append(handmade.run(split.training() + copies, seed))
-    whole = corpus_of(teacher.train)
-    for seed in range(PILES):
-        random = np.random.default_rng(seed)
-        kept = random.permutation(len(whole))[: round(0.8 * len(whole))]
-        pile = teacher.suggested([whole.examples[row] for row in kept], whole.units[kept], seed)
-        draws = (random.permutation(kept)[: sum(ROUNDS) * len(whole.labels)] for _ in range(4))
-        baseline = mean(teacher.accuracy([whole.examples[row] for row in draw]) for draw in draws)
-        rows["gains"].append({"random": baseline, "suggested": teacher.accuracy([e for e in pile if e.label])})
-        if seed < DRAWS:
-            rows["suggested"].append(teacher.run(pile, seed))
-    return {case: [row | {"set": folder.name} for row in found] for case, found in rows.items()}
+def _with_copies(data: Path, seed: int, folder: Path) -> Figures:
+    split, random, copies = draw(data, seed), np.random.default_rng(seed), list[Example]()
+    (folder / "copies").mkdir(parents=True, exist_ok=True)
+    for path, example in zip(files(split.labelled), split.labelled, strict=True):
+        with Image.open(path) as file:
+            image = np.asarray(file.convert("RGB"))
+        (height, width, _), most = image.shape, round(SHIFT * min(image.shape[:2]))
+        padded = np.pad(image, [(most, most), (most, most), (0, 0)], "reflect")
+        for y, x in random.integers(0, 2 * most + 1, (COPIES, 2)):
+            copy = folder / "copies" / f"{len(copies)}.jpg"
+            Image.fromarray(padded[y : y + height, x : x + width]).save(copy, quality=90)
+            copies.append(Example(copy.name, copy, example.label))
+    return through_commands(replace(split, labelled=split.labelled + copies), (), folder)
 
 
-def markdown(results: dict[str, Any]) -> str:
-    def percent(rows: Sequence[Row], value: Callable[[Row], float]) -> str:
-        return f"{100 * mean(map(value, rows)):.1f}"
-
-    def width(row: Row) -> float:
-        return float(row["interval"][1] - row["interval"][0])
-
-    lines = [
-        [
-            title,
-            f"{sum(row['interval'][0] <= row['test'] <= row['interval'][1] for row in rows)} of {len(rows)}",
-            *(percent(rows, value) for value in (itemgetter("mean_class_accuracy"), itemgetter("test"), width)),
-        ]
-        for case, title in CASES.items()
-        if (rows := results.get(case))
-    ]
-    text = table(["Runs", "Interval holds", "Estimate, %", "Test, %", "Width, points"], lines)
-    if clean := [row for row in results.get("random", []) if row["groups"] >= 0.95 * row["count"]]:
-        ratio = mean(width(row) / row["plain_width"] for row in clean)
-        text += f"\n\nWith no repeats, the interval is {ratio - 1:.0%} wider than a binomial one."
-    if gains := results.get("gains"):
-        chosen, drawn = (percent(gains, itemgetter(key)) for key in ("suggested", "random"))
-        text += (
-            f" Two rounds of `suggest`, {sum(ROUNDS)} labels a class in all, give {chosen}%. Random ones give {drawn}%."
-        )
-    return text
+def row(title: str, runs: Sequence[Figures]) -> list[str]:
+    low, high = np.array([run["estimate"]["interval"] for run in runs]).T
+    test, estimate = np.array([run[KEY] for run in runs]), fmean(run["estimate"][KEY] for run in runs)
+    shares = (f"{100 * share:.1f}" for share in (estimate, test.mean(), (high - low).mean()))
+    return [title, f"{((low <= test) & (test <= high)).sum()} of {len(runs)}", f"{(test < low).sum()}", *shares]
 
 
-def main(*, sets: Path | None = None, runs: Path | None = None, record: bool = False) -> None:
-    """Measure the cases that are asked for. The others keep their recorded figures.
+def report(results: Results, suite: Results, sets: Sequence[str]) -> str:
+    cases = {
+        "Random labels": [run for name in sets for run in suite.draws(f"{name}/default")],
+        f"With {COPIES} shifted copies of each": [run for name in sets for run in results.draws(f"{name}/copies")],
+        "Labels from `suggest`": [run for name in sets for run in results.draws(f"{name}/suggested")],
+    }
+    header = ["Runs", "Interval holds", "Test is below it", "Estimate, %", "Test, %", "Width, points"]
+    where = origin(run for runs in cases.values() for run in runs)
+    return f"{table(header, (row(title, runs) for title, runs in cases.items()))}\n\n{where}"
+
+
+def main(sets: Path, /, *, only: str = "", results: Path | None = None) -> None:
+    """Measure the runs that the results file lacks, and write the table into the docs.
+
+    The runs on random labels are those of benchmarks.accuracy.suite.
 
     Args:
-        sets: A folder of data sets, each with train/CLASS/ and test/CLASS/, for the cases with a ridge regression.
-        runs: A folder of default runs, each SET-drawN/ with run/, model.onnx and test.csv.
-        record: Write the results file and the table in the docs.
+        sets: A folder of data sets, each with train/CLASS/ and test/CLASS/.
+        only: A regular expression for the runs to measure, whose names are like flowers/copies. The docs are written
+            only without this flag.
+        results: Another results file, to measure everything anew. The docs are then left alone.
     """
-    path = RESULTS / "estimates.json"
-    results = json.loads(path.read_bytes()) if path.exists() else {}
-    if sets:
-        found = [simulated(folder.parent) for folder in sorted(sets.glob("*/train"))]
-        results |= {case: [row for each in found for row in each[case]] for case in found[0]}
-    if runs:
-        results["default"] = default_runs(runs)
-    print(markdown(results))
-    if record:
-        write_json(path, results | provenance())
-        update_page("docs/results.md", "estimates", markdown(results))
+    folders = sorted(path.parent for path in sets.glob("*/train"))
+    store, cases = Results(results or RESULTS / "estimates.json"), {"suggested": _suggested, "copies": _with_copies}
+    cells = [Cell(f"{data.name}/{case}", partial(cases[case], data)) for case in cases for data in folders]
+    fill(cells, store, only, None)
+    if results is None and not only:
+        text = report(store, Results(RESULTS / "suite.json"), [folder.name for folder in folders])
+        update_page("docs/results.md", "estimates", text)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ from kcnn.trainer.review import audit
 
 GOOD = {"sets/aitex": "good", "sets/ballscrew": "good", "sets/magnetic_tile": "free", "objects/bottle": "good"}
 PARTS, DEFECTS, MOST_IN_PILE, BAD_SHARE, DRAWS = 60, 5, 180, 0.1, 3
+FEWER_DRAWS = {"dirty": 2, "plain": 1}
 MISLABELLED, TIMED = 3, 60
 PRECISIONS = "fp32", "int8"
 TRAINED_ON = {"good": "Good parts", "more": "Defects and a pile too", "dirty": f"{MISLABELLED} bad among the good"}
@@ -126,13 +127,12 @@ def report(results: Results) -> str:
 
     def area_row(method: str) -> list[str]:
         areas = [results.values(f"{method}/{name}", "roc_auc") for name in names]
-        cells = [f"{fmean(each):.3f} ({min(each):.2f}, {len(each)})" if each else "not run" for each in areas]
-        return [METHODS[method][0], *cells, f"{fmean(map(fmean, areas)):.3f}" if all(areas) else "–"]
+        cells = [f"{fmean(each):.3f} ({min(each):.2f}, {len(each)})" for each in areas]
+        return [METHODS[method][0], *cells, f"{fmean(map(fmean, areas)):.3f}"]
 
     def share(method: str, name: str, precision: str, key: str) -> str:
-        counts = [each[key] for each in results.values(f"{method}/{name}", precision) if key in each]
-        part, whole = np.sum(counts, 0) if counts else (0, 0)
-        return f"{part / whole:.1%} of {whole}" if whole else "–"
+        part, whole = np.sum([each[key] for each in results.values(f"{method}/{name}", precision)], 0)
+        return f"{part / whole:.1%} of {whole}"
 
     def as_stated(method: str, name: str) -> str:
         """Count the draws whose share of false rejects lies in the range that training gave for it."""
@@ -149,22 +149,24 @@ def report(results: Results) -> str:
         ms, rival = (results.values(f"speed/{name}", key) for key in ("int8", "dinov2"))
         ratios = np.divide(rival, ms).tolist()
         seconds = (results.values(f"{method}/{name}", "training_seconds") for method in ("good", "more"))
-        minutes = [_mean([each / 60 for each in taken if each], 1) for taken in seconds]
-        found = share("good", name, "fp32", "overlaps"), share("more", name, "fp32", "named")
-        return [f"`{name}`", *found, _mean(ms, 2), _mean(ratios, 0), *minutes]
+        minutes = [f"{fmean(each for each in taken if each) / 60:.1f}" for taken in seconds]
+        return [f"`{name}`", f"{fmean(ms):.2f}", f"{fmean(ratios):.0f}", *minutes]
+
+    def where_known(method: str, key: str) -> str:
+        """List the shares of the sets that have masks, or that have several kinds of defect."""
+        known = [name for name in names if key in results.values(f"{method}/{name}", "fp32")[0]]
+        return " and ".join(f"{share(method, name, 'fp32', key)} on `{name}`" for name in known)
 
     decisions = ["Trained on", "Set", "Good parts rejected", "In int8", "Draws in the stated range", "Defects caught"]
-    costs = ["Set", "`where` on the mask", "Kinds named right", "int8, ms", "Times as fast as DINOv2"]
+    costs = ["Set", "int8, ms", "Times as fast as DINOv2"]
     return "\n\n".join([
         table(["ROC area (worst draw, draws)", *(f"`{name}`" for name in names), "Mean"], map(area_row, METHODS)),
         table([*decisions, "In int8", "Suspects that are bad"], starmap(decision_row, product(TRAINED_ON, names))),
         table([*costs, "Training, core-minutes", "With defects and a pile"], map(cost_row, names)),
+        f"Of the defects that were caught, `where` touches the true mask for {where_known('good', 'overlaps')}. "
+        f"With five labelled defects, the kind is named rightly for {where_known('more', 'named')}.",
         results.origin(),
     ])  # fmt: skip
-
-
-def _mean(values: Sequence[float], digits: int) -> str:
-    return f"{fmean(values):.{digits}f}" if values else "–"
 
 
 def main(data: Path, /, *, only: str = "", draws: int | None = None, results: Path | None = None) -> None:
@@ -173,20 +175,20 @@ def main(data: Path, /, *, only: str = "", draws: int | None = None, results: Pa
     Args:
         data: The folder that holds sets/ and objects/.
         only: A regular expression for the cells to measure, whose names are like good/aitex. PatchCore needs anomalib.
-            The speed/ cells come last, and need a quiet machine and the good/ cells' models.
+            The speed/ cells come last, and need a quiet machine. The docs are written only without this flag.
         draws: How many draws to measure of each.
         results: Another results file, to measure everything anew. The docs are then left alone.
     """
     store = Results(results or RESULTS / "inspection.json")
     cells = [
-        Cell(f"{method}/{Path(name).name}", partial(measure, data, name), DRAWS)
+        Cell(f"{method}/{Path(name).name}", partial(measure, data, name), FEWER_DRAWS.get(method, DRAWS))
         for method, (_, measure) in METHODS.items()
         for name in GOOD
     ]
     fill(cells, store, only, draws)
     timed = [Cell(f"speed/{Path(name).name}", partial(_speed, store, data, name), DRAWS) for name in GOOD]
     fill(timed, store, only, draws)
-    if results is None:
+    if results is None and not only:
         update_page("docs/results.md", "inspection", report(store))
 
 

@@ -1,5 +1,7 @@
 """The four tables of Yu, Xu and Gong (2008), beside ours: python -m benchmarks.accuracy.paper."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,7 +12,7 @@ import cyclopts
 from benchmarks import splits
 from benchmarks.accuracy.cells import Cell, Results, fill, network_cell
 from benchmarks.accuracy.paper_svm import spm_cell, svm_cell
-from benchmarks.reporting import RESULTS, table, update_page
+from benchmarks.reporting import RESULTS, origin, table, update_page, write_json
 from benchmarks.sources import Sources
 from kcnn.datasets import Layout, read_dataset
 
@@ -117,7 +119,16 @@ def write_tables(results: Results, columns: tuple[str, ...]) -> None:
         for row in FACE_ROWS
     ]
     update_page(PAGE, "faces", table(["Label", "Error, %", *(f"{share}%" for share in FACE_SHARES)], rows))
-    update_page(PAGE, "origin", results.origin())
+    update_page(PAGE, "origin", origins(results))
+
+
+def origins(results: Results) -> str:
+    """Say where each cell was measured. The cells of the largest batch are not named one by one."""
+    batches = defaultdict(list)
+    for name in results.read():
+        batches[origin(results.draws(name))].append(f"`{name}`")
+    *few, (most, _) = sorted(batches.items(), key=lambda batch: len(batch[1]))
+    return "\n".join([*(f"- {', '.join(names)}: {where}" for where, names in few), f"- Every other cell: {most}"])
 
 
 def main(
@@ -129,6 +140,7 @@ def main(
     only: str = "",
     repeats: int | None = None,
     results: Path | None = None,
+    forget: bool = False,
 ) -> None:
     """Measure the cells that the results file lacks, then write the tables into the docs.
 
@@ -140,11 +152,15 @@ def main(
         only: A regular expression for the cells to measure, whose names are like mnist/CNN/100.
         repeats: Seeds for every cell. By default 5 (MNIST) or 3 (Caltech101) in the headline columns, else 1.
         results: Another results file. The docs are then left alone.
+        forget: Measure nothing, but delete the figures of the cells that --only picks, so that they are measured anew.
     """
+    store = Results(results or RESULTS / "paper.json")
+    if forget:
+        write_json(store.path, {name: cell for name, cell in store.read().items() if not re.search(only, name)})
+        return
     sources = Sources(data)
     cells = [*mnist_cells(sources), *caltech_cells(sources)]
     cells += [cell for column in columns if faces for cell in face_cells(faces, column, person)]
-    store = Results(results or RESULTS / "paper.json")
     fill(cells, store, only, repeats)
     if results is None:
         write_tables(store, columns)

@@ -1,4 +1,4 @@
-"""A target recall on the defect sets: python -m benchmarks.accuracy.rejecting --runs DIR."""
+"""A target recall on the defect sets: python -m benchmarks.accuracy.rejecting RUNS."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Any
 
 import cyclopts
 
-from benchmarks.accuracy.draws import Draw, draws, publish
-from benchmarks.reporting import table
+from benchmarks.accuracy.draws import Draw, draws
+from benchmarks.reporting import RESULTS, origin, provenance, table, update_page, write_json
 from kcnn import Classifier, KcnnError
 from kcnn.decision import Decision
 from kcnn.rejecting import Reject, Tradeoff
@@ -47,13 +47,19 @@ def report(rows: list[dict[str, Any]]) -> str:
         own = [row for row in rows if row["set"] == name]
         shares = ([row[key] for row in own] for key in ("recall", "false_rejects"))
         cells = [f"{fmean(values):.1%} ({min(values):.0%} to {max(values):.0%})" for values in shares]
-        return [name, len(own), *cells, f"{fmean(row['roc_auc'] for row in own):.3f}", sum(r["refused"] for r in own)]
+        return [
+            f"`{name}`",
+            len(own),
+            *cells,
+            f"{fmean(row['roc_auc'] for row in own):.3f}",
+            sum(r["refused"] for r in own),
+        ]
 
     header = ["Set", "Draws", "Recall", "Good parts rejected", "ROC area", "Refused"]
     return table(header, map(line, sorted({row["set"] for row in rows})))
 
 
-def main(*, runs: Path, recall: float = 0.9, record: bool = False) -> None:
+def main(runs: Path, /, *, recall: float = 0.9, record: bool = False) -> None:
     """Choose each model's threshold from its own labels, and measure it on the test images.
 
     Args:
@@ -62,7 +68,10 @@ def main(*, runs: Path, recall: float = 0.9, record: bool = False) -> None:
         record: Write the results file and the docs' table.
     """
     rows = [measured(draw, BAD[draw.name], recall) for draw in draws(runs, f"^({'|'.join(BAD)})$")]
-    publish("rejecting", rows, report(rows), record)
+    print(report(rows))
+    if record:
+        write_json(RESULTS / "rejecting.json", result := provenance() | {"rows": rows})
+        update_page("docs/results.md", "rejecting", f"{report(rows)}\n\n{origin([result])}")
 
 
 if __name__ == "__main__":

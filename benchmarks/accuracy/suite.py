@@ -32,16 +32,11 @@ TIMED = 20
 FLAGS = {
     "default": (),
     "fast": ("--arch", "compact"),
-    "detail": ("--arch", "mobile-detail"),
-    "fifth": ("--max-ms",),  # It is followed by a fifth of DINOv2's time, as measured here.
     "no-pretrained": ("--no-pretrained",),
-    # A plain CNN's folds share nothing with it, so leaving them out changes no weight.
-    "none": ("--kernel", "none", "--folds", "0", "--validation", "0"),
+    "fifth": ("--max-ms",),  # It is followed by a fifth of DINOv2's time, as measured here.
 }
 TWICE = ("default", "fifth")
-"""The columns that have every draw. The others have the first."""
-INT8 = {"int8": "default", "detail-int8": "detail"}
-"""The columns that export another column's runs as int8."""
+"""These columns have every draw. The others have the first."""
 
 
 def draw(folder: Path, seed: int) -> Split:
@@ -87,18 +82,18 @@ def _dinov2_ms() -> float:
     return interleave({"": {"model": teacher.run}}, list(images), clock_for("cpu"))[""]["total"]["median_ms"]
 
 
-def _int8(column: str, name: str, runs: Path, seed: int, _: Path) -> Figures:
-    return in_int8(place(runs, name, column, seed))
+def _int8(name: str, runs: Path, seed: int, _: Path) -> Figures:
+    return in_int8(place(runs, name, "default", seed))
 
 
 def accuracy_cells(sets: list[Path], runs: Path, results: Results) -> Iterator[Cell]:
     for folder in sets:
         for column, flags in FLAGS.items():
+            if column == "fifth" and folder.name not in suite_report.PHOTOS:
+                continue
             measure, repeats = partial(_ours, column, folder, runs, results), DRAWS if column in TWICE else 1
             yield Cell(f"{folder.name}/{column}", measure, repeats, column == "default", {"flags": flags})
-        for name, column in INT8.items():
-            measure = partial(_int8, column, folder.name, runs)
-            yield Cell(f"{folder.name}/{name}", measure, DRAWS if column in TWICE else 1)
+        yield Cell(f"{folder.name}/int8", partial(_int8, folder.name, runs), DRAWS)
         for name in rival.RIVALS:
             yield Cell(f"{folder.name}/{name}", partial(_frozen, name, folder), DRAWS)
         yield Cell(f"{folder.name}/svm", partial(_svm, folder))
@@ -121,7 +116,7 @@ def _inputs(split: Split) -> dict[str, list[Any]]:
 def _models(name: str, runs: Path, seed: int) -> dict[str, Classifier]:
     """The exports of that set and draw that have been made, by column."""
     paths = {column: place(runs, name, column, seed) / "model.onnx" for column in FLAGS}
-    paths |= {int8: paths[column].with_name("int8.onnx") for int8, column in INT8.items()}
+    paths["int8"] = paths["default"].with_name("int8.onnx")
     return {column: Classifier(path, "cpu", 1) for column, path in paths.items() if path.exists()}
 
 
@@ -156,8 +151,8 @@ def main(
     Args:
         sets: A folder of data sets, each with train/CLASS/ and test/CLASS/.
         runs: Where to keep the runs and models, which other benchmarks read. By default, in the cache.
-        only: A regular expression for the rows to measure, whose names are like flowers/default. The rows of
-            fifth and of speed need a quiet machine. A set's speed comes last, and times the models that it has by then.
+        only: A regular expression for the rows to measure, whose names are like flowers/default. The speed rows
+            come last, and need a quiet machine. The docs are written only without this flag.
         repeats: Draws for every row.
         results: Another results file, to measure everything anew. The docs are then left alone.
     """
@@ -167,7 +162,7 @@ def main(
     fill(list(accuracy_cells(folders, runs, store)), store, only, repeats)
     timings = [Cell(f"{folder.name}/speed", partial(speed, folder, runs, store), DRAWS) for folder in folders]
     fill(timings, store, only, None)
-    if results is None:
+    if results is None and not only:
         suite_report.publish(store, [folder.name for folder in folders])
 
 

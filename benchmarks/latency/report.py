@@ -104,4 +104,4 @@ def publish(result: Result) -> None:
     update_page("docs/results.md", "latency", summary(result))
     opening = claim(result).replace("On one CPU core", "On Caltech101 and one CPU core", 1)
     update_page("README.md", "speed", f"{opening}\n{alternatives(result)}")
-    plot(result, reporting.ROOT / "docs" / "growth.png")
+    plot(result, reporting.ROOT / "docs" / "pictures" / "growth.png")

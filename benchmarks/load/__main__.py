@@ -11,8 +11,7 @@ import cyclopts
 
 from benchmarks.load import compare, stress
 from benchmarks.load.images import sample_jpegs
-from benchmarks.reporting import RESULTS, provenance, update_page, write_json
-from kcnn.runtime import Session
+from benchmarks.reporting import RESULTS, network_of, origin, provenance, update_page, write_json
 
 
 def main(model: Path, data: Path, *, rounds: int = 3, seconds: int = 2, record: bool = False) -> None:
@@ -31,14 +30,14 @@ def main(model: Path, data: Path, *, rounds: int = 3, seconds: int = 2, record: 
         sys.exit("This needs LitServe: pip install litserve.")
     model, files = model.resolve(), sample_jpegs(data)
     result: dict[str, Any] = provenance() | {
-        "model": {"name": model.stem, "sha256": Session(model, "cpu", threads=1).sha256},
+        "model": network_of(model),
         "versions": {name: importlib.metadata.version(name) for name in ("fastapi", "litserve", "uvicorn")},
         "compare": compare.compare(model, files, rounds, seconds),
         "retries": stress.retry_rates(model, files["Small"], rounds, seconds),
         "memory": stress.peak_memory(model, files["1080p"][0]),
     }
     markdown = f"{compare.report(result['compare'])}\n\n{stress.report(result['retries'], result['memory'])}"
-    print(markdown := f"{markdown} {result['cpu']}, {result['cores']} cores, commit {result['commit']}.")
+    print(markdown := f"{markdown} The network is {result['model']}, on {result['cores']} cores. {origin([result])}")
     if record:
         write_json(RESULTS / "load.json", result)
         update_page("docs/results.md", "load", markdown)

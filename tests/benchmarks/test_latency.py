@@ -28,7 +28,7 @@ def benchmark(tmp_path_factory):
         for number in range(10):
             (pictures / f"{number}.jpg").write_bytes(stripes(angle, rng))
     make_run(folder / "run", Architecture("tiny", 16, 16, 3, (Layer(8, 3, pool=2),)), classes=3, samples=32)
-    (folder / "docs").mkdir()
+    (folder / "docs" / "pictures").mkdir(parents=True)
     for page in ("README.md", "docs/results.md"):
         shutil.copy(reporting.ROOT / page, folder / page)
 
@@ -74,7 +74,7 @@ def test_it_needs_only_the_data_and_every_row_has_its_own_accuracy_and_times(res
     assert (result["labels"], result["test_images"], result["median_size"]) == (21, 9, "56 × 48")
     assert list(result["tuned_svm_ms_by_labels"]) == ["4", "10", "21", "42", "84", "168"]
     assert report.summary(result) in (recorded / "docs" / "results.md").read_text("utf-8")
-    assert (recorded / "docs" / "growth.png").exists()
+    assert (recorded / "docs" / "pictures" / "growth.png").exists()
 
 
 def test_a_second_run_trains_exports_and_scores_nothing_and_records_only_if_asked(

@@ -28,7 +28,7 @@ def test_caltech101_has_at_most_30_test_images_a_class_and_hides_them_from_train
     split = splits.caltech101(tmp_path, 30)
     assert [len(part) for part in (split.labelled, split.unlabelled, split.test)] == [60, 10, 31]
     tested = {example.name for example in split.test}
-    assert not tested & {example.name for example in split.training() + split.for_tuning(5).test}
+    assert not tested & {example.name for example in split.training()}
     assert {e.name for e in split.training(with_test=True) if e.label} == {e.name for e in split.labelled}
     assert len(split.training(with_test=True)) == 101
 

@@ -1,11 +1,8 @@
-"""Jobs on files, at their usual size and at ten times that. Each function lays out its files and returns the work."""
+"""Awkward layouts of files. Each function lays out its files, and returns the work to do on them."""
 
 import tempfile
-import time
-import tracemalloc
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from kcnn.datasets import DataSettings, Example, SheetRow, content, write_sheet
 from kcnn.datasets.sorting import Sorter
@@ -13,8 +10,6 @@ from kcnn.trainer.data.sources import gather
 
 Work = Callable[[], int]
 """It returns how many images it found or placed, or how deep it went."""
-TIMES = 10
-_ROUNDS = 3
 
 
 def _write(paths: Iterable[Path]) -> list[Path]:
@@ -82,37 +77,4 @@ def deep(root: Path, count: int, branches: int = 50) -> Work:
     return lambda: count * work() // branches
 
 
-JOBS: dict[str, tuple[Callable[[Path, int], Work], int]] = {
-    "Class folders with masks": (class_folders, 1000),
-    "A table of files with one name": (one_name, 1000),
-    "Finding renamed files": (renamed, 1000),
-    "`--sort-into`, one name": (sorting, 1000),
-    "Folders that link to each other": (linked, 500),
-    "The depth of folders": (deep, 10),
-}
-
-
-def measure(name: str, shrink: int = 1) -> dict[str, Any]:
-    """The least processor time of rounds in which the two sizes take turns, and the most memory that Python held."""
-    job, usual = JOBS[name]
-    counts = (usual // shrink, usual // shrink * TIMES)
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        works = [job(Path(root), count) for root, count in zip((small, large), counts, strict=True)]
-        rounds = [[_seconds(work, count) for work, count in zip(works, counts, strict=True)] for _ in range(_ROUNDS)]
-        seconds, peaks = [min(times) for times in zip(*rounds, strict=True)], [*map(_peak, works)]
-    return {"job": name, "counts": counts, "seconds": seconds, "bytes": peaks}
-
-
-def _seconds(work: Work, count: int) -> float:
-    started = time.process_time()
-    if (done := work()) != count:
-        raise RuntimeError(f"The job gave {done} of {count}.")
-    return time.process_time() - started
-
-
-def _peak(work: Work) -> int:
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+JOBS = [class_folders, one_name, renamed, sorting, linked, deep]

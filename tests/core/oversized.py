@@ -7,7 +7,6 @@ import os
 import resource
 import signal
 import struct
-import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -103,7 +102,7 @@ FILES: dict[str, tuple[Callable[[Path], Path], str]] = {
 
 
 def attempt(name: str, root: Path) -> dict[str, Any]:
-    """How reading it ends, and at what cost. It needs Linux."""
+    """Return how reading that file ends. This needs Linux."""
     from kcnn.trainer.priors.kernels.given import read_features
 
     make, expected = FILES[name]
@@ -127,12 +126,12 @@ def _capped(work: Callable[[], object], cache: Path, pipe: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(3 * SECONDS)
-    before, started, message = _status("VmRSS"), time.process_time(), "It was read."
+    message = "It was read."
     try:
         work()
     except (KcnnError, OSError) as error:
         message = str(error).replace(str(cache.parent), "")
-    pipe.send({"message": message, "seconds": time.process_time() - started, "bytes": _status("VmHWM") - before})
+    pipe.send({"message": message})
 
 
 def _status(field: str) -> int:
