@@ -196,6 +196,7 @@ def main(
     belt, found = belt or Belt(), find_images(images)
     order = np.random.default_rng(belt.seed).permutation(len(found))
     chosen = [found[index] for index in islice(cycle(order), count or len(found))]
+    out.parent.mkdir(parents=True, exist_ok=True)
     write_clip(out, (shot.pixels for shot in shots(chosen, belt)))
     print("".join(map(csv_line, [("part", "path"), *enumerate(chosen)])), end="")
 

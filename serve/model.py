@@ -1,6 +1,7 @@
 """One loaded version of a model, and a description of how two versions differ."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -86,5 +87,6 @@ def _flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _format_value(value: object) -> str:
-    """Return a short text for a property's value in the log."""
-    return "none" if value is None else json.dumps(value, ensure_ascii=False)[:200]
+    """Return a short text for a property's value in the log. A hash keeps 8 digits, and a fraction keeps 6."""
+    text = "none" if value is None else json.dumps(value, ensure_ascii=False)
+    return re.sub(r'(?<=^"[0-9a-f]{8})[0-9a-f]{56}|(?<=\b0\.[1-9]\d{5})\d+', "", text)[:200]

@@ -89,7 +89,7 @@ def stage(title: str, work: float = 0.0) -> Iterator[Callable[[float, str], None
             left = (now - started) * (1 - share) / max(share, 1e-6) + pace * max(0, clock.left - work)
             words = in_words(left if clock.deadline == math.inf else clock.deadline - now)
             if bar.disable and now - clock.started >= clock.next_line:
-                log.info("%s %.0f%%, %s left in all.", title, 100 * share, words)
+                log.info("%s: %.0f%% done. The run has %s left.", title, 100 * share, words)
                 clock.next_line = max(now - clock.started + 2 * FIRST_LINE, 1.5 * (now - clock.started))
             elif int(share * 10) > int(done * 10):
                 log.debug("%s %.0f%%: %s.", title, 100 * share, note)

@@ -45,7 +45,7 @@ def inspect_washers(out: Path, seed: int, steps: int) -> list[str]:
     both.paste(with_map(picture, defect_map, classifier.recipe, RED), (picture.width, 0))
     both.save(out / "found.png")
     return [
-        f"\nAnother small network saw {TRAINED_ON} good washers and no bad one. Of new washers, it rejected {caught} "
+        f"\nA small network saw {TRAINED_ON} good washers and no bad one. Of new washers, it rejected {caught} "
         f"of {TESTED} that have a scratch, a chip or a stain, and {false_rejects} of {TESTED} good ones. Try next:\n",
         f"  kcnn predict {out / 'model.onnx'} {path} --json",
         "  kcnn train YOUR_PARTS --good YOUR_GOOD_CLASS --out run",

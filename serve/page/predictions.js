@@ -87,7 +87,7 @@ function showPrediction(card, { reply, times, rules }) {
   card.title.replaceChildren(...(isUnjudged && "defect_score" in reply ? ["Cannot judge"] : [lead, ...words(reply.label)]));
   card.flags.replaceChildren(...flagSentences(reply, rules).map((sentence) => element("p", "", sentence)));
   card.flags.classList.toggle("raised", FLAGS.some((flag) => reply[flag]));
-  card.note.textContent = `${card.name} · model ${reply.model} · ${times}`;
+  card.note.textContent = `${card.name} · model “${reply.model}” · ${times}`;
   const chances = "defect_score" in reply ? [] : reply.top.slice(0, MOST_BARS);  // An inspector's scores are not chances.
   card.bars.replaceChildren(...chances.flatMap(({ label, score }) => {
     const name = element("span", "label"), bar = element("div", "bar");

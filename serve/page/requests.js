@@ -61,7 +61,7 @@ function describeModel() {
   const model = models.find(({ name }) => name === byId("model").value);
   if (!model) return setStatus(`The model ${byId("model").value}, which you chose, is no longer served. Choose another.`, "error");
   const { name, labels, recipe, provider, version } = model, processor = provider.startsWith("CPU") ? "CPU" : "GPU";
-  setStatus(`The model ${name} has ${labels.length} classes, sees each image at ${recipe.width} × ${recipe.height} pixels, and runs on `
+  setStatus(`The model “${name}” has ${labels.length} classes, sees each image at ${recipe.width} × ${recipe.height} pixels, and runs on `
     + `the ${processor}. Its version is ${version}.`);
 }
 

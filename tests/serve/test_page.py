@@ -180,7 +180,7 @@ def test_the_description_follows_a_swap_and_a_new_key_keeps_the_choice(browser, 
         until(
             lambda: (
                 browser.execute_script("return poll()")
-                or "second has 3 classes, sees each image at 5 × 5" in texts(browser, "#about")[0]
+                or "“second” has 3 classes, sees each image at 5 × 5" in texts(browser, "#about")[0]
             )
         )
 
@@ -360,7 +360,7 @@ def test_the_chosen_model_outlasts_a_reload_and_no_other_answers_in_its_place(br
         visit(browser, port)
         Select(browser.find_element(By.ID, "model")).select_by_value("farben")
         browser.refresh()
-        until(lambda: texts(browser, "#about")[0].startswith("The model farben has"))
+        until(lambda: texts(browser, "#about")[0].startswith("The model “farben” has"))
     with running(model_files[0], port):
         browser.refresh()
         until(lambda: "farben, which you chose, is no longer served" in texts(browser, "#about")[0])

@@ -66,6 +66,7 @@ def test_a_bad_file_is_reported_once_and_the_old_model_stays(served, path, metri
         ({"threshold": 0.6, "side": 4}, ["threshold from none to 0.6", "recipe.height from 8 to 4"]),
         ({"reject": Reject(("red",), 0.2), "further": True}, ['reject.classes from none to ["red"]', "unfamiliarity"]),
         ({"provenance": {"run": "two", "estimate": {"count": 9}}}, ['run from none to "two"', "count from none to 9"]),
+        ({"provenance": {"data_hash": "ab" * 32, "interval": [1 / 3, 1]}}, ['to "abababab",', "to [0.333333, 1]"]),
     ],
 )
 def test_the_log_says_what_a_swap_changed(served, path, caplog, new, said):

@@ -110,7 +110,7 @@ def _teacher_steps(run: Run, mix: Mix, estimate: Estimate, raced: bool) -> list[
         if any(name.endswith(TEACHER) for name in mix.weights):
             again = _train_network(run, arch=f"hf:{TEACHER}", size=str(SIDE), freeze=True)
             reason = "A far larger network, DINOv2, is part of its teacher and may be more accurate. "
-            reason += "It takes about 0.2 s an image. To train it:"
+            reason += "It is tens of times as slow. To train it:"
             steps.append(Step(reason, again))
         if not time_steps(run):
             name = "minutes" if settings["minutes"] else "steps"

@@ -65,7 +65,7 @@ def announce_verdict(verdict: Verdict, mix: Mix) -> None:
 def announce_steps(steps: Sequence[Step]) -> None:
     """Log the first few next steps, and always the last one."""
     for step in steps if len(steps) <= STEPS_SHOWN else [*steps[: STEPS_SHOWN - 1], steps[-1]]:
-        log.info("%s", f"{step.reason}  {step.command}")
+        log.info("%s\n    %s", step.reason, step.command)
 
 
 def _accuracy_in_words(estimate: Estimate, mix: Mix) -> str:
