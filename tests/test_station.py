@@ -12,7 +12,7 @@ from benchmarks.belt import write_clip
 from kcnn.cli import main
 from tests.belts import belt, pixels
 from tests.parts import plate
-from tests.test_manual import label_by_hand
+from tests.test_guides import label_by_hand
 
 QUICKLY = "--no-pretrained --arch compact-small --kernel none --size 32 --steps 150 --batch-size 16 --folds 2"
 

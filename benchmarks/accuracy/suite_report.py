@@ -38,6 +38,7 @@ PHOTOS = ("flowers", "grocery")
 def publish(results: Results, sets: Sequence[str]) -> None:
     for page in (PAGE, "README.md"):
         update_page(page, "headline", _headline(results, sets))
+    update_page("README.md", "claim", _claim(results, sets))
     update_page(PAGE, "suite", f"{_accuracies(results, sets)}\n\n{results.origin()}")
     update_page(PAGE, "picks", _picks(results, sets))
     update_page(PAGE, "fifth", _fifth(results, sets))
@@ -108,6 +109,15 @@ def _headline(results: Results, sets: Sequence[str]) -> str:
         f"{table(['', 'Accuracy', *INPUTS.values()], rows)}\n\nOn the sets' own files, kcnn is "
         f"**{ratio('default', 'dinov2')}** as fast as DINOv2. In int8 it is **{ratio('int8', 'dinov2')}** as fast, or "
         f"{ratio('int8', 'dinov2-int8')} if DINOv2 is in int8 too. Times are on one core of an {machines}."
+    )
+
+
+def _claim(results: Results, sets: Sequence[str]) -> str:
+    ours, theirs = (_ms(results, sets, column) for column in ("default", "dinov2"))
+    return (
+        f"On [{len(sets)} data sets](#how-fast-and-how-accurate) of 35 to 384 pixels, with 15 labels a class, it gets "
+        f"**{_mean(results, sets, 'default'):.0f}% right in {ours:.1f} ms** an image, on one CPU core. A frozen DINOv2 "
+        f"with a linear head gets {_mean(results, sets, 'dinov2'):.0f}% in {theirs:.0f} ms."
     )
 
 

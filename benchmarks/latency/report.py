@@ -66,9 +66,9 @@ def claim(result: Result) -> str:
     return (
         f"On one CPU core, kcnn's {network} classifies a JPEG of about "
         f"{result['median_size']} pixels **{from_bytes:.1f} times** as fast as a tuned SVM on the spatial pyramid "
-        f"kernel ({from_pixels:.1f} times from decoded pixels), and gets {best['accuracy']:.1%} right to the SVM's "
-        f"{svm['accuracy']:.1%}, from the same {result['labels']:,} labels, {result['unlabelled']:,} unlabelled "
-        f"images, and {best['outside_data']}."
+        f"kernel ({from_pixels:.1f} times from decoded pixels). It gets {best['accuracy']:.1%} right, and the SVM "
+        f"{svm['accuracy']:.1%}. Both have {result['labels']:,} labels. kcnn also has {result['unlabelled']:,} "
+        f"unlabelled images, and {best['outside_data']}."
     )
 
 

@@ -21,7 +21,7 @@ SIDES = "first", "second"
 
 
 def compare_all(evaluations: Sequence[Evaluation]) -> list[Comparison]:
-    """Compare every pair of models. docs/deciding.md lists the keys."""
+    """Compare every pair of models. docs/measuring.md lists the keys."""
     examples, good = evaluations[0].examples, _good_labels(evaluations)
     labels = np.array(evaluations[0].given_labels, object)
     bad = np.array([label not in good for label in labels])

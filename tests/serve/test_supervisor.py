@@ -51,7 +51,7 @@ def test_with_no_temporary_folder_shared_memory_serves_or_the_message_names_the_
 
 
 def test_no_example_publishes_a_port_to_the_network_without_a_key():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     commands = [line for page in pages for line in re.findall(r"docker run .*-p .*", page.read_text("utf-8"))]
     assert commands and all("-p 127.0.0.1:" in line or "API_KEY" in line for line in commands)
 
