@@ -16,13 +16,13 @@ from kcnn.datasets.example import Split
 from kcnn.datasets.labels import unify_spellings
 from kcnn.datasets.settings import region_text
 from kcnn.errors import KcnnError
-from kcnn.reports.comparing import Comparison, compare_all
+from kcnn.reports.comparing import Comparison, compare_all, newly_passed
 from kcnn.reports.eval_page import write_report
 from kcnn.reports.eval_text import as_csv, as_text
 from kcnn.reports.measuring import NamedModel, measure
 from kcnn.reports.pages import check_replaceable
 from kcnn.reports.verdicts import drawbacks
-from kcnn.text import counted
+from kcnn.text import counted, some
 
 WORSE = 3
 """This is the exit status of --fail-if-worse. Bad input exits with 1."""
@@ -103,14 +103,20 @@ def evaluate(
     else:
         print(dumps(evaluations[0].figures) if json else as_text(evaluations, comparisons))
     if fail_if_worse:
-        _guard(comparisons[0], data)
+        _guard(comparisons[0], newly_passed(*evaluations), data)
 
 
-def _guard(comparison: Comparison, data: Path) -> None:
+def _guard(comparison: Comparison, new_classes: list[str], data: Path) -> None:
     """Exit if the second model is worse than the first. Raise KcnnError if the images cannot show that."""
     if faults := drawbacks(comparison, "second"):
         log.error("kcnn: %s is worse than %s: it %s.", comparison["second"], comparison["first"], " and ".join(faults))
         sys.exit(WORSE)
+    if new_classes:
+        raise KcnnError(
+            f"{comparison['second']} passes {some(new_classes)}, which {comparison['first']} does not know, so "
+            "--fail-if-worse cannot tell whether that is safe. If it is a defect, export again and add it to --reject. "
+            "If it is good, compare the models without --fail-if-worse."
+        )
     rejecting = comparison.get("rejecting")
     if rejecting and not (rejecting["escapes"]["first"]["of"] and rejecting["false_rejects"]["first"]["of"]):
         raise KcnnError(f"--fail-if-worse needs both good and bad images in {data} that no model was trained on.")

@@ -40,6 +40,13 @@ def compare_all(evaluations: Sequence[Evaluation]) -> list[Comparison]:
     return comparisons
 
 
+def newly_passed(old: Evaluation, new: Evaluation) -> list[str]:
+    """Return the classes that the new model's reject rule passes, and that the old model with a rule does not have."""
+    if not (old.rejects and new.rejects):
+        return []
+    return [label for label in new.labels if label not in (*old.labels, *new.figures["reject"]["classes"])]
+
+
 def _good_labels(evaluations: Sequence[Evaluation]) -> set[str]:
     """Return the labels that some model passes and that none rejects. With no reject rule, a class's name decides."""
     if ruled := [each for each in evaluations if each.rejects]:

@@ -83,7 +83,7 @@ def _reject_lines(figures: Mapping[str, Any]) -> list[str]:
         lines.append(f"{'threshold':>10}  {'missed':<36}false rejects")
         for row in rule["thresholds"]:
             line = f"{row['threshold']:>10g}  {error_count(row['missed']):<36}{error_count(row['false_rejects']):<36}"
-            origin = "no target" * (row["threshold"] == EVEN_ODDS)
+            origin = "the default" * (row["threshold"] == EVEN_ODDS and not row["chosen"])
             origin = f"--target-recall {row['target_recall']:g}" if row["target_recall"] else origin
             lines.append(f"{line}  {', '.join(filter(None, (origin, 'in use' * row['chosen'])))}".rstrip())
     return lines

@@ -117,3 +117,9 @@ def test_classifiers_are_guarded_by_their_accuracy(compare):
     images = [("cat", RED, 10), ("dog", GREEN, 10)]
     assert compare(("cat dog fox", "", None), ("cat fox dog", "", None), images)[0] == 3
     assert compare(("cat fox dog", "", None), ("cat dog fox", "", None), images)[0] == 0
+
+
+def test_the_guard_stops_at_a_new_class_that_the_new_model_passes(compare):
+    images = [("ok", GREEN, 10), ("crack", RED, 5), ("dent", BLUE, 8)]
+    status, _, _, err = compare(("crack ok other", "crack other", 0.5), ("crack ok dent", "crack", 0.5), images)
+    assert status == 1 and "new passes dent, which old does not know" in err
