@@ -53,7 +53,7 @@ class TrainSettings(DataSettings):
     """How far images are shifted, scaled, turned and lit differently. mixed also crops and blends the unlabelled ones,
     and has the kernel label each as it is drawn, which is slow on a CPU."""
     flip: Annotated[bool | None, Parameter(negative="--no-flip")] = None
-    """Also mirror images left to right, or never reflect them. By default the labelled images decide."""
+    """Also mirror images left to right, or never reflect them. By default the labels decide, and --good reflects."""
     target_precision: float | None = None
     """Flag predictions as uncertain so that this share of the others is right, such as 0.95."""
     init: Path | None = None

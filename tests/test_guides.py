@@ -24,7 +24,7 @@ from tests.trainer.shapes import LABELS, stripes
 ROOT = Path(__file__).parents[1]
 GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
 WASTE = dict(zip(("glass", "metal", "paper"), LABELS, strict=True))
-FROM_THE_DATA = r".* leads .*|, with reflections .*|cardboard|plastic|trash"
+FROM_THE_DATA = r".* leads .*|, with reflections .*|cardboard|plastic|trash|\tuncertain"
 SHARED_WORDS = 0.7
 """Other data also give other networks and advice. This share of the words that a guide shows must be printed."""
 
@@ -56,9 +56,10 @@ class Reader:
     def follow(self, guide):
         """Run a guide's console and Python blocks, and return what each command printed."""
         printed, text = {}, (ROOT / "docs" / "guides" / guide).read_text("utf-8")
+        names = {}
         for language, block in re.findall(r"(?s)```(console|python)\n(.*?)```", text):
             if language == "python":
-                exec(block, {})
+                exec(block, names)
                 continue
             for line, shown in re.findall(r"(?ms)^\$ (.*?)\n(.*?)(?=^\$ |\Z)", block):
                 self.capsys.readouterr()
