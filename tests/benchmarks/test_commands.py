@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -22,3 +23,11 @@ def test_each_command_has_help(module, monkeypatch, capsys):
     with suppress(SystemExit):
         runpy.run_module(module, run_name="__main__", alter_sys=True)
     assert "Usage:" in capsys.readouterr().out
+
+
+def test_make_figures_runs_the_command_of_every_table_in_the_results(tmp_path):
+    steps = subprocess.check_output(["make", "--dry-run", "figures", f"FIGURES={tmp_path}"], cwd=ROOT, text=True)
+    page = (ROOT / "docs" / "results.md").read_text("utf-8")
+    published = steps[steps.index("published-") :]
+    modules = [set(re.findall(r"-m (benchmarks[\w.]*)", text)) for text in (published, page)]
+    assert modules[0] == modules[1] | {"benchmarks.accuracy.paper"}
