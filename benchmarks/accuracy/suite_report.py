@@ -77,7 +77,7 @@ def _picks(results: Results, sets: Sequence[str]) -> str:
 
     def row(name: str) -> list[str]:
         draws = zip(*(results.values(f"{name}/{column}", KEY) for column in ("default", "int8")), strict=True)
-        changes = ", ".join(f"{100 * (after - before):+.1f}" for before, after in draws)
+        changes = ", ".join(f"{100 * (after - before):+z.1f}" for before, after in draws)
         return [f"`{name}`", _networks(results, f"{name}/default"), *times([name]), changes]
 
     change = _mean(results, sets, "int8") - _mean(results, sets, "default")
@@ -116,8 +116,8 @@ def _claim(results: Results, sets: Sequence[str]) -> str:
     ours, theirs = (_ms(results, sets, column) for column in ("default", "dinov2"))
     return (
         f"On [{len(sets)} data sets](#how-fast-and-how-accurate) of 35 to 384 pixels, with 15 labels a class, it gets "
-        f"**{_mean(results, sets, 'default'):.0f}% right in {ours:.1f} ms** an image, on one CPU core. A frozen DINOv2 "
-        f"with a linear head gets {_mean(results, sets, 'dinov2'):.0f}% in {theirs:.0f} ms."
+        f"**{_mean(results, sets, 'default'):.0f}% right in {ours:.1f} ms** an image on average, on one CPU core. A frozen "
+        f"DINOv2 with a linear head gets {_mean(results, sets, 'dinov2'):.0f}% in {theirs:.0f} ms."
     )
 
 
@@ -128,7 +128,7 @@ def _plot(results: Results, sets: Sequence[str], path: Path) -> None:
         point, ours = (_ms(results, sets, column), _mean(results, sets, column)), title.startswith("kcnn")
         axes.plot(*point, "o" if ours else "s", ms=9, color="C0" if ours else "C7")
         text = "int8" if "int8" in column else title.replace("`", "")
-        offset = -17 if column in ("int8", "dinov2-int8", "fast") else 9
+        offset = -17 if column in ("int8", "dinov2-int8", "no-pretrained") else 9
         axes.annotate(text, point, (0, offset), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Milliseconds from a JPEG of 35 to 384 pixels to its label, on one core")
     axes.set(ylabel=f"Accuracy over {len(sets)} sets, %")

@@ -73,7 +73,7 @@ def report(results: Results, sets: Sequence[str]) -> str:
 
     def cells(among: Sequence[Figures]) -> list[str]:
         columns = ([run[key] for run in among if key in run] for key in COLUMNS)
-        return [f"{fmean(values):.1%}" if values else "Has only two" for values in columns]
+        return [f"{fmean(values):.1%}" if values else "Needs 3 classes" for values in columns]
 
     rows = [[f"`{name}`", f"`{run['network']}`", *cells([run])] for name, run in runs.items()]
     figures = table(["Set", "Network", *COLUMNS.values()], [*rows, ["Mean", "", *cells([*runs.values()])]])
