@@ -42,7 +42,8 @@ def calibration_rows(targets: NDArray[np.int64]) -> NDArray[np.bool_]:
     take turns, so a rare one lies in the first half too, and ranges that were set without it would clip it.
     """
     later = np.arange(len(targets)) >= len(targets) // 2
-    scarce: NDArray[np.bool_] = (np.bincount(targets, later) < np.bincount(targets) / 3)[targets]
+    _, classes, sizes = np.unique(targets, return_inverse=True, return_counts=True)  # A drawn mark's target is -1.
+    scarce: NDArray[np.bool_] = (np.bincount(classes, later) < sizes / 3)[classes]
     return later | scarce
 
 
