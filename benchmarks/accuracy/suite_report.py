@@ -116,8 +116,8 @@ def _claim(results: Results, sets: Sequence[str]) -> str:
     ours, theirs = (_ms(results, sets, column) for column in ("default", "dinov2"))
     return (
         f"On [{len(sets)} data sets](#how-fast-and-how-accurate) of 35 to 384 pixels, with 15 labels a class, it gets "
-        f"**{_mean(results, sets, 'default'):.0f}% right in {ours:.1f} ms** an image on average, on one CPU core. A frozen "
-        f"DINOv2 with a linear head gets {_mean(results, sets, 'dinov2'):.0f}% in {theirs:.0f} ms."
+        f"**{_mean(results, sets, 'default'):.0f}% right in {ours:.1f} ms** an image on average, on one CPU core. "
+        f"A frozen DINOv2 with a linear head gets {_mean(results, sets, 'dinov2'):.0f}% in {theirs:.0f} ms."
     )
 
 
