@@ -38,8 +38,8 @@ class _CalibrationImages(CalibrationDataReader):  # type: ignore[misc]
 def calibration_rows(targets: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Mark the samples that set int8's ranges: the second half, and all of any class that is scarce there.
 
-    Held-out images come first, so the first half gives the parity gate images that nothing was fitted to. The classes
-    take turns, so a rare one lies in the first half too, and ranges that were set without it would clip it.
+    Held-out images come first, so the first half gives the parity gate images that nothing was fitted to. The samples
+    are drawn from each class in turn, so a rare class lies in the first half. Ranges set without it would clip it.
     """
     later = np.arange(len(targets)) >= len(targets) // 2
     _, classes, sizes = np.unique(targets, return_inverse=True, return_counts=True)  # A drawn mark's target is -1.

@@ -1,6 +1,5 @@
 """The commands of docs/guides run on small data, and print what the guides show."""
 
-import csv
 import os
 import re
 import shlex
@@ -14,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.accuracy.commands import fill_in
 from benchmarks.latency import comparison
 from benchmarks.load.tools import serving
 from kcnn import Classifier
@@ -29,17 +29,8 @@ SHARED_WORDS = 0.7
 """Other data also give other networks and advice. This share of the words that a guide shows must be printed."""
 
 
-def label_by_hand(path, truth):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(row | {"label": truth(row["path"])} for row in rows)
-
-
 def waste_of(number):
-    """The guides call image 406 glass."""
+    """Return the class of the image with this number. Image 406 must be glass, since a guide names that file."""
     return [*WASTE][(number - 406) % 3]
 
 
@@ -48,7 +39,7 @@ def words_of(text):
 
 
 class Reader:
-    """Someone who types a guide's commands. `quickly` holds the flags that shorten each kind of command."""
+    """A reader types a guide's commands. `quickly` holds the flags that shorten each kind of command."""
 
     def __init__(self, capsys, stack, quickly):
         self.capsys, self.stack, self.quickly, self.server = capsys, stack, quickly, None
@@ -84,7 +75,7 @@ class Reader:
                 main(words)
                 if words[0] == "suggest":
                     sheet = Path(words[words.index("--out") + 1])
-                    label_by_hand(sheet, lambda path: waste_of(int(Path(path).stem)))
+                    fill_in(sheet, lambda path: waste_of(int(Path(path).stem)))
             case "python", ["-m", "benchmarks.latency"]:
                 comparison.main()
             case "python", [script, *flags]:

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.accuracy import commands
 from benchmarks.belt import write_clip
 from kcnn.cli import main
 from tests.belts import belt, pixels
 from tests.parts import plate
-from tests.test_guides import label_by_hand
 
 QUICKLY = "--no-pretrained --arch compact-small --kernel none --size 32 --steps 150 --batch-size 16 --folds 2"
 
@@ -29,7 +29,7 @@ def fill_in(sheet, kinds):
     """Label each row of a sheet as a person who looked at its part would, and return the parts' numbers."""
     with Path(sheet).open(encoding="utf-8-sig") as file:
         parts = {row["path"]: int(row["group"].split()[-1]) for row in csv.DictReader(file)}
-    label_by_hand(Path(sheet), lambda path: kinds[parts[path]])
+    commands.fill_in(Path(sheet), lambda path: kinds[parts[path]])
     return sorted(parts.values())
 
 

@@ -4,7 +4,7 @@ import csv
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.accuracy.cells import Figures
@@ -55,10 +55,10 @@ def trained_and_tested(arguments: Sequence[object], test: Sequence[Example], fol
     }
 
 
-def fill_in(sheet: Path) -> Path:
-    """Label the images that `kcnn suggest` listed. Each lies in the folder of its class."""
+def fill_in(sheet: Path, label_of: Callable[[str], str] = lambda path: Path(path).parent.name) -> Path:
+    """Label the images that `kcnn suggest` listed. By default, an image's folder names its class."""
     with sheet.open(encoding="utf-8-sig", newline="") as file:
-        rows = [row | {"label": Path(row["path"]).parent.name} for row in csv.DictReader(file)]
+        rows = [row | {"label": label_of(row["path"])} for row in csv.DictReader(file)]
     with atomic(sheet) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
     return sheet

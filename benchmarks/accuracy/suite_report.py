@@ -32,7 +32,7 @@ COLUMNS = {
 }
 INPUTS = {"file": "From the sets' JPEGs", "jpeg": "From a 1080p JPEG", "frame": "From a 1080p frame"}
 PHOTOS = ("flowers", "grocery")
-"""DINOv2 is far more accurate than the default on these sets, so they also have runs that may be slower."""
+"""DINOv2 is far more accurate than the default on these sets, so they also get runs with a higher --max-ms."""
 
 
 def publish(results: Results, sets: Sequence[str]) -> None:

@@ -28,13 +28,13 @@ def main(*, data: Path | None = None, only: str = "", repeats: int | None = None
 
     Args:
         data: A folder that holds mnist/. Without it the digits are downloaded.
-        only: A regular expression for the rows to measure. The docs are written only without this flag.
+        only: A regular expression for the rows to measure.
         repeats: Seeds for every row.
         results: Another results file. The docs are then left alone.
     """
     store = Results(results or RESULTS / "mnist.json")
     fill(list(cells(Sources(data))), store, only, repeats)
-    if results is None and not only:
+    if results is None:
         rows = (
             [name, ", ".join(sorted({run["network"] for run in cell["seeds"].values()})), store.summary(name, KEY)]
             for name, cell in store.read().items()

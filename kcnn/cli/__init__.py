@@ -62,7 +62,8 @@ app = App(
     result_action="return_value",
 )
 for _position, (_name, (_function, _group, _summary)) in enumerate(COMMANDS.items()):
-    _options: dict[str, Any] = {} if _name == "serve" else {"group_parameters": grouped(_name)}  # It is its own App.
+    # The serve command is an App of its own, so it sets its groups where it is defined.
+    _options: dict[str, Any] = {} if _name == "serve" else {"group_parameters": grouped(_name)}
     if _name in _USAGES:
         _options["usage"] = f"Usage: kcnn {_name} [OPTIONS] {_USAGES[_name]}"
     app.command(f"kcnn.cli.{_function}", name=_name, help=_summary, group=_group, sort_key=_position, **_options)

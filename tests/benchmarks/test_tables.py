@@ -92,8 +92,9 @@ def test_another_results_file_leaves_the_docs_alone(module, tmp_path, monkeypatc
     shutil.copytree(reporting.ROOT / "docs", tmp_path / "docs")
     shutil.copy(reporting.ROOT / "README.md", tmp_path)
     monkeypatch.setattr(reporting, "ROOT", tmp_path)
-    before, arguments = pages(), [tmp_path] if module is suite else []
-    module.main(*arguments, only="no such row", results=tmp_path / "mine.json")
+    # The suite never publishes under --only, so it gets a folder with no set in it instead.
+    before, (arguments, only) = pages(), ([tmp_path], "") if module is suite else ([], "no such row")
+    module.main(*arguments, only=only, results=tmp_path / "mine.json")
     assert pages() == before
 
 
