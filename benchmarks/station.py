@@ -112,16 +112,17 @@ def _frame_costs(model: Path, part: Example) -> Figures:
 def report(results: Results) -> str:
     names = [Path(name).name for name in SETS]
 
+    def share(cell: str, key: str, way: str) -> str:
+        """A draw with a wrong number of rows has no figures on the belt, since its rows cannot be paired with parts."""
+        if not (counts := [each[way][key] for each in results.draws(cell) if way in each]):
+            return "Miscounted"
+        part, whole = np.sum(counts, 0)
+        return f"{part / whole:.1%} of {whole}"
+
     def accuracy_row(trained_on: str, name: str) -> list[str]:
         cell = f"{trained_on}/{name}"
-        counts = (np.sum([each[key] for each in results.values(cell, way)], 0) for key, way in product(ERRORS, WAYS))
         rows = ", ".join(map(str, results.values(cell, "rows")))
-        return [
-            TRAINED_ON[trained_on],
-            f"`{name}`",
-            rows,
-            *(f"{part / whole:.1%} of {whole}" for part, whole in counts),
-        ]
+        return [TRAINED_ON[trained_on], f"`{name}`", rows, *(share(cell, *each) for each in product(ERRORS, WAYS))]
 
     def speed_row(name: str) -> list[str]:
         rate, empty, judged = (fmean(results.values(f"speed/{name}", key)) for key in SPEEDS)

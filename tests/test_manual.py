@@ -24,3 +24,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_no_table_is_empty_or_has_a_gap_for_a_figure(page):
+    text = page.read_text("utf-8")
+    assert not re.search(r"\| (-|–|not run) \|", text)
+    for name, body in re.findall(r"(?s)<!-- (\w+) -->(.*?)<!-- /\1 -->", text):
+        assert re.search(r"\d", body), name

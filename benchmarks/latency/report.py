@@ -1,5 +1,6 @@
 """The latency benchmark's table and plot in docs/results.md, and the README's claim against the SVM."""
 
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -86,17 +87,19 @@ def alternatives(result: Result) -> str:
 
 def plot(result: Result, path: Path) -> None:
     """A network's size does not depend on the number of labels, so its one time is drawn as a level line."""
-    figure = Figure((7, 3.6), layout="constrained")
+    figure = Figure((8, 3.6), layout="constrained")
     axes, growth = figure.subplots(), result["tuned_svm_ms_by_labels"]
     labels = [int(count) for count in growth]
     axes.plot(labels, list(growth.values()), "s-", color="C7", label=TUNED)
-    for name, row in result["rows"].items():
-        if name.endswith(", optimised"):
-            axes.plot([labels[0], labels[-1]], [row["bytes_ms"]] * 2, label=name.removesuffix(", optimised"))
+    networks = [(name, row) for name, row in result["rows"].items() if name.endswith(", optimised")]
+    # Neighbours differ in their dashes, so that two networks of about the same speed both show.
+    for (name, row), style in zip(sorted(networks, key=lambda each: -each[1]["bytes_ms"]), cycle(["-", "--"])):
+        label = f"{name.removesuffix(', optimised')}: {row['accuracy']:.0%} right"
+        axes.plot([labels[0], labels[-1]], [row["bytes_ms"]] * 2, style, label=label, zorder=2 + (style == "--"))
     axes.set(xlabel="Labelled images", ylabel="Milliseconds from a JPEG to its label", xlim=0, ylim=0)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.grid(alpha=0.25)
-    axes.legend()
+    figure.legend(loc="outside right upper")
     figure.savefig(path, dpi=110)
 
 

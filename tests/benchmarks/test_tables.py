@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import reporting, splits
+from benchmarks import reporting, splits, station
 from benchmarks.accuracy import paper, paper_svm, suite, tasks
 from benchmarks.accuracy.cells import Cell, Results, fill, network_cell
 from benchmarks.sources import Sources
@@ -145,3 +145,17 @@ def test_the_solvers_for_large_sets_agree_with_the_precomputed_one(monkeypatch, 
     small = paper_svm.classify([kernel], x[:100], y[:100], x[100:])
     monkeypatch.setattr(paper_svm, "MOST_PRECOMPUTED", 10)
     assert (paper_svm.classify([kernel], x[:100], y[:100], x[100:]) == small).mean() >= 0.97
+
+
+def test_a_belt_whose_parts_were_miscounted_is_shown_and_gives_no_shares(tmp_path):
+    errors = {"escapes": [1, 100], "false_rejects": [5, 100]}
+    miscounted = {"rows": 199, "stills": errors, "device": "CPU", "commit": "abc"}
+    counted = miscounted | {"rows": 200, "belt": errors}
+    cells = {f"speed/{name}": [counted | dict.fromkeys(station.SPEEDS, 1)] for name in ("ballscrew", "bottle")}
+    cells |= {"clip/ballscrew": [counted, miscounted], "clip/bottle": [miscounted]}
+    cells |= {"stills/ballscrew": [counted], "stills/bottle": [counted]}
+    seeded = {name: {"seeds": dict(enumerate(draws))} for name, draws in cells.items()}
+    reporting.write_json(tmp_path / "station.json", seeded)
+    text = station.report(Results(tmp_path / "station.json"))
+    assert "| 200, 199 | 1.0% of 200 | 1.0% of 100 | 5.0% of 200 | 5.0% of 100 |" in text
+    assert "| 199 | 1.0% of 100 | Miscounted | 5.0% of 100 | Miscounted |" in text
