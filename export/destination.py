@@ -43,6 +43,7 @@ class PreviousModel:
     options: ExportOptions = field(default_factory=ExportOptions)
     has_embedding: bool = False
     false_rejects: float | None = None
+    precision: str = "fp32"
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -57,7 +58,8 @@ class PreviousModel:
         if options is None:  # Format version 1 kept the threshold, and not what it was chosen for.
             usable = old.threshold and old.threshold <= 1
             options = ExportOptions(uncertain=ThresholdTarget(threshold=old.threshold) if usable else None)
-        return cls(path, old.labels, options, EMBEDDING in outputs, old.false_rejects)
+        precision = (old.export or {}).get("precision", "fp32")
+        return cls(path, old.labels, options, EMBEDDING in outputs, old.false_rejects, precision)
 
     def choose_thresholds(
         self, metadata: Metadata, goal: Goal, good: Sequence[str], run: Run, checks_familiarity: bool

@@ -103,6 +103,8 @@ def export(
     run = run if isinstance(run, Run) else Run.open(Path(run))
     network, (images, targets) = run.network(), run.samples()
     previous, reference = PreviousModel.at(out), ReferenceImages.of(run)
+    if precision == "fp32" != previous.precision:
+        log.warning("%s is in %s. To keep its speed, add --precision %s.", out, previous.precision, previous.precision)
     embedding = previous.has_embedding if embedding is None else embedding
     unfamiliar = previous.options.unfamiliar if unfamiliar is None else unfamiliar
     if (shortage := reference.shortage()) and unfamiliar:

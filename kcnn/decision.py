@@ -238,7 +238,7 @@ def needs_review(prediction: Mapping[str, Any]) -> bool:
 def flag_figures(predictions: Sequence[Mapping[str, Any]], right: NDArray[np.bool_]) -> dict[str, float | None]:
     """Return `kcnn eval`'s figures on the flags that the predictions have. `right` says which labels are correct."""
     figures: dict[str, float | None] = {}
-    if "uncertain" in predictions[0]:
+    if all("uncertain" in prediction for prediction in predictions):
         flagged = np.array([prediction["uncertain"] for prediction in predictions])
         figures["flagged"] = float(flagged.mean())
         figures["unflagged_precision"] = None if flagged.all() else float(right[~flagged].mean())

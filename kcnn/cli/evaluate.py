@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from itertools import combinations
 from json import dumps
 from pathlib import Path
 from typing import Annotated
@@ -75,20 +76,22 @@ def evaluate(
     data = paths[-1]
     if data.suffix == ".onnx" or (data / "run.json").is_file():
         raise KcnnError(f"{data} is a model or a run. Give the labelled images last, as in: kcnn eval {data} photos")
-    models = [NamedModel(str(path), *open_model(path, device, threads, goal)) for path in paths[:-1]]
-    if layout and layout.parts:
+    station = layout if layout and layout.parts else None
+    models = [NamedModel(str(path), *open_model(path, device, threads, goal), station) for path in paths[:-1]]
+    if station:
         regions = {model.decision.metadata.recipe.region for model in models}
         if len(regions) > 1:
             raise KcnnError("With --parts, the models must have the same --region, or none.")
-        layout = DataSettings(**vars(layout), region=region_text(regions.pop()))
+        layout = DataSettings(**vars(station), region=region_text(regions.pop()))
     examples, split = _select_split(read_dataset(data, layout), split, data)
     examples = unify_spellings(examples, {label for model in models for label in model.decision.labels})
     evaluations = measure(models, examples, skip_unreadable=skip_unreadable, include_seen=include_seen)
     for each in evaluations:
         each.figures["split"] = split
     comparisons = compare_all(evaluations)
-    for comparison in comparisons:
-        comparison["second_is_worse"] = bool(drawbacks(comparison, "second"))
+    faults = [*map(_faults, comparisons, combinations(models, 2))]
+    for comparison, found in zip(comparisons, faults, strict=True):
+        comparison["second_is_worse"] = bool(found)
 
     if report:
         write_report(report, data, evaluations, comparisons)
@@ -103,12 +106,23 @@ def evaluate(
     else:
         print(dumps(evaluations[0].figures) if json else as_text(evaluations, comparisons))
     if fail_if_worse:
-        _guard(comparisons[0], newly_passed(*evaluations), data)
+        _guard(comparisons[0], faults[0], newly_passed(*evaluations), data)
 
 
-def _guard(comparison: Comparison, new_classes: list[str], data: Path) -> None:
-    """Exit if the second model is worse than the first. Raise KcnnError if the images cannot show that."""
-    if faults := drawbacks(comparison, "second"):
+def _faults(comparison: Comparison, pair: tuple[NamedModel, NamedModel]) -> list[str]:
+    """Return the ways in which the second model is worse. A file is deployed without the rules that flags lend it."""
+    found, (old, new) = drawbacks(comparison, "second"), (each.model.metadata for each in pair)
+    if Path(pair[1].name).is_file():
+        if old.reject and not new.reject and pair[1].decision.reject:
+            found.append("has no reject rule of its own")
+        if old.threshold is not None and new.threshold is None:
+            found.append("has no threshold for uncertain answers")
+    return found
+
+
+def _guard(comparison: Comparison, faults: list[str], new_classes: list[str], data: Path) -> None:
+    """Exit if the second model has `faults`. Raise KcnnError if the images cannot show whether it is worse."""
+    if faults:
         log.error("kcnn: %s is worse than %s: it %s.", comparison["second"], comparison["first"], " and ".join(faults))
         sys.exit(WORSE)
     if new_classes:

@@ -19,7 +19,7 @@ from kcnn.metadata import Metadata
 from kcnn.parts.footage import frames_of
 from kcnn.parts.settings import StationSettings
 from kcnn.parts.tracking import Track
-from kcnn.parts.voting import Look, Vote
+from kcnn.parts.voting import Look, Verdict, Vote
 from kcnn.parts.watching import Passage, Sighting, watch
 from kcnn.runtime import LoadedModel
 from kcnn.video.streaming import VideoFrames
@@ -41,6 +41,25 @@ def predict_parts(
     keeper: Keeper | None = None,
 ) -> Generator[Prediction, None, None]:
     """Yield a prediction for each part that passes, as soon as it is no longer wholly in view."""
+    recording = video.recording() if keeper else ""
+    with closing(judge_parts(model, decision, video, top, settings, holds_images=bool(keeper))) as parts:
+        for passage, (look, _), row in parts:
+            if keeper and look.image is not None:
+                offer = Offer(look.image, look.pixels, row["label"], decision.reason_to_keep(row), is_frame=True)
+                record = decision.record(row, video.name, f"{recording} part {passage.number}")
+                keeper.offer(offer._replace(source=video.clip, record=record, is_named=True))
+            yield row
+
+
+def judge_parts(
+    model: LoadedModel,
+    decision: Decision,
+    video: VideoFrames,
+    top: int,
+    settings: StationSettings,
+    holds_images: bool = False,
+) -> Generator[tuple[Passage, Verdict, Prediction], None, None]:
+    """Yield each part's passage, with the verdict of its frames and its row."""
     recipe, cut_out = decision.metadata.recipe, settings.cut_out
     votes = defaultdict[Track, Vote](lambda: Vote(decision.reject.threshold if decision.reject else 1))
     if cut_out and recipe.region:
@@ -55,9 +74,8 @@ def predict_parts(
         if cut_out and "where" in result:
             result["where"] = [edge + (left, top_edge)[k % 2] for k, edge in enumerate(result["where"])]
         bad = decision.chance_of_bad(outputs, 0)
-        return Look(result, bad, frame.number, sighting.box, loaded.pixels, image if keeper else None)
+        return Look(result, bad, frame.number, sighting.box, loaded.pixels, image if holds_images else None)
 
-    recording = video.recording() if keeper else ""
     with closing(frames_of(video)) as frames:
         for event in watch(frames, partial(region_box, recipe.region), settings.empty, video.name):
             sighting = event.best if isinstance(event, Passage) else event
@@ -68,16 +86,10 @@ def predict_parts(
                 if cut_out or event.off_centre <= _MIDDLE:
                     votes[event.track].add(look_at(event), event.is_new)
                 continue
-            vote = votes.pop(sighting.track, None)
-            deciding = vote.deciding() if vote else look_at(sighting)
-            row = _row(event, deciding, decision)
-            if keeper and deciding.image is not None:
-                offer = Offer(
-                    deciding.image, deciding.pixels, row["label"], decision.reason_to_keep(row), is_frame=True
-                )
-                record = decision.record(row, video.name, f"{recording} part {event.number}")
-                keeper.offer(offer._replace(source=video.clip, record=record, is_named=True))
-            yield row
+            if sighting.track not in votes:
+                votes[sighting.track].add(look_at(sighting), False)
+            verdict = votes.pop(sighting.track).verdict()
+            yield event, verdict, _row(event, verdict.look, decision)
 
 
 def sees_parts(metadata: Metadata, frame: NDArray[Any]) -> bool:

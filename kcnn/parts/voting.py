@@ -1,5 +1,6 @@
 """Choosing the frame that decides a part, among all that the model has judged."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ from kcnn.decision import Prediction, unjudged_reason
 from kcnn.images.geometry import Box, Pixels
 
 SURE_ODDS = 20
-"""One frame rejects a part if its odds of a defect are this many times the threshold's. Otherwise a third must agree.
+"""A frame is sure of a defect if its odds are this many times the threshold's.
 
-The threshold is set for one image, and the worst of many frames is far worse than that: on a belt of 40 good bottles it
-rejected 10, where one frame rejected 3 and this rule 4."""
+The threshold is set for one image, and the worst of many frames is far worse than that. So it takes two sure frames in
+a row to reject a part, and one frame among n must have n times those odds."""
 _MOST_LOOKS = 32
 
 
@@ -33,6 +34,19 @@ class Look(NamedTuple):
     def fails(self) -> bool:
         return bool(self.prediction.get("reject") or unjudged_reason(self.prediction))
 
+    @property
+    def odds(self) -> float:
+        """The frame fails at every threshold whose odds are no higher than these."""
+        return math.inf if unjudged_reason(self.prediction) else _odds(self.chance_of_bad)
+
+
+class Verdict(NamedTuple):
+    """The look that decides a part, and the part's odds of being bad."""
+
+    look: Look
+    odds: float
+    """The part fails at every threshold whose odds are no higher than these."""
+
 
 class Vote:
     """The looks at one part, for a model with this reject `threshold`.
@@ -42,30 +56,47 @@ class Vote:
     """
 
     def __init__(self, threshold: float) -> None:
-        self._threshold = threshold
-        self._looks: list[Look] = []
+        self._limit = _odds(threshold)
         self._decided: list[Look] = []
         """The deciding look of each earlier vote."""
+        self._decided_odds = 0.0
+        self._start()
+
+    def _start(self) -> None:
+        self._looks: list[Look] = []
+        self._count, self._last, self._highest, self._highest_pair = 0, 0.0, 0.0, 0.0
 
     def add(self, look: Look, is_new: bool) -> None:
         if is_new and self._looks:
-            self._decided, self._looks = _thinned([*self._decided, self._of_this_vote()]), []
-        self._looks = _thinned([*self._looks, look])
+            deciding, odds = self._of_this_vote()
+            self._decided, self._decided_odds = _thinned([*self._decided, deciding]), max(self._decided_odds, odds)
+            self._start()
+        odds = _odds(look.chance_of_bad)
+        self._highest, self._highest_pair = max(self._highest, odds), max(self._highest_pair, min(self._last, odds))
+        self._looks, self._count, self._last = _thinned([*self._looks, look]), self._count + 1, odds
 
-    def deciding(self) -> Look:
+    def verdict(self) -> Verdict:
         """Return the worst look at a part that must be rejected, and a typical look at any other."""
-        decided = [*self._decided, self._of_this_vote()]
-        return _worst(failing) if (failing := [look for look in decided if look.fails]) else _typical(decided)
+        last, odds = self._of_this_vote()
+        decided = [*self._decided, last]
+        deciding = _worst(failing) if (failing := [look for look in decided if look.fails]) else _typical(decided)
+        return Verdict(deciding, max(self._decided_odds, odds))
 
-    def _of_this_vote(self) -> Look:
+    def _of_this_vote(self) -> Verdict:
+        ranked = sorted(look.odds for look in self._looks)
+        sure = max(self._highest_pair, self._highest / self._count) / SURE_ODDS
+        odds = max(ranked[-math.ceil(len(ranked) / 3)], sure)
         failing = [look for look in self._looks if look.fails]
         if 3 * len(failing) >= len(self._looks):
-            return _worst(failing)
-        limit = self._threshold
-        sure = [
-            look for look in failing if look.chance_of_bad * (1 - limit) > SURE_ODDS * limit * (1 - look.chance_of_bad)
-        ]
-        return _worst(sure) if sure else _typical([look for look in self._looks if not look.fails])
+            return Verdict(_worst(failing), odds)
+        if sure >= self._limit:
+            return Verdict(max(failing, key=lambda look: look.chance_of_bad), odds)
+        return Verdict(_typical([look for look in self._looks if not look.fails]), odds)
+
+
+def _odds(chance: float) -> float:
+    """A chance of 1 has the odds of the largest float32 under 1, since the scores are rounded to that type."""
+    return chance / max(1 - chance, 2**-24)
 
 
 def _worst(looks: Sequence[Look]) -> Look:
@@ -85,4 +116,4 @@ def _thinned(looks: list[Look]) -> list[Look]:
     """Return the looks, or if there are too many, the worst and half of the others."""
     if len(looks) <= _MOST_LOOKS:
         return looks
-    return sorted(looks, key=lambda look: (look.fails, look.chance_of_bad), reverse=True)[::2]
+    return sorted(looks, key=lambda look: (look.odds, look.chance_of_bad), reverse=True)[::2]

@@ -21,6 +21,7 @@ from kcnn.evidence import Scored
 from kcnn.images import load_flagged
 from kcnn.images.batches import attempts, default_threads, failure_report, in_batches, with_progress
 from kcnn.metadata import OUTPUT_NAME, Metadata
+from kcnn.parts.settings import PartSettings
 from kcnn.reports.evaluation import Evaluation
 from kcnn.runtime import LoadedModel
 from kcnn.seen import Match, Seen
@@ -44,6 +45,8 @@ class NamedModel:
     name: str
     model: LoadedModel
     decision: Decision
+    station: PartSettings | None = None
+    """With --parts, an image of a part gets the verdict of all that part's frames."""
 
     def answers(self, examples: Sequence[Example]) -> list[Answer | ImageError]:
         """Run the model on every image, and return each one's answer or the error from reading it."""
@@ -67,7 +70,17 @@ class NamedModel:
                 found = map(Answer, self.decision.predictions(outputs, 1, readable), outputs[OUTPUT_NAME], matches)
             return [item if isinstance(item, ImageError) else next(found) for item in loaded]
 
-        return list(with_progress(in_batches(run, examples, default_threads()), len(examples), self.name))
+        answers = list(with_progress(in_batches(run, examples, default_threads()), len(examples), self.name))
+        if self.station:
+            from kcnn.parts.replaying import replay  # OpenCV is slow to import, and is an extra.
+
+            verdicts = replay(self.model, self.decision, [each.source for each in examples], self.station.empty)
+            for row, (prediction, probabilities) in verdicts.items():
+                if isinstance(single := answers[row], Answer):
+                    answers[row] = Answer(prediction, probabilities, single.match)
+            if verdicts:
+                log.info("%s judged %s as `predict --parts` does.", self.name, counted(len(verdicts), "part"))
+        return answers
 
 
 def measure(

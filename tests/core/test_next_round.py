@@ -100,6 +100,23 @@ def test_losing_the_reject_rule_is_worse(compare):
     assert status == 3 and "new has no reject rule" in text
 
 
+def test_a_rule_that_a_flag_lends_does_not_hide_that_the_new_file_has_none(compare):
+    images, flags = [("ok", GREEN, 3), ("crack", RED, 3)], ("--reject", "crack")
+    status, found, _, err = compare(("crack ok dent", "crack", 0.5), ("crack ok dent", "", None), images, *flags)
+    assert status == 3 and found["second_is_worse"] and "has no reject rule of its own" in err
+    assert compare(("crack ok dent", "", None), ("crack ok dent", "", None), images, *flags)[0] == 0
+
+
+def test_losing_the_threshold_for_uncertain_answers_is_worse(tmp_path, capsys):
+    (tmp_path / "test" / "red").mkdir(parents=True)
+    (tmp_path / "test" / "red" / "0.png").write_bytes(picture(RED))
+    careful, bare = str(write_model(tmp_path / "a.onnx", threshold=0.8)), str(write_model(tmp_path / "b.onnx"))
+    main(["eval", bare, careful, str(tmp_path / "test"), "--fail-if-worse"])
+    with pytest.raises(SystemExit, match="3"):
+        main(["eval", careful, bare, str(tmp_path / "test"), "--fail-if-worse"])
+    assert "has no threshold for uncertain answers" in capsys.readouterr().err
+
+
 def test_the_guard_does_not_pass_a_model_on_good_parts_alone(compare):
     model = "crack ok dent", "crack", 0.5
     status, _, text, err = compare(model, model, [("ok", GREEN, 5)])

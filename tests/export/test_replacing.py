@@ -153,3 +153,11 @@ def test_only_a_model_and_its_own_sidecar_are_written_over(run, tmp_path):
 def test_a_run_that_measured_nothing_is_marked(run, tmp_path):
     run.write("samples", dict(zip(("images", "targets"), map(torch.tensor, run.samples()), strict=True)))
     assert not exported(replace(run, metrics={}), tmp_path / "model.onnx").calibrated
+
+
+def test_replacing_an_int8_model_by_one_in_fp32_gets_a_warning(run, tmp_path, caplog):
+    exported(run, out := tmp_path / "m.onnx", precision="int8")
+    exported(run, out, precision="int8")
+    assert "To keep its speed" not in caplog.text
+    exported(run, out)
+    assert "m.onnx is in int8. To keep its speed, add --precision int8." in caplog.text

@@ -15,6 +15,7 @@ from PIL import Image
 
 from benchmarks.belt import write_clip
 from kcnn import Classifier, ImageError
+from kcnn.cli import main
 from kcnn.datasets import DataSettings, SheetRow, read_dataset, write_sheet
 from kcnn.images import load_image
 from kcnn.images.describing import describe
@@ -102,13 +103,57 @@ def test_frames_that_show_the_same_thing_vote(usual, colour, count, rejected, tm
     assert row["reject"] == rejected == (10 <= row["judged_frame"] < 10 + count) == (row["label"] == "red")
 
 
-@pytest.mark.parametrize(("worst", "deciding"), [(0.9, 0.1), (0.96, 0.96)])
+def voted(chances, threshold=0.5, new=(), unfamiliar=()):
+    vote = Vote(threshold)
+    for frame, chance in enumerate(chances):
+        flags = {"unfamiliar": frame in unfamiliar, "reject": chance >= threshold or frame in unfamiliar}
+        vote.add(Look({"label": "a", "score": 1 - chance} | flags, chance, frame, (), None, None), frame in new)
+    return vote.verdict()
+
+
+@pytest.mark.parametrize(
+    ("worst", "deciding"),
+    [([0.9, 0.9], 0.1), ([0.96, 0.97], 0.97), ([0.96, 0.1, 0.96], 0.1), ([0.99], 0.1), ([0.99999], 0.99999), ([1], 1)],
+)
 @pytest.mark.parametrize("later", [5, 500])
-def test_one_sure_frame_rejects_a_part_however_many_follow_it(worst, deciding, later):
-    vote = Vote(0.5)
-    for chance in (0.1, worst, *[0.1] * later):
-        vote.add(Look({"label": "a", "score": 1 - chance, "reject": chance >= 0.5}, chance, 0, (), None, None), False)
-    assert vote.deciding().chance_of_bad == deciding
+def test_two_sure_frames_or_a_far_surer_one_reject_a_part_however_many_follow(worst, deciding, later):
+    assert voted([0.1, *worst, *[0.1] * later]).look.chance_of_bad == deciding
+
+
+def test_noise_that_rejects_one_frame_in_twelve_does_not_reject_more_parts_than_that():
+    """Compression gives the frames of a good part such scores: low ones, with a long tail."""
+    log_odds = np.random.default_rng(0).exponential(1.2, (200, 60)) - 3
+    assert 0.07 < (log_odds > 0).mean() < 0.09 and (log_odds > 3).any(1).mean() > 0.25
+    assert np.mean([voted(1 / (1 + np.exp(-each))).look.fails for each in log_odds]) < 0.05
+
+
+def test_a_parts_odds_give_its_verdict_at_every_threshold():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        count = int(random.integers(1, 80))
+        chances = 1 / (1 + np.exp(-random.normal(random.uniform(-5, 1), random.uniform(0.1, 4), count)))
+        new, unfamiliar = (np.flatnonzero(random.random(count) < 0.03).tolist() for _ in range(2))
+        odds = voted(chances, 0.5, new, unfamiliar).odds
+        for threshold in (0.05, 0.3, 0.5, 0.9):
+            assert voted(chances, threshold, new, unfamiliar).look.fails == (odds >= threshold / (1 - threshold))
+
+
+@pytest.mark.parametrize("model", [inspector, write_model], ids=["a reject rule", "no rule"])
+def test_eval_counts_the_verdicts_of_predict_and_not_those_of_the_middle_frames(model, tmp_path, capsys):
+    frames = belt([part()] * 3, flicker=0, gaps=(4,))
+    whole = [shot for shot in frames if 1 in shot.boxes and shot.boxes[1][0] > 10]
+    for shot in whole[:3]:  # The second part shows its defect only long before the middle.
+        left, top, right, bottom = map(round, shot.boxes[1])
+        shot.pixels[top:bottom, left:right] = BAD
+    (tmp_path / "test" / "green").mkdir(parents=True)
+    clip, path = write_clip(tmp_path / "test" / "green" / "line.mp4", pixels(frames)), model(tmp_path / "model.onnx")
+    rows = list(Classifier(path, "cpu").stream(clip, parts=True))
+    main(["eval", str(path), str(tmp_path / "test"), "--parts", "--json", "--device", "cpu"])
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["count"] == 3 and figures["accuracy"] == np.mean([row["label"] == "green" for row in rows])
+    if model is inspector:
+        assert [row["reject"] for row in rows] == [False, True, False]
+        assert figures["reject"]["false_rejects"]["count"] == 1
 
 
 def test_missing_numbers_in_a_folder_are_a_gap(tmp_path, caplog):
