@@ -33,8 +33,8 @@ def replay(
     for clip, indices in clips.items():
         # Reading the data set has reported any damage, and the parts before the damage still count.
         with suppress(ImageError):
-            cut_out = sees_parts(decision.metadata, ClipFrame(clip, min(indices)[0], None).read())
-            settings = StationSettings(parts=True, empty=empty, cut_out=cut_out)
+            frame = ClipFrame(clip, min(number for number, _ in indices), None).read()
+            settings = StationSettings(parts=True, empty=empty, cut_out=sees_parts(decision.metadata, frame))
             with closing(judge_parts(model, decision, VideoFrames(clip, 1), len(decision.labels), settings)) as parts:
                 for passage, verdict, row in parts:
                     place = passage.best.frame.number, None if decision.metadata.recipe.region else passage.best.box

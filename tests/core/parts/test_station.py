@@ -156,6 +156,18 @@ def test_eval_counts_the_verdicts_of_predict_and_not_those_of_the_middle_frames(
         assert figures["reject"]["false_rejects"]["count"] == 1
 
 
+@pytest.mark.parametrize("model", [inspector, with_region])
+def test_eval_finds_the_parts_that_a_table_names(model, recordings, tmp_path, capsys):
+    region = "30%,20%,70%,80%" if model is with_region else None
+    parts = read_dataset(recordings["line.mp4"], DataSettings(parts=True, region=region), labelled=False)
+    with (tmp_path / "labels.csv").open("w", newline="") as file:
+        labels = ["red" if is_bad else "green" for is_bad in REJECTED]
+        csv.writer(file).writerows([("path", "label"), *zip([each.name for each in parts], labels, strict=True)])
+    main(["eval", str(model(tmp_path / "model.onnx")), str(tmp_path / "labels.csv"), "--parts", "--json"])
+    printed = capsys.readouterr()
+    assert "judged 5 parts" in printed.err and json.loads(printed.out)["accuracy"] == 1
+
+
 def test_missing_numbers_in_a_folder_are_a_gap(tmp_path, caplog):
     folder = write_clip(tmp_path / "frames", pixels(belt([part(), part(BAD)], gaps=(4,))))
     for number in range(16, 41):  # The second part is then where the first would have been next.
