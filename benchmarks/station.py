@@ -113,7 +113,7 @@ def report(results: Results) -> str:
     names = [Path(name).name for name in SETS]
 
     def share(cell: str, key: str, way: str) -> str:
-        """A draw with a wrong number of rows has no figures on the belt, since its rows cannot be paired with parts."""
+        """Return one error's share over the draws. A belt with too many or too few rows is left out."""
         if not (counts := [each[way][key] for each in results.draws(cell) if way in each]):
             return "Miscounted"
         part, whole = np.sum(counts, 0)

@@ -25,7 +25,10 @@ _TINY = 1e-30
 def replay(
     model: LoadedModel, decision: Decision, sources: Sequence[Source], empty: Path | None
 ) -> dict[int, tuple[Prediction, NDArray[np.float32]]]:
-    """Return the row and the probabilities of each source that is a part's image from `parts_in`, by its index."""
+    """Judge the clips that the `sources` come from, and return each part's row and probabilities.
+
+    The keys are indices into `sources`. A source that is not the middle frame of a part in a clip has no entry.
+    """
     clips, found = defaultdict[Path, dict[tuple[int, Box | None], int]](dict), {}
     for index, source in enumerate(sources):
         if isinstance(source, Frame) and is_clip(source.clip):

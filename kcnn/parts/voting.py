@@ -95,7 +95,7 @@ class Vote:
 
 
 def _odds(chance: float) -> float:
-    """A chance of 1 has the odds of the largest float32 under 1, since the scores are rounded to that type."""
+    """Return the odds of a chance. Scores are rounded to float32, so 1 counts as the largest float32 under it."""
     return chance / max(1 - chance, 2**-24)
 
 
