@@ -58,10 +58,14 @@ def row(title: str, runs: Sequence[Figures]) -> list[str]:
 
 
 def report(results: Results, suite: Results, sets: Sequence[str]) -> str:
+    def runs_of(store: Results, case: str) -> list[Figures]:
+        return [run for name in sets for run in store.draws(f"{name}/{case}")]
+
     cases = {
-        "Random labels": [run for name in sets for run in suite.draws(f"{name}/default")],
-        f"With {COPIES} shifted copies of each": [run for name in sets for run in results.draws(f"{name}/copies")],
-        "Labels from `suggest`": [run for name in sets for run in results.draws(f"{name}/suggested")],
+        "Random labels": runs_of(suite, "default"),
+        f"With {COPIES} shifted copies of each": runs_of(results, "copies"),
+        "Labels from `suggest`": runs_of(results, "suggested"),
+        "Random labels, `--no-pretrained`": runs_of(suite, "no-pretrained"),
     }
     header = ["Runs", "Interval holds", "Test is below it", "Estimate, %", "Test, %", "Width, points"]
     where = origin(run for runs in cases.values() for run in runs)
