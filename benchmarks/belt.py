@@ -171,7 +171,8 @@ def write_clip(path: Path, frames: Iterable[Pixels], quality: int = 20) -> Path:
     with av.open(str(path), "w") as container:
         options = {"crf": str(quality), "preset": "superfast", "g": str(RATE), "threads": "1"}
         stream = container.add_stream("libx264", RATE, options)
-        stream.height, stream.width, stream.pix_fmt = len(first), first.shape[1], "yuv420p"
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = len(first), first.shape[1], "yuv420p"
         for pixels in chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())

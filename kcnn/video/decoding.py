@@ -58,25 +58,25 @@ class Decoder:
         with needs_extra("video"):
             import av
         self.error = av.FFmpegError
-        self.container = av.open(source, "r", metadata_errors="ignore", **options)
+        self.container = av.open(source, "r", **options)
         try:
             # A song's cover and a phone's preview are video streams too.
             videos = [s for s in self.container.streams.video if s.disposition.attached_pic not in s.disposition]
             if not videos or (stream := max(videos, key=_pixel_count)).codec_context is None:
                 raise ImageError("its video is in a codec that FFmpeg lacks." if videos else "it holds no video.")
-            check_pixels(stream.width or 1, stream.height or 1)
+            context = stream.codec_context
+            check_pixels(context.width or 1, context.height or 1)
         except ImageError:
             self.container.close()
             raise
         self.stream, self.interval = stream, 1 / float(stream.guessed_rate or DEFAULT_RATE)
-        stream.codec_context.thread_type = "AUTO"
-        stream.codec_context.thread_count = min(usable_cores(), _MAX_THREADS) if stream.codec.name in _THREADED else 1
-        if stream.codec.name == "hevc":  # The decoder would silently skip each frame whose reference is missing.
-            stream.codec_context.flags |= av.codec.context.Flags.output_corrupt
-        is_h264, extradata = stream.codec.name == "h264", stream.codec_context.extradata or b""
-        self._references = ReferenceCounter(extradata) if is_h264 else None
+        codec, context.thread_type = context.codec.name, "AUTO"
+        context.thread_count = min(usable_cores(), _MAX_THREADS) if codec in _THREADED else 1
+        if codec == "hevc":  # The decoder would silently skip each frame whose reference is missing.
+            context.flags |= av.codec.context.Flags.output_corrupt
+        self._references = ReferenceCounter(context.extradata or b"") if codec == "h264" else None
         self.other_videos = len(videos) - 1
-        self.pixels = Converter(on_white=stream.codec.name == "apng").pixels
+        self.pixels = Converter(on_white=codec == "apng").pixels
         self.lost_packets = 0
         """This counts the packets that were corrupt or could not be decoded."""
         self._origins: dict[int, Origin] = {}

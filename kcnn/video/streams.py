@@ -2,6 +2,7 @@
 
 import ssl
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -33,6 +34,8 @@ class Stream:
             options["ca_file"] = str(trusted)
         if certificate and (name := _self_signed_name(address, certificate)):
             options["verifyhost"] = name  # A camera's own certificate names its model, and not its address.
+        # Every address gets all the options, since a plain one may redirect to an encrypted one.
+        warnings.filterwarnings("ignore", category=av.error.UnusedOptionWarning, module=Decoder.__module__)
         try:
             self._decoder = Decoder(address, container_options=options, timeout=(OPEN_SECONDS, READ_SECONDS))
         except ImageError as error:

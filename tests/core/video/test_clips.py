@@ -39,6 +39,13 @@ def test_a_sideways_clip_of_any_name_is_read_upright(tmp_path, monkeypatch, name
     assert ClipFrame(path, 1).layout() == (64, 48, 3, 1)
 
 
+@needs_ffmpeg
+@pytest.mark.parametrize("name", ["tagged.avi", "tagged.mkv", "tagged.mp4"])
+def test_a_cameras_tags_need_not_be_utf8(tmp_path, name):
+    tags = ["-metadata", b"title=caf\xe9", "-metadata:s:v", b"title=caf\xe9"]
+    assert len(list(Clip(converted(write_clip(tmp_path / "clip.mp4", [blocks(0)] * 3), name, *tags)))) == 3
+
+
 @pytest.mark.parametrize(
     "matrix", [(-1, 0, 0, 1), (1, 0, 0, -1), (-1, 0, 0, -1), (0, 1, 1, 0), (0, -1, 1, 0), (0, -1, -1, 0)]
 )
