@@ -50,7 +50,8 @@ def parts_in(
     log.info("%s shows %s.", name, counted(len(found["faults"]), "part"))
     if faults := Counter(fault for fault in found["faults"].tolist() if fault not in _WHOLE):
         causes = ", ".join(f"{count:,} {fault}" for fault, count in faults.items())
-        log.warning("%s: left out %s with no good frame (%s).", name, counted(faults.total(), "part"), causes)
+        left_out = counted(faults.total(), "part")
+        log.warning("%s: left out %s with no good frame (%s). On a line, each is rejected.", name, left_out, causes)
     return parts
 
 

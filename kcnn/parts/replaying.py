@@ -1,7 +1,7 @@
 """Judging a data set's parts by all their frames, so that `eval --parts` measures what `predict --parts` answers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -9,30 +9,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kcnn.decision import Decision, Prediction
-from kcnn.errors import ImageError
+from kcnn.errors import ImageError, KcnnError
 from kcnn.images.geometry import Box
-from kcnn.images.sources import Frame, Source
+from kcnn.images.sources import Frame, Source, path_of
 from kcnn.parts.judging import judge_parts, sees_parts
 from kcnn.parts.settings import StationSettings
 from kcnn.runtime import LoadedModel
+from kcnn.text import counted, some
 from kcnn.video.files import is_clip
 from kcnn.video.frames import ClipFrame
 from kcnn.video.streaming import VideoFrames
 
 _TINY = 1e-30
+_ALONE = "To judge each image alone, leave out --parts."
 
 
 def replay(
-    model: LoadedModel, decision: Decision, sources: Sequence[Source], empty: Path | None
+    model: LoadedModel, decision: Decision, sources: Mapping[int, Source], empty: Path | None
 ) -> dict[int, tuple[Prediction, NDArray[np.float32]]]:
     """Judge the clips that the `sources` come from, and return each part's row and probabilities.
 
-    The keys are indices into `sources`. A source that is not the middle frame of a part in a clip has no entry.
+    The keys are those of `sources`. A still image has no entry. Raises KcnnError if all are still images, or if a
+    clip's frame is not the middle frame of a part, since one frame's answer can be far from the part's verdict.
     """
     clips, found = defaultdict[Path, dict[tuple[int, Box | None], int]](dict), {}
-    for index, source in enumerate(sources):
+    for index, source in sources.items():
         if isinstance(source, Frame) and is_clip(source.clip):
             clips[source.clip][source.number, source.box] = index
+    if sources and not clips:
+        raise KcnnError(f"--parts needs clips, and the data has only still images or numbered frames. {_ALONE}")
     for clip, indices in clips.items():
         # Reading the data set has reported any damage, and the parts before the damage still count.
         with suppress(ImageError):
@@ -45,6 +50,11 @@ def replay(
                         row["wrong_size"] = True
                     if place in indices:
                         found[indices[place]] = row, _probabilities(row, verdict.odds, decision)
+        if lost := [str(path_of(sources[index])) for index in indices.values() if index not in found]:
+            raise KcnnError(
+                f"--parts finds no part at {counted(len(lost), 'listed frame')}: {some(lost, 3)}. If the parts were "
+                f"cut with --empty, give the same one. If they were cut with --region, the model needs it too. {_ALONE}"
+            )
     return found
 
 

@@ -14,7 +14,7 @@ class PartSettings:
     """Whether a video is cut into the parts that pass, and what it shows when none does."""
 
     parts: bool = False
-    """Take one image of each part that passes in a clip, or in a folder of numbered frames."""
+    """Take one image of each part that passes in a clip, or in an unlabelled folder of numbered frames."""
     empty: Path | None = None
     """With --parts, an image, a clip or a CLIP#frame=N of the scene with no part in it. By default the first frame."""
 

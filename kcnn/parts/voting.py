@@ -1,8 +1,7 @@
 """Choosing the frame that decides a part, among all that the model has judged."""
 
 import math
-import statistics
-from collections.abc import Sequence
+from array import array
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -48,6 +47,44 @@ class Verdict(NamedTuple):
     """The part fails at every threshold whose odds are no higher than these."""
 
 
+class _Alike:
+    """Looks with the same answer. All are counted, but only the worst and an even sample are held, to bound memory."""
+
+    def __init__(self, first: Look) -> None:
+        self.count, self.worst, self._sample, self._stride = 1, first, [first], 1
+
+    def add(self, look: Look) -> None:
+        self.worst = max(self.worst, look, key=lambda each: each.chance_of_bad)
+        if self.count % self._stride == 0:
+            self._sample.append(look)
+        if len(self._sample) > _MOST_LOOKS:
+            self._sample, self._stride = self._sample[::2], 2 * self._stride
+        self.count += 1
+
+    def typical(self) -> Look:
+        return sorted(self._sample, key=lambda look: look.prediction["score"])[(len(self._sample) - 1) // 2]
+
+
+class _Tally:
+    """The looks that fail, by their reason, and those that pass, by their label."""
+
+    def __init__(self) -> None:
+        self.failing: dict[str | None, _Alike] = {}
+        self.passing: dict[str | None, _Alike] = {}
+
+    def add(self, look: Look) -> None:
+        kinds, key = (self.failing, "reason") if look.fails else (self.passing, "label")
+        if (answer := look.prediction.get(key)) in kinds:
+            kinds[answer].add(look)
+        else:
+            kinds[answer] = _Alike(look)
+
+    def deciding(self, fails: bool) -> Look:
+        """Return the worst look with the commonest reason to fail, or the median look with the commonest label."""
+        commonest = max((self.failing if fails else self.passing).values(), key=lambda kind: kind.count)
+        return commonest.worst if fails else commonest.typical()
+
+
 class Vote:
     """The looks at one part, for a model with this reject `threshold`.
 
@@ -57,63 +94,44 @@ class Vote:
 
     def __init__(self, threshold: float) -> None:
         self._limit = _odds(threshold)
-        self._decided: list[Look] = []
+        self._decided = _Tally()
         """The deciding look of each earlier vote."""
         self._decided_odds = 0.0
         self._start()
 
     def _start(self) -> None:
-        self._looks: list[Look] = []
-        self._count, self._last, self._highest, self._highest_pair = 0, 0.0, 0.0, 0.0
+        self._looks, self._odds = _Tally(), array("d")
+        self._last, self._highest, self._highest_pair = 0.0, 0.0, 0.0
 
     def add(self, look: Look, is_new: bool) -> None:
-        if is_new and self._looks:
-            deciding, odds = self._of_this_vote()
-            self._decided, self._decided_odds = _thinned([*self._decided, deciding]), max(self._decided_odds, odds)
-            self._start()
+        if is_new:
+            self._close()
         odds = _odds(look.chance_of_bad)
         self._highest, self._highest_pair = max(self._highest, odds), max(self._highest_pair, min(self._last, odds))
-        self._looks, self._count, self._last = _thinned([*self._looks, look]), self._count + 1, odds
+        self._last = odds
+        self._looks.add(look)
+        self._odds.append(look.odds)
 
     def verdict(self) -> Verdict:
         """Return the worst look at a part that must be rejected, and a typical look at any other."""
-        last, odds = self._of_this_vote()
-        decided = [*self._decided, last]
-        deciding = _worst(failing) if (failing := [look for look in decided if look.fails]) else _typical(decided)
-        return Verdict(deciding, max(self._decided_odds, odds))
+        self._close()
+        return Verdict(self._decided.deciding(bool(self._decided.failing)), self._decided_odds)
 
-    def _of_this_vote(self) -> Verdict:
-        ranked = sorted(look.odds for look in self._looks)
-        sure = max(self._highest_pair, self._highest / self._count) / SURE_ODDS
-        odds = max(ranked[-math.ceil(len(ranked) / 3)], sure)
-        failing = [look for look in self._looks if look.fails]
-        if 3 * len(failing) >= len(self._looks):
-            return Verdict(_worst(failing), odds)
-        if sure >= self._limit:
-            return Verdict(max(failing, key=lambda look: look.chance_of_bad), odds)
-        return Verdict(_typical([look for look in self._looks if not look.fails]), odds)
+    def _close(self) -> None:
+        """Decide the present vote, if it has any looks, and start the next."""
+        if not (count := len(self._odds)):
+            return
+        failing = self._looks.failing.values()
+        outvoted = 3 * sum(kind.count for kind in failing) >= count
+        sure = max(self._highest_pair, self._highest / count) / SURE_ODDS
+        if sure >= self._limit and not outvoted:
+            self._decided.add(max((kind.worst for kind in failing), key=lambda look: look.chance_of_bad))
+        else:
+            self._decided.add(self._looks.deciding(outvoted))
+        self._decided_odds = max(self._decided_odds, sorted(self._odds)[-math.ceil(count / 3)], sure)
+        self._start()
 
 
 def _odds(chance: float) -> float:
     """Return the odds of a chance. Scores are rounded to float32, so 1 counts as the largest float32 under it."""
     return chance / max(1 - chance, 2**-24)
-
-
-def _worst(looks: Sequence[Look]) -> Look:
-    """Return the worst of the looks that fail for the commonest reason."""
-    reason = statistics.mode(look.prediction.get("reason") for look in looks)
-    return max(looks, key=lambda look: (look.prediction.get("reason") == reason, look.chance_of_bad))
-
-
-def _typical(looks: Sequence[Look]) -> Look:
-    """Return the look with the median score, among those with the commonest label."""
-    label = statistics.mode(look.prediction["label"] for look in looks)
-    agreeing = [look for look in looks if look.prediction["label"] == label]
-    return sorted(agreeing, key=lambda look: look.prediction["score"])[(len(agreeing) - 1) // 2]
-
-
-def _thinned(looks: list[Look]) -> list[Look]:
-    """Return the looks, or if there are too many, the worst and half of the others."""
-    if len(looks) <= _MOST_LOOKS:
-        return looks
-    return sorted(looks, key=lambda look: (look.odds, look.chance_of_bad), reverse=True)[::2]

@@ -74,12 +74,14 @@ class NamedModel:
         if self.station:
             from kcnn.parts.replaying import replay  # OpenCV is slow to import, and is an extra.
 
-            verdicts = replay(self.model, self.decision, [each.source for each in examples], self.station.empty)
+            sources = {row: examples[row].source for row, got in enumerate(answers) if isinstance(got, Answer)}
+            verdicts = replay(self.model, self.decision, sources, self.station.empty)
             for row, (prediction, probabilities) in verdicts.items():
                 if isinstance(single := answers[row], Answer):
                     answers[row] = Answer(prediction, probabilities, single.match)
-            if verdicts:
-                log.info("%s judged %s as `predict --parts` does.", self.name, counted(len(verdicts), "part"))
+            log.info("%s judged %s as `predict --parts` does.", self.name, counted(len(verdicts), "part"))
+            if stills := len(sources) - len(verdicts):
+                log.warning("%s judged %s alone, with no clip to vote in.", self.name, counted(stills, "still image"))
         return answers
 
 

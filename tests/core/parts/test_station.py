@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import math
 import shutil
 import time
+import weakref
 from contextlib import closing
 from pathlib import Path
 
@@ -127,6 +129,34 @@ def test_noise_that_rejects_one_frame_in_twelve_does_not_reject_more_parts_than_
     assert np.mean([voted(1 / (1 + np.exp(-each))).look.fails for each in log_odds]) < 0.05
 
 
+@pytest.mark.parametrize("count", [3, 32, 33, 96, 200, 1000])
+@pytest.mark.parametrize("order", ["bad first", "bad last", "mixed"])
+def test_every_frame_has_one_vote_however_long_the_part_stays(count, order):
+    third = math.ceil(count / 3)
+    for bad in (1, third - 1, third, count - 1):
+        chances = np.where(np.arange(count) < bad, 0.7, 0.1)
+        if order != "bad first":
+            chances = chances[::-1] if order == "bad last" else np.random.default_rng(0).permutation(chances)
+        look, odds = voted(chances)
+        assert look.fails == (odds >= 1) == (bad >= third)
+
+
+@pytest.mark.parametrize("each_is_new", [False, True])
+def test_a_part_gets_the_commonest_label_of_all_its_frames_and_their_median_score(each_is_new):
+    vote = Vote(1)
+    for frame, label in enumerate("a" * 600 + "b" * 400):
+        vote.add(Look({"label": label, "score": frame / 1000}, 0, frame, (), None, None), each_is_new)
+    assert vote.verdict().look.prediction == {"label": "a", "score": pytest.approx(0.3, abs=0.03)}
+
+
+def test_a_part_that_stays_holds_few_of_its_frames():
+    vote, held = Vote(0.5), weakref.WeakValueDictionary()
+    for frame in range(2000):
+        held[frame] = image = np.zeros(1)
+        vote.add(Look({"label": "a", "score": 0.9}, 0.1, frame, (), None, image), False)
+    assert len(held) < 40
+
+
 def test_a_parts_odds_give_its_verdict_at_every_threshold():
     random = np.random.default_rng(0)
     for _ in range(200):
@@ -166,6 +196,21 @@ def test_eval_finds_the_parts_that_a_table_names(model, recordings, tmp_path, ca
     main(["eval", str(model(tmp_path / "model.onnx")), str(tmp_path / "labels.csv"), "--parts", "--json"])
     printed = capsys.readouterr()
     assert "judged 5 parts" in printed.err and json.loads(printed.out)["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("cut", "message"), [("late.mp4", "finds no part at 4 listed frames"), ("frames", "--parts needs clips")]
+)
+def test_eval_does_not_give_one_frames_answer_for_a_parts_verdict(cut, message, frames, tmp_path, capsys):
+    start = next(number for number, shot in enumerate(frames) if 0 in shot.boxes and shot.boxes[0][0] > WIDTH / 2)
+    Image.fromarray(frames[0].pixels).save(empty := tmp_path / "empty.png")
+    clip = write_clip(tmp_path / cut, pixels(frames[start:]))
+    parts = read_dataset(clip, DataSettings(parts=True, empty=empty), labelled=False)[-4:]
+    with (tmp_path / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label"), *((each.name, "red") for each in parts)])
+    with pytest.raises(SystemExit):
+        main(["eval", str(inspector(tmp_path / "model.onnx")), str(tmp_path / "labels.csv"), "--parts"])
+    assert message in capsys.readouterr().err
 
 
 def test_missing_numbers_in_a_folder_are_a_gap(tmp_path, caplog):
