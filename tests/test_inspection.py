@@ -71,10 +71,13 @@ def test_good_parts_alone_give_a_model_that_rejects_defects_and_passes_new_good_
     assert Classifier(model).labels == ("defect", "ok")
     assert share(model, plates(30, flaw="spot", seed=1) + plates(30, flaw="line", seed=1)) == 1
     assert 0 < share(model, plates(600, seed=1)) < 0.12
-    answer = Classifier(model).predict(plate(np.random.default_rng(0), "spot", (40, 20)))
-    left, top, right, bottom = answer["where"]
-    assert (answer["label"], answer["defect_score"] > 0.9) == ("defect", True)
-    assert left <= 20 < right and top <= 40 < bottom and (right - left) * (bottom - top) <= SIDE**2 / 4
+    random = np.random.default_rng(0)
+    rows, columns = random.integers(10, SIDE - 10, (2, 100))
+    answers = Classifier(model).predict([plate(random, "spot", at) for at in zip(rows, columns, strict=True)])
+    left, top, right, bottom = np.transpose([answer["where"] for answer in answers])
+    assert all(answer["label"] == "defect" and answer["defect_score"] > 0.9 for answer in answers)
+    assert all((left <= columns) & (columns < right) & (top <= rows) & (rows < bottom))
+    assert np.median((right - left) * (bottom - top)) <= SIDE**2 / 4  # Rounding can add a cell to any one box.
     assert Classifier(model).predict(np.zeros((SIDE, SIDE), np.uint8))["reason"] == "unfamiliar"
 
 
