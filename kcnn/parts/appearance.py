@@ -12,9 +12,9 @@ with needs_extra("video"):
     import cv2
 
 _CHANGED = 12
-"""A part that stands still is not looked at again until one of its cells changes by this much."""
+"""A part that stands still is seldom looked at again until one of its cells changes by this much."""
 _OTHER, _OTHER_CELLS = 40, 2
-"""A part shows something else if this many cells are this far from every cell near their place in the frame before."""
+"""A part shows something else if this many cells are this far from every cell near their place in an earlier frame."""
 _NEAR = 2
 
 

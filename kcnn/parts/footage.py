@@ -42,20 +42,18 @@ def frames_of(video: VideoFrames) -> Generator[DecodedFrame, None, None]:
     if (live := live_source(video.source)) is not None:
         return iter(LiveSource(live, video.settings, video.on_pause))
     assert video.clip
-    return recorded_frames(in_frame_order(video.stills) if video.stills else video.clip)
+    return read_ahead(still_frames(in_frame_order(video.stills)) if video.stills else iter(Clip(video.clip)))
 
 
-def recorded_frames(source: Path | Sequence[Path]) -> Generator[DecodedFrame, None, None]:
-    """Yield the frames of a clip, of a list of images, of one image, or the one that `CLIP#frame=N` names.
+def recorded_frames(source: Path) -> Generator[DecodedFrame, None, None]:
+    """Yield the frames of a clip, of one image, or the one that `CLIP#frame=N` names.
 
     If any frame is damaged, ImageError is raised after the last.
     """
-    clip, place = split_frame(str(source)) if isinstance(source, Path) else ("", None)
+    clip, place = split_frame(str(source))
     if place:
         return (DecodedFrame(0, 0, frame.read()) for frame in [ClipFrame(Path(clip), *place)])
-    if isinstance(source, Path) and is_clip(source, trust_suffix=False):
-        return read_ahead(iter(Clip(source)))
-    return read_ahead(still_frames([source] if isinstance(source, Path) else source))
+    return read_ahead(iter(Clip(source)) if is_clip(source, trust_suffix=False) else still_frames([source]))
 
 
 def read_ahead(frames: Generator[DecodedFrame, None, None]) -> Generator[DecodedFrame, None, None]:

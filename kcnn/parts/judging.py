@@ -84,7 +84,7 @@ def judge_parts(
                 log.info("The model sees %s.", "each part cut out of its frame" if cut_out else "whole frames")
             if isinstance(event, Sighting):
                 if cut_out or event.off_centre <= _MIDDLE:
-                    votes[event.track].add(look_at(event), event.is_new)
+                    votes[event.track].add(look_at(event), event.is_new, event.is_still)
                 continue
             if sighting.track not in votes:
                 votes[sighting.track].add(look_at(sighting), False)

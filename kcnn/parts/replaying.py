@@ -52,8 +52,8 @@ def replay(
                         found[indices[place]] = row, _probabilities(row, verdict.odds, decision)
         if lost := [str(path_of(sources[index])) for index in indices.values() if index not in found]:
             raise KcnnError(
-                f"--parts finds no part at {counted(len(lost), 'listed frame')}: {some(lost, 3)}. If the parts were "
-                f"cut with --empty, give the same one. If they were cut with --region, the model needs it too. {_ALONE}"
+                f"--parts finds no part at {counted(len(lost), 'listed frame')}: {some(lost, 3)}. Give the --empty "
+                f"that the parts were cut with. They must be cut with the same --region as the model has. {_ALONE}"
             )
     return found
 

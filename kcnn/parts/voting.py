@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -89,7 +90,8 @@ class Vote:
     """The looks at one part, for a model with this reject `threshold`.
 
     Frames that show the same thing differ only by noise, so they vote. A frame that shows something new starts a new
-    vote, and the part must pass them all.
+    vote, and the part must pass them all. The frames in which it stands still are counted apart from the others, since
+    they are sharper, and since the length of a stop says nothing about the part.
     """
 
     def __init__(self, threshold: float) -> None:
@@ -100,17 +102,20 @@ class Vote:
         self._start()
 
     def _start(self) -> None:
-        self._looks, self._odds = _Tally(), array("d")
+        self._looks = _Tally()
+        self._odds, self._failed = defaultdict[bool, "array[float]"](lambda: array("d")), Counter[bool]()
+        """Each frame's odds and the number that fail, by whether the part stood still."""
         self._last, self._highest, self._highest_pair = 0.0, 0.0, 0.0
 
-    def add(self, look: Look, is_new: bool) -> None:
+    def add(self, look: Look, is_new: bool, is_still: bool = False) -> None:
         if is_new:
             self._close()
         odds = _odds(look.chance_of_bad)
         self._highest, self._highest_pair = max(self._highest, odds), max(self._highest_pair, min(self._last, odds))
         self._last = odds
         self._looks.add(look)
-        self._odds.append(look.odds)
+        self._odds[is_still].append(look.odds)
+        self._failed[is_still] += look.fails
 
     def verdict(self) -> Verdict:
         """Return the worst look at a part that must be rejected, and a typical look at any other."""
@@ -119,16 +124,17 @@ class Vote:
 
     def _close(self) -> None:
         """Decide the present vote, if it has any looks, and start the next."""
-        if not (count := len(self._odds)):
+        if not (count := sum(map(len, self._odds.values()))):
             return
         failing = self._looks.failing.values()
-        outvoted = 3 * sum(kind.count for kind in failing) >= count
+        outvoted = any(3 * self._failed[is_still] >= len(odds) for is_still, odds in self._odds.items())
         sure = max(self._highest_pair, self._highest / count) / SURE_ODDS
         if sure >= self._limit and not outvoted:
             self._decided.add(max((kind.worst for kind in failing), key=lambda look: look.chance_of_bad))
         else:
             self._decided.add(self._looks.deciding(outvoted))
-        self._decided_odds = max(self._decided_odds, sorted(self._odds)[-math.ceil(count / 3)], sure)
+        thirds = (sorted(odds)[-math.ceil(len(odds) / 3)] for odds in self._odds.values())
+        self._decided_odds = max(self._decided_odds, sure, *thirds)
         self._start()
 
 

@@ -36,6 +36,8 @@ _CHECKED_FRAMES = 200
 _GROWN, _JUMPED = 1.3, 0.5
 """A second part has joined a reported one if its box grows to `_GROWN` times the reported area, or grows by the share
 `_JUMPED` of that area in one frame."""
+_STILL_FRAMES = 5
+"""A part stands still once it has stayed within a cell of one place for this many frames."""
 _MOST_EMPTY_FRAMES = 300
 _ADVICE = "Start with no part in view, or give --empty an image, a clip or a frame (CLIP#frame=N) that shows none."
 
@@ -56,7 +58,8 @@ class Sighting(NamedTuple):
     off_centre: float
     """The part lies this far from the middle of the view, as a share of the view's longer side."""
     is_new: bool = False
-    """Whether the frame shows something that the part's previous sighting did not, as when the part has rolled."""
+    """Whether the frame shows something that the part's last new sighting did not, as when the part has rolled."""
+    is_still: bool = False
 
 
 class Passage(NamedTuple):
@@ -95,6 +98,26 @@ class _Record:
     """The thing's area in the latest frame."""
     reported_area: float = 0
     last_look: Appearance | None = None
+    new_look: Appearance | None = None
+    """The look that began the present vote. A slow roll differs from this one, though never from the last."""
+    place: Box = (0, 0, 0, 0)
+    frames_in_place: int = 0
+    frames_unchanged: int = 0
+
+    def is_still_at(self, cells: Box) -> bool:
+        """Note the thing's place in the next frame, and return whether it stands still."""
+        if max(abs(edge - earlier) for edge, earlier in zip(cells, self.place, strict=True)) > 1:
+            self.place, self.frames_in_place = cells, 0
+        self.frames_in_place += 1
+        return self.frames_in_place >= _STILL_FRAMES
+
+    def is_new_with(self, look: Appearance) -> bool:
+        """Note the thing's changed look, and return whether that starts another vote."""
+        is_new = self.new_look is not None and look.differs_from(self.new_look)
+        self.last_look, self.frames_unchanged = look, 0
+        if is_new or self.new_look is None:
+            self.new_look = look
+        return is_new
 
     def is_outgrown_by(self, box: Box) -> bool:
         """Return whether a box holds more than the thing that was reported."""
@@ -104,7 +127,7 @@ class _Record:
 def watch(
     frames: Iterable[DecodedFrame], view_of: Callable[[int, int], Box], empty: Path | None, name: str
 ) -> Iterator[Sighting | Passage]:
-    """Yield a `Sighting` for each sound frame that shows a part wholly in view, and then the part's `Passage`.
+    """Yield a `Sighting` for the sound frames that show a part wholly in view, and then the part's `Passage`.
 
     `view_of` gives the box to watch in a frame of some width and height. `name` is the video's, for messages.
     If reading the frames fails or is interrupted, the parts that are still in view are yielded first.
@@ -231,9 +254,14 @@ class _Watcher:
         if rank.is_whole or not record.rank.is_whole:
             record.last = now
         is_clear = rank.is_whole and rank.is_sound and not (track.touched or record.joined or record.blocked)
-        if is_clear and not ((earlier := record.last_look) and earlier.is_unchanged_in(self._scene.cells)):
-            record.last_look = Appearance(self._scene.cells, cells)
-            is_new = earlier is not None and record.last_look.differs_from(earlier)
+        sighting = sighting._replace(is_still=record.is_still_at(cells))
+        if is_clear and record.last_look and record.last_look.is_unchanged_in(self._scene.cells):
+            # Ever fewer of a stop's unchanged frames are judged, so that a long stop costs little.
+            record.frames_unchanged += sighting.is_still
+            if sighting.is_still and record.frames_unchanged.bit_count() == 1:
+                yield sighting._replace(box=exact_box(self._scene, frame.pixels, cells))
+        elif is_clear:
+            is_new = record.is_new_with(Appearance(self._scene.cells, cells))
             yield (sighting := sighting._replace(box=exact_box(self._scene, frame.pixels, cells), is_new=is_new))
             record.best, record.rank = (sighting, rank) if rank >= record.rank else (record.best, record.rank)
         elif rank > record.rank and not record.last_look:

@@ -105,11 +105,12 @@ def test_frames_that_show_the_same_thing_vote(usual, colour, count, rejected, tm
     assert row["reject"] == rejected == (10 <= row["judged_frame"] < 10 + count) == (row["label"] == "red")
 
 
-def voted(chances, threshold=0.5, new=(), unfamiliar=()):
+def voted(chances, threshold=0.5, new=(), unfamiliar=(), still=()):
     vote = Vote(threshold)
     for frame, chance in enumerate(chances):
         flags = {"unfamiliar": frame in unfamiliar, "reject": chance >= threshold or frame in unfamiliar}
-        vote.add(Look({"label": "a", "score": 1 - chance} | flags, chance, frame, (), None, None), frame in new)
+        look = Look({"label": "a", "score": 1 - chance} | flags, chance, frame, (), None, None)
+        vote.add(look, frame in new, frame in still)
     return vote.verdict()
 
 
@@ -149,6 +150,42 @@ def test_a_part_gets_the_commonest_label_of_all_its_frames_and_their_median_scor
     assert vote.verdict().look.prediction == {"label": "a", "score": pytest.approx(0.3, abs=0.03)}
 
 
+def rejects(folder, steps, name="frames"):
+    """Judge one square part, which is at each step's left edge in turn and has that step's pixels."""
+    frames = np.full((len(steps) + 12, 144, 256, 3), 70, np.uint8)
+    for frame, (left, shown) in zip(frames[6:], steps, strict=False):
+        columns = np.arange(max(0, left), min(256, left + 64))
+        frame[40:104, columns] = np.broadcast_to(shown, (64, 64, 3))[:, columns - left]
+    if name == "frames":
+        write_clip(folder / name, frames)
+    else:
+        first, *others = map(Image.fromarray, frames)
+        first.save(folder / name, save_all=True, append_images=others, duration=40)
+    return [row["reject"] for row in Classifier(inspector(folder / "m.onnx"), "cpu").stream(folder / name, parts=True)]
+
+
+@pytest.mark.parametrize("shake", [0, 1])
+@pytest.mark.parametrize(("bad_moving", "bad_still"), [(False, False), (False, True), (True, False)])
+def test_a_stop_neither_hides_a_defect_nor_is_outvoted(bad_moving, bad_still, shake, tmp_path):
+    moving, still = ((155, 125, 40) if is_bad else (130, 150, 40) for is_bad in (bad_moving, bad_still))
+    steps = [(left, moving) for left in range(-60, 260, 6)]
+    steps[26:26] = [(96 + shake * (frame % 2), still) for frame in range(100)]
+    assert rejects(tmp_path, steps) == [bad_moving or bad_still]
+
+
+@pytest.mark.parametrize("speed", [1, 3, 12])
+def test_a_rolling_part_is_rejected_for_one_side_at_any_speed(speed, tmp_path):
+    surface = np.full((400, 3), (110, 160, 40))
+    surface[170:230] = 200, 110, 40
+    steps = [(left, surface[int(1.75 * np.clip(left, 0, 192)) :][:64]) for left in range(-60, 260, speed)]
+    assert rejects(tmp_path, steps) == [True]
+
+
+@pytest.mark.parametrize("name", ["line.gif", "line.png"])
+def test_an_animation_shows_its_parts(name, tmp_path):
+    assert rejects(tmp_path, [(left, BAD) for left in range(-60, 260, 6)], name) == [True]
+
+
 def test_a_part_that_stays_holds_few_of_its_frames():
     vote, held = Vote(0.5), weakref.WeakValueDictionary()
     for frame in range(2000):
@@ -163,9 +200,10 @@ def test_a_parts_odds_give_its_verdict_at_every_threshold():
         count = int(random.integers(1, 80))
         chances = 1 / (1 + np.exp(-random.normal(random.uniform(-5, 1), random.uniform(0.1, 4), count)))
         new, unfamiliar = (np.flatnonzero(random.random(count) < 0.03).tolist() for _ in range(2))
-        odds = voted(chances, 0.5, new, unfamiliar).odds
+        kinds = new, unfamiliar, range(*sorted(random.integers(0, count, 2)))
+        odds = voted(chances, 0.5, *kinds).odds
         for threshold in (0.05, 0.3, 0.5, 0.9):
-            assert voted(chances, threshold, new, unfamiliar).look.fails == (odds >= threshold / (1 - threshold))
+            assert voted(chances, threshold, *kinds).look.fails == (odds >= threshold / (1 - threshold))
 
 
 @pytest.mark.parametrize("model", [inspector, write_model], ids=["a reject rule", "no rule"])
