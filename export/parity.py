@@ -102,7 +102,7 @@ class Gate:
         noise = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(0).mean(), 1e-8)))
         if not noise <= NOISE[precision]:
             raise ParityError(
-                f"{precision} moves log-probabilities by {noise:.0%} of their variation between images, "
+                f"{precision} moves log-probabilities by {noise:.1%} of their variation between images, "
                 f"and {NOISE[precision]:.0%} is allowed"
             )
         return {"images": count, "right": right, "right_in_fp32": right_before, "noise": round(noise, 4)}
@@ -114,7 +114,7 @@ class Gate:
         error = float(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), 1e-8))
         if not error <= (allowed := NOISE.get(precision, GPU_SLACK * PARITY)):
             raise ParityError(
-                f"Nothing was written. The embedding differs from PyTorch's by {error:.2g} of its length, "
+                f"Nothing was written. The embedding differs from PyTorch's by {error:.3g} of its length, "
                 f"and {allowed:.2g} is allowed.{'' if precision == 'fp32' else ' Use fp32, or --no-embedding.'}"
             )
 
@@ -135,7 +135,7 @@ class Gate:
         error = float(np.sqrt(np.mean((found - expected) ** 2) / max(expected.var(), SLOPE**2)))
         if not error <= (allowed := NOISE.get(precision, GPU_SLACK * PARITY)):
             raise ParityError(
-                f"Nothing was written. The defect map differs from PyTorch's by {error:.2g} of its variation, "
+                f"Nothing was written. The defect map differs from PyTorch's by {error:.3g} of its variation, "
                 f"and {allowed:.2g} is allowed.{'' if precision == 'fp32' else ' Use fp32.'}"
             )
 

@@ -21,6 +21,9 @@ from benchmarks.reporting import RESULTS, table, update_page
 from benchmarks.splits import Split, files
 from kcnn import Classifier
 from kcnn.datasets import Example, read_dataset
+from kcnn.export import export
+from kcnn.export.parity import ParityError
+from kcnn.export.precision import Precision
 from kcnn.images import load_image
 from kcnn.metadata import DEFECT_MAP
 from kcnn.timing import clock_for, interleave, stages
@@ -31,7 +34,7 @@ GOOD = {"sets/aitex": "good", "sets/ballscrew": "good", "sets/magnetic_tile": "f
 PARTS, DEFECTS, MOST_IN_PILE, BAD_SHARE, DRAWS = 60, 5, 180, 0.1, 3
 FEWER_DRAWS = {"dirty": 2, "plain": 1}
 MISLABELLED, TIMED = 3, 60
-PRECISIONS = "fp32", "int8"
+PRECISIONS: tuple[Precision, ...] = "fp32", "int8"
 TRAINED_ON = {"good": "Good parts", "more": "Defects and a pile too", "dirty": f"{MISLABELLED} bad among the good"}
 
 
@@ -68,8 +71,14 @@ def _ours(given: str, flags: Sequence[str], data: Path, name: str, seed: int, fo
     kcnn("train", sheet, "--good", GOOD[name], "--out", run, *flags, *["--resume"] * resumed)
     figures: Figures = {"training_seconds": None if resumed else round(sum(os.times()[2:4]) - before)}
     for precision in PRECISIONS:
-        kcnn("export", run, "--out", model := folder / f"{precision}.onnx", "--precision", precision, "--overwrite")
-        figures[precision] = _tested(Classifier(model, "cpu", 1), split.test, GOOD[name], data / name / "masks")
+        try:
+            export(run, model := folder / f"{precision}.onnx", precision=precision, overwrite=True)
+        except ParityError:
+            if precision == "fp32":
+                raise
+            figures |= {precision: figures["fp32"], "refused": True}  # The user is told to keep fp32.
+        else:
+            figures[precision] = _tested(Classifier(model, "cpu", 1), split.test, GOOD[name], data / name / "masks")
     trained = Run.open(run)
     figures["stated"] = trained.metrics["inspection"]["false_rejects"]["interval"]
     is_bad = [Path(each.path).parent.name != GOOD[name] for each in audit.read(trained).suspects]
@@ -157,6 +166,7 @@ def report(results: Results) -> str:
         known = [name for name in names if key in results.values(f"{method}/{name}", "fp32")[0]]
         return " and ".join(f"{share(method, name, 'fp32', key)} on `{name}`" for name in known)
 
+    refused = ["refused" in each for cell in product(TRAINED_ON, names) for each in results.draws("/".join(cell))]
     decisions = ["Trained on", "Set", "Good parts rejected", "In int8", "Draws in the stated range", "Defects caught"]
     costs = ["Set", "int8, ms", "Times as fast as DINOv2"]
     return "\n\n".join([
@@ -164,7 +174,8 @@ def report(results: Results) -> str:
         table([*decisions, "In int8", "Suspects that are bad"], starmap(decision_row, product(TRAINED_ON, names))),
         table([*costs, "Training, core-minutes", "With defects and a pile"], map(cost_row, names)),
         f"Of the defects that were caught, `where` touches the true mask for {where_known('good', 'overlaps')}. "
-        f"With five labelled defects, the kind is named rightly for {where_known('more', 'named')}.",
+        f"With five labelled defects, the kind is named rightly for {where_known('more', 'named')}. "
+        f"`export` refused int8 for {sum(refused)} of the second table's {len(refused)} runs. Those count in fp32.",
         results.origin(),
     ])  # fmt: skip
 
