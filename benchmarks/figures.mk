@@ -8,7 +8,7 @@ RUNS := $(FIGURES)/runs
 MEASURE := KCNN_CACHE=$(CURDIR)/$(FIGURES)/cache $(BIN)/python -m
 TRAIN := OMP_NUM_THREADS=1 $(MEASURE)
 UNTIMED := --only '^(?!.*speed)'
-HEADLINE := --only '^(mnist/kCNN \(graph\).*/100|caltech101/kCNN(, test.*)?/30)$$'
+HEADLINE := --only '^(mnist/(CNN|kCNN \(graph\).*)/100|caltech101/(CNN|kCNN(, test.*)?)/30)$$'
 ABLATED := $(addprefix $(DATA)/sets/,eurosat flowers gtsrb malaria)
 SMALL_MODEL := $(RUNS)/fast/flowers-draw0/model.onnx
 # The benchmarks rewrite one page, so only the steps that run one at a time may publish.
