@@ -133,7 +133,7 @@ def report(results: Results) -> str:
     return "\n\n".join([
         table(["Trained on", "Set", f"Rows for {PARTS} parts", *errors], rows),
         table(["Set", "Frames a second", "An empty frame, ms", "A judged frame, ms", "Ratio"], map(speed_row, names)),
-        results.origin(),
+        results.origin(timed="^speed/"),
     ])  # fmt: skip
 
 

@@ -72,8 +72,14 @@ class Results:
         spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
         return f"{statistics.mean(values):.{digits}f}{spread} ({len(values)})"
 
-    def origin(self) -> str:
-        return origin(figures for cell in self.read().values() for figures in cell["seeds"].values())
+    def origin(self, timed: str = "") -> str:
+        """Name the hardware and commits, and the hardware of the cells that match `timed` if others had their own."""
+        runs = [(name, figures) for name, cell in self.read().items() for figures in cell["seeds"].values()]
+        sentence = origin(figures for _, figures in runs)
+        timers = {figures["device"] for name, figures in runs if re.search(timed, name)}
+        if timers == {figures["device"] for _, figures in runs}:
+            return sentence
+        return f"{sentence} The times are from {' and '.join(sorted(timers))}."
 
 
 def fill(cells: Sequence[Cell], results: Results, only: str, repeats: int | None) -> None:

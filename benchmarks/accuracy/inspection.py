@@ -176,7 +176,7 @@ def report(results: Results) -> str:
         f"Of the defects that were caught, `where` touches the true mask for {where_known('good', 'overlaps')}. "
         f"With five labelled defects, the kind is named rightly for {where_known('more', 'named')}. "
         f"`export` refused int8 for {sum(refused)} of the second table's {len(refused)} runs. Those count in fp32.",
-        results.origin(),
+        results.origin(timed="^(speed|good|more)/"),
     ])  # fmt: skip
 
 

@@ -159,3 +159,14 @@ def test_a_belt_whose_parts_were_miscounted_is_shown_and_gives_no_shares(tmp_pat
     text = station.report(Results(tmp_path / "station.json"))
     assert "| 200, 199 | 1.0% of 200 | 1.0% of 100 | 5.0% of 200 | 5.0% of 100 |" in text
     assert "| 199 | 1.0% of 100 | Miscounted | 5.0% of 100 | Miscounted |" in text
+
+
+def test_a_table_from_two_machines_says_which_of_them_gave_its_times(tmp_path):
+    def origin(timed_on):
+        devices = {"good": "Old", "speed": timed_on}
+        cells = {name: {"seeds": {0: {"device": device, "commit": "abc"}}} for name, device in devices.items()}
+        reporting.write_json(tmp_path / "results.json", cells)
+        return Results(tmp_path / "results.json").origin(timed="speed")
+
+    assert origin("Old") == "Measured on Old, at commit abc."
+    assert origin("New") == "Measured on New and Old, at commit abc. The times are from New."
