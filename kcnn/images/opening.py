@@ -22,7 +22,7 @@ from kcnn.images.depth import DeepImage
 from kcnn.images.formats import MJPEG_SUFFIXES, check_bytes, format_of, open_image, orientation_of
 from kcnn.images.geometry import Pixels
 from kcnn.images.guards import check_parts
-from kcnn.images.rasters import deep_array, deep_image, load_pixels
+from kcnn.images.rasters import deep_array, deep_image
 from kcnn.images.tiff import Page, with_first_page
 from kcnn.recipe import Bands
 from kcnn.text import SCHEME, without_secrets
@@ -65,7 +65,7 @@ def from_pil(image: Image.Image, data: bytes | None, bands: Bands) -> Picture:
         if bands == () and image.mode == "RGBA":
             check_transparency(lambda box: deep.read(box)[..., 3], image.size, 65535)
         return Picture(deep, orientation_of(image), profile_of(image, data), image.info.get("transparency"))
-    image = load_pixels(image)
+    image.load()
     if bands == () and image.format == "TIFF" and image.mode in ("RGBA", "LA"):
         check_transparency(lambda box: np.asarray(image.crop(box))[..., -1], image.size, 255)
     return Picture(image, orientation_of(image), profile_of(image, data))

@@ -108,18 +108,6 @@ def _swap_red_and_blue(bgr: Pixels) -> Pixels:
     return rgb
 
 
-def load_pixels(image: Image.Image) -> Image.Image:
-    """Decode a PIL image's pixels, and correct the transparent value of a 2-bit or 4-bit grey PNG."""
-    key = image.info.get("transparency")
-    if image.mode == "L" and isinstance(key, int) and (factor := {"L;2": 85, "L;4": 17}.get(_raw_mode(image))):
-        # Pillow scales these PNGs' pixels to 8 bits, but not their transparent value.
-        image.load()
-        image = image.copy()
-        image.info["transparency"] = key * factor
-    image.load()
-    return image
-
-
 def image_reader(image: Image.Image, profile: object, recipe: Recipe) -> Reader:
     """Return a function that reads a box of a PIL image, converted to the recipe's colours."""
     return lambda box: flatten(image.crop(box), profile, recipe)

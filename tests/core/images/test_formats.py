@@ -108,11 +108,19 @@ def test_transparency_is_laid_on_the_background(source):
         (png(2, 1, 2, 0, [[0x60]], tRNS=b"\0\1"), [255, 170]),
         (png(2, 1, 1, 0, [[0x40]], tRNS=b"\0\0"), [255, 255]),
         (png16(np.array([[[300], [0x2828]]]), tRNS=struct.pack(">H", 300)), [255, 40]),
+        (png(2, 1, 8, 3, [[0, 1]], PLTE=bytes([0, 0, 0, 40, 40, 40]), tRNS=b"\x80"), [127, 40]),
     ],
-    ids=["alpha 8", "alpha 16", "key 8", "key 4", "key 2", "key 1", "key 16"],
+    ids=["alpha 8", "alpha 16", "key 8", "key 4", "key 2", "key 1", "key 16", "palette"],
 )
 def test_grey_transparency(data, expected):
     assert load_image(data, Recipe(1, 2, 1)).ravel().tolist() == expected
+
+
+def test_an_interlaced_png_keeps_both_bytes_of_its_colours():
+    values = np.arange(12).reshape(2, 2, 3) * 20 + 1000
+    passes = [each.astype(">u2").tobytes() for each in (values[0, 0], values[0, 1], values[1])]
+    data = png(2, 2, 16, 2, passes, IHDR=struct.pack(">IIBBBBB", 2, 2, 16, 2, 0, 0, 1))
+    assert np.array_equal(load_image(data, Recipe(2, 2, levels=(1000, 1255))), values - 1000)
 
 
 def test_a_users_image_and_array_are_left_as_they_were():
