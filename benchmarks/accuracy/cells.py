@@ -73,7 +73,11 @@ class Results:
         return f"{statistics.mean(values):.{digits}f}{spread} ({len(values)})"
 
     def origin(self, timed: str = "") -> str:
-        """Name the hardware and commits, and the hardware of the cells that match `timed` if others had their own."""
+        """Name the hardware and the commits behind the results.
+
+        `timed` is a regular expression for the cells that report times. If those ran on only some of the machines,
+        a second sentence says which.
+        """
         runs = [(name, figures) for name, cell in self.read().items() for figures in cell["seeds"].values()]
         sentence = origin(figures for _, figures in runs)
         timers = {figures["device"] for name, figures in runs if re.search(timed, name)}
